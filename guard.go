@@ -192,17 +192,12 @@ func (g Guard) Attempts() int {
 	return n
 }
 
-// CountFallback is [Guard.ReportFallback] for an adapter that has no context or cause to report.
-func (g Guard) CountFallback() {
-	if r := g.handle.rule(); r != nil {
-		r.stats.Fallbacks.Add(1)
-	}
-}
-
 // ReportFallback counts a fallback that an adapter served by itself, and tells
 // [Options].OnFallback of it. [GetOr] and [LastGood] report their own.
 func (g Guard) ReportFallback(ctx context.Context, cause error) {
-	g.CountFallback()
+	if r := g.handle.rule(); r != nil {
+		r.stats.Fallbacks.Add(1)
+	}
 	if b := g.handle.box; b != nil && b.onFallback != nil {
 		b.onFallback(ctx, g.Name(), cause)
 	}

@@ -189,9 +189,9 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 		x.problem.Write(x.w, x.r)
 		return
 	}
-	x.route.guard.CountFallback()
+	x.route.guard.ReportFallback(x.r.Context(), err)
 	if up := x.upstream.Load(); up != nil && up.Guard.Name() != x.route.Guard {
-		up.Guard.CountFallback()
+		up.Guard.ReportFallback(x.r.Context(), err)
 	}
 	x.status = f.write(x.w, x.problem, x.call.Quota)
 }
