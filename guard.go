@@ -101,8 +101,13 @@ func GetOr[T any](ctx context.Context, g Guard, fn func(context.Context) (T, err
 	return result, err
 }
 
-// run is the whole life of a call. It never stores fn, which would make that escape to the heap.
 func (g *Guard) run(ctx context.Context, fn func(context.Context) error) (stats.Outcome, error) {
+	return g.runAt(ctx, fn, nil)
+}
+
+// runAt is the whole life of a call. For a [Pool], it sets *replica to each attempt's
+// address before it calls fn. It never stores fn, which would make that escape to the heap.
+func (g *Guard) runAt(ctx context.Context, fn func(context.Context) error, replica *string) (stats.Outcome, error) {
 	rules, now := g.handle.ruleNow()
 	if rules == nil {
 		err := fn(ctx)
@@ -119,6 +124,9 @@ func (g *Guard) run(ctx context.Context, fn func(context.Context) error) (stats.
 		var err error
 		if rules.fault.Load() != nil {
 			err = c.drill(a.ctx)
+		}
+		if replica != nil {
+			*replica = a.replica.Address
 		}
 		if err == nil {
 			err = fn(a.ctx)
@@ -179,8 +187,7 @@ func (g Guard) Timeout() time.Duration {
 	return min(r.policy.Timeout, r.within)
 }
 
-// Attempts returns the most attempts that the rules now allow a call, one after
-// another. In a [Pool], that includes moving an unsent call to each other replica.
+// Attempts returns the most attempts that the rules now allow a call, one after another.
 func (g Guard) Attempts() int {
 	n, r := 1, g.handle.rule()
 	if r != nil && r.policy.Retry != nil {
