@@ -16,7 +16,7 @@ func (b *Box) Status() Status {
 	m, snap := b.clock.Moment(), b.snapshot.Load()
 	s := Status{
 		Time: m.Wall, Instance: b.events.instance, Rules: b.rulesStatus, Store: b.store.status,
-		DroppedEvents: b.events.dropped.Load(), Webhook: b.webhook, Format: statusFormat,
+		DroppedEvents: b.events.dropped.Load(), Webhook: b.webhook,
 	}
 	s.Pools = b.pools.status(m)
 	s.Overrides, s.KeyOverrides = b.overrides.split()

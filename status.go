@@ -21,12 +21,7 @@ type Status struct {
 	// Requests is zero unless an adapter calls [Box.CountRequest].
 	Requests RequestStatus `json:"requests,omitzero"`
 	Webhook  WebhookStatus `json:"webhook,omitzero"`
-	// Format is the version of this structure. It is zero from an instance
-	// whose release tells nothing of recent calls.
-	Format int `json:"format,omitempty"`
 }
-
-const statusFormat = 1
 
 // RequestStatus counts each request once, however many guards it passed.
 type RequestStatus struct {

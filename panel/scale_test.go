@@ -55,7 +55,7 @@ func TestReadersOfTenThousandGuardsCostLittleAndSeeAChangeAtOnce(t *testing.T) {
 				t.Errorf("%s allocates %d MB", name, mb)
 			}
 		}
-		if s := get[fusebox.Status](t, h, adminapi.StatusPath); len(s.Guards) != 10_000 || s.Guards[7].Breaker.State != fusebox.Open || s.Format == 0 {
+		if s := get[fusebox.Status](t, h, adminapi.StatusPath); len(s.Guards) != 10_000 || s.Guards[7].Breaker.State != fusebox.Open {
 			t.Errorf("the whole status has %d guards", len(s.Guards))
 		}
 		request(h, http.MethodPost, adminapi.OverridePath, `{"kind": "breaker", "name": "g0001", "state": "open"}`)

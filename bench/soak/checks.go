@@ -51,7 +51,7 @@ func (f *fleet) measureBaseline(ctx context.Context) (map[*proxy]usage, error) {
 	f.shop.closeConnections()
 	pause(ctx, time.Second)
 	baseline := map[*proxy]usage{}
-	return baseline, eventuallyEach(ctx, f.current(), func(p *proxy) (err error) {
+	return baseline, eventuallyEach(ctx, f.proxies, func(p *proxy) (err error) {
 		baseline[p], err = p.usage()
 		return err
 	})
@@ -59,7 +59,7 @@ func (f *fleet) measureBaseline(ctx context.Context) (map[*proxy]usage, error) {
 
 func (f *fleet) checkBaseline(ctx context.Context, baseline map[*proxy]usage) (detail string, err error) {
 	f.shop.closeConnections()
-	err = eventuallyEach(ctx, f.current(), func(p *proxy) error {
+	err = eventuallyEach(ctx, f.proxies, func(p *proxy) error {
 		status, err := p.status()
 		if err != nil {
 			return err

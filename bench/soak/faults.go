@@ -113,7 +113,7 @@ func (f *faults) restartRedis(ctx context.Context) error {
 
 func (f *faults) editRules(ctx context.Context) (err error) {
 	write := func(text func(*proxy) []byte) {
-		for _, p := range f.current() {
+		for _, p := range f.proxies {
 			err = errors.Join(err, os.WriteFile(p.rulesPath, text(p), 0o600))
 		}
 	}

@@ -60,7 +60,6 @@ func (p *process) kill() {
 type proxy struct {
 	process
 	name, listen, decide, panel, rulesPath string
-	released                               bool // it runs the released binary
 	doomed                                 bool // it is to be killed
 	killed                                 atomic.Bool
 }
@@ -70,10 +69,8 @@ type fleet struct {
 	began     time.Time
 	shop      *shop
 	redis     process
-	proxies   []*proxy // the released one is last
+	proxies   []*proxy
 }
-
-func (f *fleet) current() []*proxy { return f.proxies[:current] }
 
 func (f *fleet) elapsed() time.Duration { return time.Since(f.began) }
 
@@ -90,7 +87,7 @@ func freeAddresses(n int) (addresses []string, err error) {
 	return addresses, nil
 }
 
-func (f *fleet) start(ctx context.Context, binary, released string) error {
+func (f *fleet) start(ctx context.Context, binary string) error {
 	free, err := freeAddresses(1 + 3*instances)
 	if err != nil {
 		return err
@@ -105,10 +102,7 @@ func (f *fleet) start(ctx context.Context, binary, released string) error {
 		return err
 	}
 	for i := range instances {
-		p := &proxy{name: "proxy" + strconv.Itoa(i), listen: free[1+3*i], decide: free[2+3*i], panel: free[3+3*i], released: i == current, doomed: i == 0}
-		if p.released {
-			binary = released
-		}
+		p := &proxy{name: "proxy" + strconv.Itoa(i), listen: free[1+3*i], decide: free[2+3*i], panel: free[3+3*i], doomed: i == 0}
 		path := filepath.Join(f.dir, p.name)
 		p.rulesPath, p.logPath = path+".yaml", path+".log"
 		p.args = []string{
@@ -183,14 +177,14 @@ func (p *proxy) override(o adminapi.SetOverride) error {
 	return err
 }
 
-// ban holds one key at zero, and waits until every proxy that can read that has it.
+// ban holds one key at zero, and waits until every proxy has it.
 func (f *fleet) ban(ctx context.Context) error {
 	if err := eventually(ctx, func() error {
 		return f.proxies[0].override(adminapi.SetOverride{Name: "key", Key: bannedKey, Rate: "0/s"})
 	}); err != nil {
 		return err
 	}
-	return eventuallyEach(ctx, f.current(), func(p *proxy) error {
+	return eventuallyEach(ctx, f.proxies, func(p *proxy) error {
 		status, err := p.status()
 		if err == nil && len(status.KeyOverrides) == 0 {
 			err = errors.New("it lacks the ban")

@@ -36,8 +36,6 @@ type load struct {
 	// slow has the requests that took long enough to have waited for Redis in vain. slowOutcomes counts them by route and outcome.
 	slow         []span
 	slowOutcomes map[[2]string]int
-	// byReleased counts what the released proxy admitted during the faults.
-	byReleased int
 }
 
 // A counter is the count of one key of a limit.
@@ -58,11 +56,10 @@ func newLoad(f *fleet) *load {
 }
 
 func (p *proxy) routes() []route {
-	return slices.DeleteFunc(routes(), func(r route) bool { return p.released && !r.released || p.doomed && r.spared })
+	return slices.DeleteFunc(routes(), func(r route) bool { return p.doomed && r.spared })
 }
 
 func (l *load) run(ctx context.Context) {
-	l.byReleased = 0
 	var wg sync.WaitGroup
 	for _, p := range l.fleet.proxies {
 		for _, r := range p.routes() {
@@ -106,9 +103,7 @@ func (l *load) call(p *proxy, r route) string {
 		if r.limit == "instance" {
 			c.key = p.name
 		}
-		if l.admitted[c] = append(l.admitted[c], took); p.released {
-			l.byReleased++
-		}
+		l.admitted[c] = append(l.admitted[c], took)
 	}
 	return res.outcome
 }

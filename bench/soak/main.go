@@ -1,8 +1,7 @@
 //go:build unix
 
-// Command soak runs three proxies, and a fourth of the released version, on one Redis under load
-// while everything around them fails, and then checks that they kept their promises. All of
-// it runs on loopback, in processes that it starts itself.
+// Command soak runs three proxies on one Redis under load while everything around them fails, and then
+// checks that they kept their promises. All of it runs on loopback, in processes that it starts itself.
 package main
 
 import (
@@ -16,13 +15,10 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"github.com/fusebox/fusebox/internal/testkit/testtool"
 )
 
 const (
-	current   = 3 // proxies that run the binary under test
-	instances = current + 1
+	instances = 3
 	shortest  = 40 * time.Second // long enough for each fault to happen once
 	longest   = 24 * time.Hour
 	// waitTimeout bounds each wait for a process to start or to recover.
@@ -31,7 +27,6 @@ const (
 
 func main() {
 	binary := flag.String("fusebox", "fusebox", "the binary to test")
-	released := flag.String("released", "", "the released binary; by default it is built from the repository's history")
 	length := flag.Duration("for", 5*time.Minute, "how long the faults go on")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
@@ -44,7 +39,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err := run(ctx, *binary, *released, dir, *length); err != nil {
+	if err := run(ctx, *binary, dir, *length); err != nil {
 		log.Fatalf("FAILED: %v\nthe processes' logs are in %s", err, dir)
 	}
 	log.Print("passed")
@@ -53,15 +48,10 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, binary, released, dir string, length time.Duration) (err error) {
-	if released == "" {
-		if released, err = testtool.BuildReleased(ctx); err != nil {
-			return err
-		}
-	}
+func run(ctx context.Context, binary, dir string, length time.Duration) error {
 	f := &fleet{dir: dir, zone: zoneWithoutNewMonth(time.Now()), began: time.Now(), shop: newShop()}
 	defer f.stop()
-	if err := f.start(ctx, binary, released); err != nil {
+	if err := f.start(ctx, binary); err != nil {
 		return err
 	}
 	if err := f.ban(ctx); err != nil {

@@ -25,18 +25,16 @@ func (l *load) checkPool() (string, error) {
 	return fmt.Sprint(outcomes), nil
 }
 
-// checkBan shows that the released proxy did not take the ban of one key for that of the whole limit.
+// checkBan shows that the ban of one key was not taken for that of the whole limit.
 func (l *load) checkBan() (string, error) {
 	if outcomes := l.outcomes["banned"]; outcomes["200"] > 0 {
 		return "", fmt.Errorf("the banned key got %v", outcomes)
 	}
-	for _, p := range l.fleet.proxies {
-		status, err := p.status()
-		if p.released && (err != nil || l.byReleased == 0 || slices.ContainsFunc(status.Limits, func(s fusebox.LimitStatus) bool { return s.Name == "key" && s.Overridden })) {
-			return "", errors.Join(fmt.Errorf("the released proxy admitted %d, and has the overrides %+v", l.byReleased, status.Overrides), err)
-		}
+	admitted := l.outcomes["key"]["200"]
+	if admitted == 0 {
+		return "", errors.New("no other key was admitted")
 	}
-	return fmt.Sprint("the released proxy admitted ", l.byReleased, " of other keys"), nil
+	return fmt.Sprint(admitted, " requests of other keys were admitted"), nil
 }
 
 // checkTenants excuses a tenant with too many calls in the fleet only while a proxy may have been counting alone.
@@ -61,14 +59,14 @@ func (l *load) checkTenants(f *faults) (string, error) {
 // checkSettlement compares Redis's count with the tokens that were really used. A call can keep
 // its estimate only if Redis's reply was lost: because it came too late, or because a connection broke.
 func (l *load) checkSettlement(ctx context.Context, f *faults) (string, error) {
-	used, lost := realCost*l.outcomes["chat"]["200"], l.slowOutcomes[[2]string{"chat", "limited"}]+current*len(f.outages)+len(f.kills)
+	used, lost := realCost*l.outcomes["chat"]["200"], l.slowOutcomes[[2]string{"chat", "limited"}]+instances*len(f.outages)+len(f.kills)
 	return l.checkCount(ctx, "tokens", used, 0, lost*estimate)
 }
 
 // checkShares compares Redis's count with the calls that it and the shares admitted. A call that
 // timed out can count twice, and what is on its way to Redis as a connection breaks can be lost.
 func (l *load) checkShares(ctx context.Context, f *faults) (string, error) {
-	lost := 2 * current * len(f.outages)
+	lost := 2 * instances * len(f.outages)
 	return l.checkCount(ctx, "metered", l.outcomes["metered"]["200"], lost, lost+l.slowOutcomes[[2]string{"metered", "200"}])
 }
 
@@ -78,7 +76,7 @@ func (l *load) checkCount(ctx context.Context, limit string, used, under, over i
 	if err != nil {
 		return "", err
 	}
-	err = eventuallyEach(ctx, l.fleet.current(), func(p *proxy) error {
+	err = eventuallyEach(ctx, l.fleet.proxies, func(p *proxy) error {
 		var usage adminapi.KeyUsage
 		text, err := p.callPanel(adminapi.KeyPath, request)
 		if err = errors.Join(err, json.Unmarshal(text, &usage)); err != nil {
@@ -108,7 +106,7 @@ func (l *load) checkRecovery(ctx context.Context) (string, error) {
 		}
 	}
 	pool := routes()[slices.IndexFunc(routes(), func(r route) bool { return r.name == "pool" })]
-	return "every route and replica serves, on the last good rules", eventuallyEach(ctx, l.fleet.current(), func(p *proxy) error {
+	return "every route and replica serves, on the last good rules", eventuallyEach(ctx, l.fleet.proxies, func(p *proxy) error {
 		l.call(p, pool) // a breaker closes after a trial
 		status, err := p.status()
 		switch {

@@ -24,8 +24,8 @@ type route struct {
 	key func(elapsed time.Duration) string
 	// send makes the request. Without it, that is a GET of the route's name from the proxy.
 	send func(l *load, p *proxy, key string) response
-	// flaky routes can reach the flaky upstream, and released ones are on the released proxy too.
-	flaky, released bool
+	// flaky routes can reach the flaky upstream.
+	flaky bool
 	// spared routes are not on the proxy that is killed.
 	spared bool
 }
@@ -46,9 +46,9 @@ func routes() []route {
 		{name: "pool-pay", callers: 1, key: oneOf(1000), send: pay("/pool-pay"), flaky: true},
 		{name: "stock", callers: 2, key: oneOf(1000), flaky: true},
 		{name: "pool", callers: 1, flaky: true},
-		{name: "fleet", callers: 1, limit: "fleet", released: true},
+		{name: "fleet", callers: 1, limit: "fleet"},
 		{name: "auth", callers: 1, limit: "fleet", send: forwardAuth},
-		{name: "key", callers: 1, limit: "key", key: oneOf(3), released: true},
+		{name: "key", callers: 1, limit: "key", key: oneOf(3)},
 		{name: "worker", callers: 1, limit: "key", key: oneOf(3), send: work},
 		{name: "banned", callers: 1, key: only(bannedKey), send: get("/key")},
 		{name: "prefetch", callers: 5, limit: "prefetch"},

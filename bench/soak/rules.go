@@ -36,7 +36,7 @@ func prefetchBucket() bucket  { return bucket{40, 160} }
 func sharedBucket() bucket    { return bucket{8, 80} } // no outage outlasts its refill
 func sharedKeyBucket() bucket { return bucket{4, 8} }
 
-const currentRules = `
+const rulesTemplate = `
 proxy:
   listen: LISTEN
   trusted_proxies: [127.0.0.1]
@@ -96,32 +96,12 @@ limits:
   plan: {rate: FREE_PLAN/month, zone: ZONE, by: header.X-Key, STRICT, tiers: {by: header.X-Plan, rates: {pro: PRO_PLAN/month}}}
   tokens: {rate: 1000000000/month, zone: ZONE, by: header.X-Key, STRICT, cost: ESTIMATE, settle: json.usage.total_tokens}
   logins: {rate: TRIES/h, by: header.X-Key, algorithm: sliding-log, STRICT, charge_on: [401]}
-`
-
-// releasedRules have only what the released version knows.
-const releasedRules = `
-proxy:
-  listen: LISTEN
-  upstreams: {steady: {url: "STEADY"}}
-  routes:
-    - {match: GET /fleet, guard: fleet, to: [steady]}
-    - {match: GET /key, guard: key, to: [steady]}
-guards:
-  fleet: {limits: [fleet]}
-  key: {limits: [key]}
-limits:
-`
-
-const commonLimits = `  fleet: {FLEET_BUCKET, STRICT}
+  fleet: {FLEET_BUCKET, STRICT}
   key: {KEY_BUCKET, by: header.X-Key, STRICT}
 `
 
 // rules returns one revision of a proxy's file. Revisions differ in a timeout.
 func (f *fleet) rules(p *proxy, revision int) []byte {
-	template := currentRules
-	if p.released {
-		template = releasedRules
-	}
 	text := []byte(strings.NewReplacer(
 		"LISTEN", p.listen, "DECIDE", p.decide, "FLAKY", f.shop.flaky.URL, "STEADY", f.shop.steady.URL, "ZONE", f.zone,
 		"TIMEOUT", fmt.Sprint(300+revision%50, "ms"), "STRICT", "scope: fleet, on_store_error: refuse",
@@ -129,7 +109,7 @@ func (f *fleet) rules(p *proxy, revision int) []byte {
 		"SHARED_BUCKET", sharedBucket().String(), "SHARED_KEY_BUCKET", sharedKeyBucket().String(),
 		"INSTANCE_RATE", fmt.Sprint(instanceRate), "FREE_PLAN", fmt.Sprint(freePlan), "PRO_PLAN", fmt.Sprint(proPlan),
 		"ESTIMATE", fmt.Sprint(estimate), "TRIES", fmt.Sprint(loginTries), "PER_TENANT", fmt.Sprint(maxPerTenant),
-	).Replace(template + commonLimits))
+	).Replace(rulesTemplate))
 	for i := range spareLimits {
 		text = fmt.Appendf(text, "  spare-%d: {rate: 1/s}\n", i)
 	}

@@ -165,7 +165,8 @@ func summary(in *health.Instance, self bool) InstanceHealth {
 func totalsOf(s *fusebox.Status) Totals {
 	t := Totals{Of: "requests", Rates: Rates{}}
 	add := func(o fusebox.Outcomes, fallbacks int64, recent *fusebox.RecentCalls) {
-		t.Outcomes, t.Fallbacks = health.Plus(t.Outcomes, o, 1), t.Fallbacks+fallbacks
+		t.Outcomes = health.Plus(t.Outcomes, o)
+		t.Fallbacks += fallbacks
 		if factor := health.PerSecond(recent, s.Time); factor > 0 {
 			t.Rates.Add(recent.Outcomes, recent.Fallbacks, factor)
 		}

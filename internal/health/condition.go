@@ -42,21 +42,20 @@ type Kind string
 
 // The kinds, causes before their effects.
 const (
-	KindStore    Kind = "store"
-	KindRules    Kind = "rules"
-	KindFleet    Kind = "fleet"
-	KindInstance Kind = "instance"
-	KindGuard    Kind = "guard"
-	KindReplica  Kind = "replica"
-	KindKey      Kind = "key" // of a guard's breaker
-	KindSwitch   Kind = "switch"
-	KindLimit    Kind = "limit"
-	KindWebhook  Kind = "webhook"
-	KindJournal  Kind = "journal"
+	KindStore   Kind = "store"
+	KindRules   Kind = "rules"
+	KindFleet   Kind = "fleet"
+	KindGuard   Kind = "guard"
+	KindReplica Kind = "replica"
+	KindKey     Kind = "key" // of a guard's breaker
+	KindSwitch  Kind = "switch"
+	KindLimit   Kind = "limit"
+	KindWebhook Kind = "webhook"
+	KindJournal Kind = "journal"
 )
 
 func (k Kind) compare(l Kind) int {
-	order := []Kind{KindStore, KindRules, KindFleet, KindInstance, KindGuard, KindReplica, KindKey, KindSwitch, KindLimit, KindWebhook, KindJournal}
+	order := []Kind{KindStore, KindRules, KindFleet, KindGuard, KindReplica, KindKey, KindSwitch, KindLimit, KindWebhook, KindJournal}
 	return slices.Index(order, k) - slices.Index(order, l)
 }
 

@@ -74,9 +74,6 @@ func (j *judge) instance() {
 	if j.DroppedEvents > 0 {
 		j.add(Condition{Kind: KindJournal}, Note, "events lost", fmt.Sprintf("events were dropped (%d), so the journal or the log may have gaps", j.DroppedEvents))
 	}
-	if j.Format == 0 {
-		j.add(Condition{Kind: KindInstance}, Unknown, "older release", "it does not report hangs or errors, and failures show only between two of its reports")
-	}
 }
 
 func rejectionLevel(rejected, calls int64) Level {

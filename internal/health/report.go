@@ -169,7 +169,7 @@ func Verdict(list []Condition) (Level, string) {
 			parts = append(parts, fmt.Sprint(counts[p], " ", p.state))
 		case p.kind.Rule() != "":
 			parts = append(parts, count(counts[p], string(p.kind))+" "+p.state)
-		case p.kind == KindInstance || p.kind == KindFleet && p.state != "unknown":
+		case p.kind == KindFleet && p.state != "unknown":
 			parts = append(parts, p.state)
 		default:
 			parts = append(parts, string(p.kind)+" "+p.state)
@@ -191,6 +191,15 @@ func Named(list []Condition, name string) (named []Condition) {
 // Total returns the calls of every outcome.
 func Total(o fusebox.Outcomes) int64 {
 	return o.Success + o.Failure + o.Timeout + o.Neutral + o.Limited + o.Open + o.Full + o.Degraded + o.Checked
+}
+
+// Plus returns the sum of a and b.
+func Plus(a, b fusebox.Outcomes) fusebox.Outcomes {
+	return fusebox.Outcomes{
+		Success: a.Success + b.Success, Failure: a.Failure + b.Failure, Timeout: a.Timeout + b.Timeout,
+		Neutral: a.Neutral + b.Neutral, Limited: a.Limited + b.Limited, Open: a.Open + b.Open,
+		Full: a.Full + b.Full, Degraded: a.Degraded + b.Degraded, Checked: a.Checked + b.Checked,
+	}
 }
 
 // PerSecond returns what one of the recent calls adds to a rate: nothing once they are over.

@@ -1,7 +1,6 @@
 package health
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,7 +8,6 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
 const (
@@ -92,44 +90,8 @@ func (in Instance) followedBy(s fusebox.Status) Instance {
 		return in
 	case gap < 0 || gap > lately:
 		return judgedOther(s)
-	case s.Format == 0:
-		fillRecent(&s, &in.Status)
 	}
 	next := judgedOther(s)
 	next.Before = &fusebox.Status{Time: in.Status.Time, Limits: in.Status.Limits}
 	return next
-}
-
-// fillRecent works out, from two reports of a release that tells nothing of recent calls, what happened between them.
-func fillRecent(s, before *fusebox.Status) {
-	for i := range s.Guards {
-		g := &s.Guards[i]
-		old := cmp.Or(GuardNamed(before, g.Name), new(fusebox.GuardStatus))
-		switch o := Plus(g.Outcomes, old.Outcomes, -1); {
-		case Total(o) == 0 && s.Time.Sub(old.Recent.Until) < lately:
-			g.Recent = old.Recent
-		case Total(o) > 0: // else it has restarted
-			g.Recent = fusebox.RecentCalls{From: before.Time, Until: s.Time, Outcomes: o, Fallbacks: g.Fallbacks - old.Fallbacks}
-			if stats.Failing(o.Failure+o.Timeout, o.Success) {
-				g.Recent.FailingSince = cmp.Or(old.Recent.FailingSince, before.Time)
-			}
-		}
-	}
-	for i := range s.Limits {
-		l := &s.Limits[i]
-		if old := cmp.Or(LimitNamed(before, l.Name), new(fusebox.LimitStatus)); l.Refused > old.Refused && l.Admitted >= old.Admitted {
-			l.Recent = fusebox.RecentRejections{
-				Since: cmp.Or(old.Recent.Since, before.Time), From: before.Time, Admitted: l.Admitted - old.Admitted, Refused: l.Refused - old.Refused,
-			}
-		}
-	}
-}
-
-// Plus returns a with n times b added.
-func Plus(a, b fusebox.Outcomes, n int64) fusebox.Outcomes {
-	return fusebox.Outcomes{
-		Success: a.Success + n*b.Success, Failure: a.Failure + n*b.Failure, Timeout: a.Timeout + n*b.Timeout,
-		Neutral: a.Neutral + n*b.Neutral, Limited: a.Limited + n*b.Limited, Open: a.Open + n*b.Open,
-		Full: a.Full + n*b.Full, Degraded: a.Degraded + n*b.Degraded, Checked: a.Checked + n*b.Checked,
-	}
 }

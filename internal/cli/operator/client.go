@@ -20,7 +20,6 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
-	"github.com/fusebox/fusebox/internal/health"
 )
 
 const (
@@ -66,26 +65,12 @@ func (c *Client) Status(ctx context.Context) (fusebox.Status, error) {
 
 // Health returns the judgement of the whole fleet.
 func (c *Client) Health(ctx context.Context, q adminapi.HealthQuery) (adminapi.Health, error) {
-	h, err := get[adminapi.Health](ctx, c, adminapi.HealthPath, url.Values{"name": {q.Name}, "n": {strconv.Itoa(q.Conditions)}, "rules": {strconv.Itoa(q.Rules)}})
-	if p, ok := errors.AsType[*adminapi.Problem](err); ok && p.Code == adminapi.UnknownRoute {
-		return c.judgeHere(ctx, q)
-	} else if err == nil && h.Status.Rules.Version == "" {
+	query := url.Values{"name": {q.Name}, "n": {strconv.Itoa(q.Conditions)}, "rules": {strconv.Itoa(q.Rules)}}
+	h, err := get[adminapi.Health](ctx, c, adminapi.HealthPath, query)
+	if err == nil && h.Status.Rules.Version == "" {
 		err = c.notAPanel("its answer is not a status")
 	}
 	return h, err
-}
-
-// judgeHere is for a panel of a release that does not judge.
-func (c *Client) judgeHere(ctx context.Context, q adminapi.HealthQuery) (adminapi.Health, error) {
-	status, err := c.Status(ctx)
-	if err != nil {
-		return adminapi.Health{}, err
-	}
-	var fleet adminapi.Fleet
-	if status.Store.Instances > 1 {
-		fleet, err = get[adminapi.Fleet](ctx, c, adminapi.FleetPath, nil)
-	}
-	return adminapi.HealthOf(health.Of(status, fleet.Instances, err), q), nil
 }
 
 // Rules returns the rules of one name.

@@ -18,7 +18,7 @@ import (
 func badNight() fusebox.Status {
 	now := time.Date(2027, 11, 11, 3, 0, 0, 0, time.UTC)
 	return fusebox.Status{
-		Time: now, Instance: "web-1", Format: 1,
+		Time: now, Instance: "web-1",
 		Rules: fusebox.RulesStatus{Version: "abc"},
 		Store: fusebox.StoreStatus{Kind: "disk", State: fusebox.Up, Instances: 1},
 		Guards: []fusebox.GuardStatus{

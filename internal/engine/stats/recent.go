@@ -27,9 +27,9 @@ const (
 	abandonedAfter = time.Second
 )
 
-// Failing reports whether so many failures among so many successes are
+// failing reports whether so many failures among so many successes are
 // trouble: one call in 20 or more, unless it is a single failure among successes.
-func Failing(failed, succeeded int64) bool {
+func failing(failed, succeeded int64) bool {
 	return notable(failed, succeeded) && (failed > 1 || succeeded == 0)
 }
 
@@ -200,7 +200,7 @@ func (c *Counters) with(open *periodCounts, waiting, now int64) Recent {
 		add(&r.closed[i])
 	}
 	state.Since = Onsets{
-		Failing:  timeIf(Failing(state.Calls[Failed]+state.Calls[TimedOut], state.Calls[Succeeded]), cmp.Or(r.since.Failing, first.Failing)),
+		Failing:  timeIf(failing(state.Calls[Failed]+state.Calls[TimedOut], state.Calls[Succeeded]), cmp.Or(r.since.Failing, first.Failing)),
 		Limited:  timeIf(first.Limited != 0, cmp.Or(r.since.Limited, first.Limited)),
 		Shedding: timeIf(first.Shedding != 0, cmp.Or(r.since.Shedding, first.Shedding)),
 	}
