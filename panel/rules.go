@@ -1,7 +1,6 @@
 package panel
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"net/http"
@@ -14,9 +13,6 @@ import (
 	"github.com/fusebox/fusebox/internal/config"
 	"github.com/fusebox/fusebox/internal/config/explain"
 )
-
-// formatAtOnce is how many rules are written as YAML in one go, since the encoder holds all that it is given.
-const formatAtOnce = 100
 
 // A ruleCache holds what follows from one version of the rules, which is costly if they are many.
 type ruleCache struct {
@@ -39,7 +35,9 @@ func (p *panel) currentRules() *ruleSet {
 	if version := p.history.current().Status.Rules.Version; c.latest == nil || c.latest.version != version {
 		s := &ruleSet{version: version, rules: p.box.Rules()}
 		s.links = links(s.rules)
-		s.whole = sync.OnceValue(func() adminapi.Rules { return s.describe(s.rules, s.links, format(s.rules)) })
+		s.whole = sync.OnceValue(func() adminapi.Rules {
+			return s.describe(s.rules, s.links, string(config.Format(s.rules)))
+		})
 		c.latest = s
 	}
 	return c.latest
@@ -104,38 +102,12 @@ func ownRates(l fusebox.Limit) (who []string) {
 	return who
 }
 
-func only[R any](all map[string]R, names ...string) map[string]R {
-	some := map[string]R{}
-	for _, name := range names {
-		if rule, ok := all[name]; ok {
-			some[name] = rule
-		}
+// only returns a map with just the named rule, if there is one.
+func only[R any](all map[string]R, name string) map[string]R {
+	if rule, ok := all[name]; ok {
+		return map[string]R{name: rule}
 	}
-	return some
-}
-
-// format gives what [config.Format] does, in little memory.
-func format(rules fusebox.Rules) string {
-	text := formatSection(rules.Limits, func(some map[string]fusebox.Limit) fusebox.Rules { return fusebox.Rules{Limits: some} }) +
-		formatSection(rules.Switches, func(some map[string]fusebox.Plan) fusebox.Rules { return fusebox.Rules{Switches: some} }) +
-		formatSection(rules.Guards, func(some map[string]fusebox.Policy) fusebox.Rules { return fusebox.Rules{Guards: some} })
-	rules.Limits, rules.Switches, rules.Guards = nil, nil, nil
-	if head := string(config.Format(rules)); head != "{}\n" || text == "" {
-		return head + text
-	}
-	return text
-}
-
-func formatSection[R any](all map[string]R, section func(map[string]R) fusebox.Rules) string {
-	var text bytes.Buffer
-	for names := range slices.Chunk(slices.Sorted(maps.Keys(all)), formatAtOnce) {
-		part := config.Format(section(only(all, names...)))
-		if text.Len() > 0 {
-			_, part, _ = bytes.Cut(part, []byte("\n")) // the section's key
-		}
-		text.Write(part)
-	}
-	return text.String()
+	return nil
 }
 
 func inWords[R any](rules map[string]R, say func(R) []string) map[string][]string {
