@@ -203,6 +203,21 @@ func TestACallBelowItsKeysCapAllocatesNothing(t *testing.T) {
 	equal(t, testing.AllocsPerRun(100, func() { must(t, r.Guard("db").By("tenant", "a").Do(t.Context(), succeed)) }), 0)
 }
 
+func BenchmarkACallBelowItsKeysCap(b *testing.B) {
+	rule := fusebox.Bulkhead{Max: 100, By: "tenant", MaxPerKey: 10}
+	g, err := fusebox.NewGuard("db", fusebox.Policy{Bulkhead: &rule}, quiet())
+	if err != nil {
+		b.Fatal(err)
+	}
+	g = g.By("tenant", "a")
+	b.ReportAllocs()
+	for b.Loop() {
+		if err := g.Do(b.Context(), succeed); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
 func TestAnInnerCallCannotBorrowItsWayPastAnotherKeysCap(t *testing.T) {
 	story(t, `guards: {db: {bulkhead: {max: 2, by: tenant, max_per_key: 1}}}`, func(t *testing.T, r *rig) {
 		b := r.Guard("db").By("tenant", "b")
