@@ -21,9 +21,9 @@ const ruleMaxPerKey = "max_per_key"
 type slotHold struct {
 	slot    bulkhead.Slot
 	hasSlot bool
-	place   *bulkhead.Place // under max_per_key
-	shared  *outerAttempt   // what it offers to inner calls
-	lender  *outerAttempt   // whose slot it uses
+	place   bulkhead.Place // under max_per_key
+	shared  *outerAttempt  // what it offers to inner calls
+	lender  *outerAttempt  // whose slot it uses
 }
 
 // lendsSlot reports whether an inner call through the same guard may find no slot, or no place under max_per_key, but this attempt's.
@@ -153,23 +153,23 @@ func (a *attempt) borrowOuterSlot(ctx context.Context, c *call) bool {
 func (a *attempt) releaseSlot(c *call, now int64, latency time.Duration) {
 	if !a.hasSlot && a.lender == nil {
 		a.place.Leave()
-		a.place = nil
+		a.place = bulkhead.Place{}
 		return
 	}
 	if r := c.rules; r.bulkheadBy != "" && !r.timed && latency >= 0 { // how long calls may wait follows the latency
 		now = c.box.clock.Now()
 		latency = time.Duration(now-a.began) - a.paused
 	}
-	if a.outcome == stats.Succeeded && a.err == nil && latency >= 0 && a.shared == nil && a.lender == nil && a.place == nil {
+	if a.outcome == stats.Succeeded && a.err == nil && latency >= 0 && a.shared == nil && a.lender == nil && !a.place.Held() {
 		a.hasSlot = false
 		c.rules.bulkhead.Leave(a.slot, now, latency, bulkhead.Succeeded)
 		return
 	}
 	outcome := a.bulkheadOutcome(latency)
 	held := heldSlot{c.rules.bulkhead, a.slot, a.place, a.lender, a.shared}
-	a.hasSlot, a.place, a.lender = false, nil, nil
+	a.hasSlot, a.place, a.lender = false, bulkhead.Place{}, nil
 	if a.established && a.running { // a stream counts against max_per_key until it is done
-		a.place, held.place = held.place, nil
+		a.place, held.place = held.place, bulkhead.Place{}
 	}
 	held.release(a.err, &c.box.clock, now, latency, outcome)
 }
@@ -178,7 +178,7 @@ func (a *attempt) releaseSlot(c *call, now int64, latency time.Duration) {
 type heldSlot struct {
 	bulkhead       *bulkhead.Bulkhead
 	slot           bulkhead.Slot
-	place          *bulkhead.Place
+	place          bulkhead.Place
 	lender, shared *outerAttempt
 }
 

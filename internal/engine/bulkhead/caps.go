@@ -36,19 +36,19 @@ type Caps struct {
 	leases  store.Leases // nil while each instance counts alone
 	keys    map[string]*keyCap
 	spare   []*keyCap
-	places  []*Place // that no call holds, kept so that a call allocates none
 	waiting int
 }
 
 type keyCap struct {
 	*Bulkhead
+	caps  *Caps
 	key   string
 	users int
 }
 
-// A Place is one call's part of its key's cap. It is given back with [Place.Leave], exactly once, and then reused.
+// A Place is one call's part of its key's cap. It is given back with [Place.Leave], exactly once.
+// The zero Place is none.
 type Place struct {
-	caps    *Caps
 	of      *keyCap
 	slot    Slot
 	release func() // of its lease
@@ -80,35 +80,35 @@ func (c *Caps) Configure(cfg Config, leases func() store.Leases) {
 }
 
 // TryEnter takes a place if there is one now.
-func (c *Caps) TryEnter(ctx context.Context, now int64, key string) (*Place, bool) {
+func (c *Caps) TryEnter(ctx context.Context, now int64, key string) (Place, bool) {
 	p, cfg, leases := c.join(key)
 	var ok bool
 	if p.slot, ok = p.of.TryEnter(now, ""); !ok {
-		c.part(p)
-		return nil, false
+		c.part(p.of)
+		return Place{}, false
 	}
 	if leases != nil {
 		if p.release, ok = leases.Acquire(ctx, key, cfg.Max); !ok {
 			p.Leave()
-			return nil, false
+			return Place{}, false
 		}
 	}
 	return p, true
 }
 
 // Await waits for a place, if the settings allow. The error is [ErrCapped] or ctx's.
-func (c *Caps) Await(ctx context.Context, now int64, key string, priority func(context.Context) int) (*Place, error) {
+func (c *Caps) Await(ctx context.Context, now int64, key string, priority func(context.Context) int) (Place, error) {
 	if !c.startWaiting() {
-		return nil, ErrCapped
+		return Place{}, ErrCapped
 	}
 	defer c.stopWaiting()
 	p, cfg, leases := c.join(key)
 	var err error
 	if p.slot, _, err = p.of.Enter(ctx, now, "", priority); err != nil {
-		if c.part(p); errors.Is(err, ErrFull) {
+		if c.part(p.of); errors.Is(err, ErrFull) {
 			err = ErrCapped
 		}
-		return nil, err
+		return Place{}, err
 	}
 	for pause := firstLeasePause; leases != nil; pause = min(2*pause, lastLeasePause) {
 		var ok bool
@@ -122,25 +122,28 @@ func (c *Caps) Await(ctx context.Context, now int64, key string, priority func(c
 		}
 		if err != nil {
 			p.Leave()
-			return nil, err
+			return Place{}, err
 		}
 	}
 	return p, nil
 }
 
-// Last reports whether the call may have taken its key's last place. Across a fleet, that is never known to be false.
-func (p *Place) Last() bool { return p != nil && (p.slot.last || p.release != nil) }
+// Held reports whether p is a place, and not the zero Place.
+func (p *Place) Held() bool { return p.of != nil }
 
-// Leave gives the place back. A nil Place has nothing to give.
+// Last reports whether the call may have taken its key's last place. Across a fleet, that is never known to be false.
+func (p *Place) Last() bool { return p.slot.last || p.release != nil }
+
+// Leave gives the place back. The zero Place has nothing to give.
 func (p *Place) Leave() {
-	if p == nil {
+	if !p.Held() {
 		return
 	}
 	if p.release != nil {
 		p.release()
 	}
 	p.of.Leave(p.slot, 0, 0, Unknown)
-	p.caps.part(p)
+	p.of.caps.part(p.of)
 }
 
 func (c *Caps) startWaiting() bool {
@@ -167,7 +170,7 @@ func (c *Caps) Waiting() int {
 }
 
 // join counts a call as a user of its key's state, which lasts until the last one parts.
-func (c *Caps) join(key string) (*Place, Config, store.Leases) {
+func (c *Caps) join(key string) (Place, Config, store.Leases) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k := c.keys[key]
@@ -175,28 +178,17 @@ func (c *Caps) join(key string) (*Place, Config, store.Leases) {
 		if last := len(c.spare) - 1; last >= 0 {
 			k, c.spare = c.spare[last], c.spare[:last]
 		} else {
-			k = &keyCap{Bulkhead: New(c.config, c.clock)}
+			k = &keyCap{Bulkhead: New(c.config, c.clock), caps: c}
 		}
 		k.key, c.keys[key] = key, k
 	}
 	k.users++
-	var p *Place
-	if last := len(c.places) - 1; last >= 0 {
-		p, c.places = c.places[last], c.places[:last]
-	} else {
-		p = new(Place)
-	}
-	p.caps, p.of = c, k
-	return p, c.config, c.leases
+	return Place{of: k}, c.config, c.leases
 }
 
-func (c *Caps) part(p *Place) {
+func (c *Caps) part(k *keyCap) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	k := p.of
-	if *p = (Place{}); len(c.places) < spareKeys {
-		c.places = append(c.places, p)
-	}
 	if k.users--; k.users > 0 {
 		return
 	}
