@@ -143,6 +143,52 @@ func TestCallsThatPassABulkheadTwiceNeitherDeadlockNorExceedIt(t *testing.T) {
 	}
 }
 
+func TestInnerCallsPassAfterAReloadLowersTheLimitToWhatTheOuterOnesHold(t *testing.T) {
+	for _, rule := range []string{"max: %d, queue: 100", "max: 99, by: tenant, max_per_key: %d, max_wait: 1h"} {
+		for _, lowered := range []int{1, 2} {
+			rules := "guards: {g: {bulkhead: {" + rule + "}}}"
+			story(t, fmt.Sprintf(rules, 10), func(t *testing.T, r *rig) {
+				g := r.Guard("g").By("tenant", "a")
+				var callers sync.WaitGroup
+				for range 2 {
+					callers.Go(func() {
+						must(t, g.Do(t.Context(), func(ctx context.Context) error {
+							time.Sleep(time.Second)
+							return twice(ctx, g, sleepFor(time.Millisecond))
+						}))
+					})
+				}
+				synctest.Wait()
+				r.reload(fmt.Sprintf(rules, lowered))
+				within(t, took(callers.Wait), time.Second, 1500*time.Millisecond)
+				equal(t, r.guard("g").Bulkhead.InUse, 0)
+			})
+		}
+	}
+}
+
+func TestOnlyOneCallRunsPastALoweredLimitAndOnlyWhileTheOldCallsFillIt(t *testing.T) {
+	story(t, "guards: {g: {bulkhead: {max: 10, queue: 100}}}", func(t *testing.T, r *rig) {
+		g := r.Guard("g")
+		first, second := acquire(t, g), acquire(t, g)
+		r.reload("guards: {g: {bulkhead: {max: 2, queue: 100}}}")
+		var callers sync.WaitGroup
+		for range 20 {
+			callers.Go(func() { must(t, g.Do(t.Context(), sleepFor(time.Minute))) })
+		}
+		inUseLater := func() int {
+			time.Sleep(90 * time.Second)
+			return r.guard("g").Bulkhead.InUse
+		}
+		equal(t, inUseLater(), 3)
+		first.Done(nil)
+		equal(t, inUseLater(), 2)
+		second.Done(nil)
+		equal(t, inUseLater(), 2)
+		callers.Wait()
+	})
+}
+
 func TestASlotStaysTakenWhileAnInnerCallOutlivesTheOuterOne(t *testing.T) {
 	story(t, `guards: {g: {bulkhead: {max: 1}}}`, func(t *testing.T, r *rig) {
 		g := r.Guard("g")

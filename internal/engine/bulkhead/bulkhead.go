@@ -67,6 +67,7 @@ type queued struct {
 }
 
 // Last reports whether the call took the last free slot. Every call that had to wait did.
+// Such a call must lend its slot to its inner calls.
 func (s Slot) Last() bool { return s.last }
 
 // A Snapshot is a bulkhead's state at one moment.
@@ -91,6 +92,7 @@ type Bulkhead struct {
 	// then reads inUse, so at least one of the two sees what the other wrote.
 	inUse     atomic.Int64
 	fastLimit atomic.Int64 // the limit for calls that skip the lock; 0 while all must take it
+	lenders   atomic.Int64 // the slots in use that are [Slot.Last]; never too few, even for a moment
 
 	mu           sync.Mutex
 	max          int
@@ -169,6 +171,9 @@ func (b *Bulkhead) TryEnter(now int64, key string) (Slot, bool) {
 // Leave gives a slot back. Only a bulkhead that is automatic or fair needs now, latency and outcome.
 func (b *Bulkhead) Leave(slot Slot, now int64, latency time.Duration, outcome Outcome) {
 	b.inUse.Add(-1)
+	if slot.last {
+		b.lenders.Add(-1)
+	}
 	if b.fastLimit.Load() > 0 && slot.window == 0 && slot.key == nil {
 		return
 	}
@@ -223,8 +228,15 @@ func (b *Bulkhead) take(most int64) (Slot, bool) {
 		if n >= most {
 			return Slot{}, false
 		}
+		last := n+1 == most
+		if last {
+			b.lenders.Add(1)
+		}
 		if b.inUse.CompareAndSwap(n, n+1) {
-			return Slot{last: n+1 == most}, true
+			return Slot{last: last}, true
+		}
+		if last {
+			b.lenders.Add(-1)
 		}
 	}
 }

@@ -31,10 +31,13 @@ func (b *Bulkhead) dispatch(now int64) {
 			continue
 		}
 		slot, ok := b.admit(now, l.key, b.rank(l, now))
-		if !ok {
+		w := l.oldest()
+		if !ok && !b.admitPastLimit(w, now) {
 			break
 		}
-		w := l.oldest()
+		if !slot.last {
+			b.lenders.Add(1)
+		}
 		slot.last, slot.waited, slot.class = true, time.Duration(now-w.since) > b.usual(), uint8(l.class) //nolint:gosec // under classes
 		b.queue.finish(w, now, slot, nil)
 	}
@@ -122,6 +125,9 @@ func (b *Bulkhead) admit(now int64, k *keyState, rank int) (Slot, bool) {
 	slot, ok := b.auto.admit(now, b.inUse.Load(), rank, b.queue.len > 1, typical)
 	if !ok {
 		return Slot{}, false
+	}
+	if slot.last {
+		b.lenders.Add(1)
 	}
 	b.inUse.Add(1)
 	b.tenants.admit(k.name)
