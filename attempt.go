@@ -59,9 +59,7 @@ func (a *attempt) begin(c *call, now int64) bool {
 	}
 
 	a.ctx, a.running = c.ctx, true
-	if a.holdsMore {
-		a.startAtBreakers(c)
-	}
+	a.startAtBreakers(c)
 	if a.tickets[own].trial || a.lendsSlot() {
 		a.shareWithInnerCalls(c)
 	}
@@ -118,9 +116,7 @@ func (a *attempt) end(c *call, err error) {
 		c.rules.stats.Parked.Add(-1)
 	}
 	a.running = false
-	if a.holdsMore {
-		a.releaseBreakers(c)
-	}
+	a.releaseBreakers(c)
 	if c.rules.bulkhead != nil {
 		a.releaseSlot(c, now, latency)
 	}
@@ -158,11 +154,7 @@ func (a *attempt) record(c *call, now int64) time.Duration {
 	if h := r.policy.Hedge; h != nil && h.After == 0 && a.outcome == stats.Succeeded {
 		r.hedges.Observe(a.latency)
 	}
-	if t := &a.tickets[own]; a.holdsMore || a.outcome != stats.Succeeded {
-		a.tellBreakers(c, now, a.latency)
-	} else if t.breaker != nil {
-		t.breaker.Succeed(t.ticket, now, a.latency, c.stripe)
-	}
+	a.tellBreakers(c, now, a.latency)
 	return a.latency
 }
 

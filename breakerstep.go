@@ -25,9 +25,7 @@ type breakerHold struct {
 	tickets [2]ticket
 	key     *keyed.Entry[breakerKey]
 	replica *pool.Replica
-	// holdsMore is unset on the usual path, which has at most the ticket of the guard's own closed breaker.
-	holdsMore bool
-	ramped    bool // a ramp has admitted it
+	ramped  bool // a ramp has admitted it
 }
 
 // A ticket is an attempt's passage through one breaker. The zero ticket counts nowhere.
@@ -41,15 +39,6 @@ type ticket struct {
 // passBreaker may be called again after a wait, and then renews only a ticket that has become void.
 func (a *attempt) passBreaker(c *call) bool {
 	r := c.rules
-	if r.breakerKeys == nil && r.pool == nil && r.override.Load() == nil && !a.holdsMore {
-		if r.breaker == nil {
-			return true
-		} else if t := r.breaker.Pass(a.began); t != 0 {
-			a.tickets[own].breaker, a.tickets[own].ticket = r.breaker, t
-			return true
-		}
-	}
-	a.holdsMore = true
 	key := c.labels.Get(r.breakerBy)
 	o := r.overrideFor(key)
 	switch {
@@ -74,7 +63,11 @@ func (a *attempt) takeTicket(c *call, b *breaker.Breaker) bool {
 	if b == nil || t.breaker != nil && (r.policy.Breaker.DryRun || b.Valid(t.ticket)) {
 		return true
 	}
-	if a.hedge && (!b.IsClosed() || b.Ramping(a.began)) {
+	if passed := b.Pass(a.began); passed != 0 {
+		*t = ticket{breaker: b, ticket: passed}
+		return true
+	}
+	if a.hedge {
 		return a.reject(stats.Open, ErrOpen)
 	}
 	wait := t.take(b, a.began)
