@@ -25,15 +25,18 @@ type attempt struct {
 	ctx     context.Context
 	number  int
 	began   int64
-	paused  time.Duration // no part of its latency
+	paused  time.Duration // time spent waiting on something else, which is no part of its latency
 	latency time.Duration
 
-	// A hedge never waits to be admitted. One that has moved from another replica has paid its limits.
-	hedge, moved, running, established bool
+	hedge       bool // a hedge never waits to be admitted
+	moved       bool // it replaces one that never reached its replica, and has paid the limits already
+	running     bool // it has begun, and not ended
+	established bool // it has been counted as a success, though it goes on
 
-	// How it ended, or why it never began. Marked is the error after Options.Classify.
-	outcome     stats.Outcome
-	err, marked error
+	// How it ended, or why it never began.
+	outcome stats.Outcome
+	err     error
+	marked  error // err after Options.Classify
 }
 
 // begin takes the attempt through the switch, the breaker, the limits and the
@@ -41,7 +44,8 @@ type attempt struct {
 func (a *attempt) begin(c *call, now int64) bool {
 	r := c.rules
 	c.begun++
-	a.number, a.began = c.begun, now
+	a.number = c.begun
+	a.began = now
 	// A step that the rules lack is not even called: those calls would be a tenth of the cost.
 	admitted := (r.gate == nil && c.ctx.Err() == nil || a.passSwitch(c)) &&
 		(r.holdBack == nil || a.passRetryAfter(c)) &&
@@ -58,7 +62,8 @@ func (a *attempt) begin(c *call, now int64) bool {
 		return false
 	}
 
-	a.ctx, a.running = c.ctx, true
+	a.ctx = c.ctx
+	a.running = true
 	a.startAtBreakers(c)
 	if a.tickets[own].trial || a.lendsSlot() {
 		a.shareWithInnerCalls(c)
@@ -79,7 +84,8 @@ func (a *attempt) begin(c *call, now int64) bool {
 
 // reject records why the attempt cannot begin, and reports false.
 func (a *attempt) reject(outcome stats.Outcome, err error) bool {
-	a.outcome, a.err = outcome, err
+	a.outcome = outcome
+	a.err = err
 	return false
 }
 
@@ -100,20 +106,23 @@ func (a *attempt) passSwitch(c *call) bool {
 
 // end records err as the attempt's result, and frees all that it holds. Every attempt that began ends here.
 func (a *attempt) end(c *call, err error) {
+	// Reading the clock is a large part of a call's cost, so a success that nothing times goes without.
 	now := a.began
 	if err != nil || c.weight > 0 || c.rules.timed {
 		now = c.box.clock.Now()
 	}
-	timedOut, latency := a.timeout != nil && a.timeout.End(now), time.Duration(unmeasured)
-	if !a.established {
-		a.outcome, a.err, a.marked = stats.Succeeded, err, err
+	timedOut := a.timeout != nil && a.timeout.End(now)
+	latency := time.Duration(unmeasured)
+	if a.established {
+		c.rules.stats.Parked.Add(-1)
+	} else {
+		a.outcome = stats.Succeeded
+		a.err, a.marked = err, err
 		if err != nil {
 			a.classify(c, timedOut)
 			a.obeyRetryAfter(c, now)
 		}
 		latency = a.record(c, now)
-	} else {
-		c.rules.stats.Parked.Add(-1)
 	}
 	a.running = false
 	a.releaseBreakers(c)
@@ -125,6 +134,7 @@ func (a *attempt) end(c *call, err error) {
 	}
 }
 
+// classify sets the outcome of an attempt that returned an error, and names the timeout if one ended it.
 func (a *attempt) classify(c *call, timedOut bool) {
 	if errors.Is(a.err, errLost) { // whatever its caller has done since
 		a.outcome = stats.Neutral
@@ -133,7 +143,8 @@ func (a *attempt) classify(c *call, timedOut bool) {
 	if classify := c.box.classify; classify != nil && !errors.Is(a.err, errAborted) {
 		a.marked = classify(a.err)
 	}
-	if a.outcome = outcomeOf(c.ctx, a.marked, timedOut); a.outcome != stats.TimedOut {
+	a.outcome = outcomeOf(c.ctx, a.marked, timedOut)
+	if a.outcome != stats.TimedOut {
 		return
 	}
 	after := c.rules.policy.Timeout

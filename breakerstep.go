@@ -14,7 +14,7 @@ import (
 // retryRamp is the RetryAfter of a call beyond a ramp's share, or to a pool without replicas.
 const retryRamp = time.Second
 
-// An attempt may pass two breakers: the guard's own or its key's, and its replica's.
+// An attempt may pass two breakers: the guard's own or its key's, and its replica's. These index its tickets.
 const (
 	own = iota
 	ofReplica
@@ -36,7 +36,8 @@ type ticket struct {
 	joined  bool // the trial is an outer call's
 }
 
-// passBreaker may be called again after a wait, and then renews only a ticket that has become void.
+// passBreaker takes the attempt through its breaker and, in a pool, to a replica.
+// It may be called again after a wait, and then renews only a ticket that has become void.
 func (a *attempt) passBreaker(c *call) bool {
 	r := c.rules
 	key := c.labels.Get(r.breakerBy)
@@ -44,7 +45,7 @@ func (a *attempt) passBreaker(c *call) bool {
 	switch {
 	case o != nil && o.State == Open:
 		return a.reject(stats.Open, r.reject(ErrOpen, "breaker", max(time.Until(o.Until), 1)))
-	case o != nil:
+	case o != nil: // held closed, so no breaker is asked
 	case key != "":
 		if a.key == nil {
 			a.key = r.breakerKeys.entry(key)
@@ -52,32 +53,40 @@ func (a *attempt) passBreaker(c *call) bool {
 		if a.key != nil && !a.takeTicket(c, a.key.Value.Breaker()) {
 			return false
 		}
-	case r.pool == nil && !a.takeTicket(c, r.breaker):
-		return false
+	case r.pool == nil: // in a pool, the replicas' breakers take the place of the guard's
+		return a.takeTicket(c, r.breaker)
 	}
 	return r.pool == nil || a.pickReplica(c, o != nil)
 }
 
+// takeTicket takes the attempt through b, which may be nil.
 func (a *attempt) takeTicket(c *call, b *breaker.Breaker) bool {
-	r, t := c.rules, &a.tickets[own]
-	if b == nil || t.breaker != nil && (r.policy.Breaker.DryRun || b.Valid(t.ticket)) {
+	if b == nil {
+		return true
+	}
+	t := &a.tickets[own]
+	// A dry run asks only once, or a call that waited would be counted twice as one that it would reject.
+	if t.breaker != nil && (c.rules.policy.Breaker.DryRun || b.Valid(t.ticket)) {
 		return true
 	}
 	if passed := b.Pass(a.began); passed != 0 {
 		*t = ticket{breaker: b, ticket: passed}
 		return true
 	}
+
+	// The breaker is open, half-open or ramping up, which is no time for a hedge's extra load.
 	if a.hedge {
 		return a.reject(stats.Open, ErrOpen)
 	}
 	wait := t.take(b, a.began)
-	if t.ticket == 0 && t.joinOuterTrial(c) {
-		return true
+	if t.ticket == 0 {
+		return t.joinOuterTrial(c) || a.rejectOpen(c, b, wait)
 	}
-	if t.ticket != 0 && !a.passRamp(c, b) {
-		t.ticket, wait = 0, retryRamp
+	if !a.passRamp(c, b) {
+		t.ticket = 0
+		return a.rejectOpen(c, b, retryRamp)
 	}
-	return t.ticket != 0 || a.rejectOpen(c, b, wait)
+	return true
 }
 
 // A rampKey is in the context of an attempt that a ramp has admitted. Its value is the key of the attempt's breaker.
@@ -109,7 +118,8 @@ func (a *attempt) rejectOpen(c *call, b *breaker.Breaker, wait time.Duration) bo
 func (t *ticket) take(b *breaker.Breaker, now int64) (wait time.Duration) {
 	*t = ticket{breaker: b}
 	t.ticket, wait = b.Admit(now)
-	if t.trial = t.ticket != 0 && b.IsTrial(t.ticket); t.trial {
+	t.trial = t.ticket != 0 && b.IsTrial(t.ticket)
+	if t.trial {
 		b.Queue(t.ticket)
 	}
 	return wait
@@ -135,19 +145,31 @@ func (a *attempt) eachTrial(visit func(*breaker.Breaker, breaker.Ticket)) {
 	}
 }
 
-// tellBreakers gives them the attempt's outcome. A call that was abandoned after slow_after was slow.
+// tellBreakers gives them the attempt's outcome, if that says anything about the dependency's health.
 func (a *attempt) tellBreakers(c *call, now int64, latency time.Duration) {
 	r := c.rules
 	slow := r.breakerConfig.SlowAfter > 0 && latency > r.breakerConfig.SlowAfter
 	failed := a.outcome == stats.Failed || a.outcome == stats.TimedOut
-	if failed && a.replica != nil {
-		a.replica.Failures.Add(1)
-	}
-	if failed && a.overloadAbsorbed(c, now) || !failed && a.outcome != stats.Succeeded && (a.outcome != stats.Cancelled || !slow) {
+	switch {
+	case a.outcome == stats.Succeeded:
+	case a.outcome == stats.Cancelled && slow: // it was slow, however it would have ended
+	case failed:
+		if a.replica != nil {
+			a.replica.Failures.Add(1)
+		}
+		if a.overloadAbsorbed(c, now) {
+			return
+		}
+	default:
 		return
 	}
-	if t := &a.tickets[own]; a.key != nil && t.breaker == nil && (failed || slow || !a.key.Value.Succeed(r.breakerKeys.config.Load(), now)) {
-		*t = ticket{breaker: a.key.Value.grow(c.box, r, now), ticket: breaker.FirstTicket}
+
+	// Most keys never have a bad call, so a key only counts successes until it needs a whole breaker.
+	if t := &a.tickets[own]; a.key != nil && t.breaker == nil {
+		counted := !failed && !slow && a.key.Value.Succeed(r.breakerKeys.config.Load(), now)
+		if !counted {
+			*t = ticket{breaker: a.key.Value.grow(c.box, r, now), ticket: breaker.FirstTicket}
+		}
 	}
 	for i := range a.tickets {
 		switch t := &a.tickets[i]; {
@@ -167,6 +189,7 @@ func (a *attempt) releaseBreakers(c *call) {
 		if b == a.tickets[ofReplica].breaker && c.rules.breaker != nil {
 			rejecter = c.rules.breaker // a pool rejects calls in the name of its guard's breaker
 		}
+		// If this very breaker rejected an inner call of the trial, the next trial needs room for one.
 		if errors.Is(a.err, breakerError{rejecter}) {
 			b.ReleaseNested(t)
 		} else {
