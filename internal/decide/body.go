@@ -3,7 +3,6 @@ package decide
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/engine/label"
@@ -27,17 +28,27 @@ const (
 	maxQuoted     = 200     // of a worker's text in a message
 )
 
-// A fieldReader takes one field of a JSON object. A number comes as a [json.Number].
-type fieldReader func(name string, value any) error
-
-// readFields passes each field of r's JSON object to read, whatever the Content-Type says.
-func readFields(r *http.Request, read fieldReader) *httpguard.Problem {
-	data, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
-	if len(data) > maxBodyBytes {
+// readFields passes each field of r's JSON object to read, whatever the Content-Type says. A null
+// is a field left out. It does not use encoding/json, which would take longer than all the rest of a decision.
+func readFields(r *http.Request, read func(name string, value gjson.Result) error) *httpguard.Problem {
+	var data []byte
+	var err error
+	if r.ContentLength < 0 {
+		data, err = io.ReadAll(io.LimitReader(r.Body, maxBodyBytes+1))
+	} else if r.ContentLength <= maxBodyBytes {
+		data = make([]byte, r.ContentLength)
+		_, err = io.ReadFull(r.Body, data)
+	}
+	if r.ContentLength > maxBodyBytes || len(data) > maxBodyBytes {
 		return problemf(http.StatusRequestEntityTooLarge, "The body is over %d KiB.", maxBodyBytes>>10)
 	}
+	text := string(bytes.TrimPrefix(data, []byte("\uFEFF")))
+	object := gjson.Parse(text)
+	if err == nil && (!gjson.Valid(text) || !utf8.ValidString(text) || !object.IsObject()) {
+		err = errors.New("it must be one valid JSON object, in UTF-8")
+	}
 	if err == nil {
-		err = decodeFields(bytes.TrimPrefix(data, []byte("\uFEFF")), read)
+		err = eachField(object, read)
 	}
 	if err != nil {
 		return problemf(http.StatusBadRequest, "The body cannot be read: %v.", err)
@@ -45,48 +56,31 @@ func readFields(r *http.Request, read fieldReader) *httpguard.Problem {
 	return nil
 }
 
-func decodeFields(data []byte, read fieldReader) error {
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber() // an id may have more digits than a float holds
-	var value any
-	err := decoder.Decode(&value)
-	object, isObject := value.(map[string]any)
-	rest := bytes.TrimSpace(data[decoder.InputOffset():])
-	// The decoder would replace invalid UTF-8, and so make one key of different labels.
-	if err != nil || !isObject || len(rest) > 0 || !utf8.Valid(data) {
-		return errors.New("it must be one valid JSON object, in UTF-8")
-	}
-	return eachField(object, read)
+func eachField(object gjson.Result, read func(name string, value gjson.Result) error) (err error) {
+	object.ForEach(func(name, value gjson.Result) bool {
+		if value.Type == gjson.Null {
+			return true
+		}
+		if err = read(name.Str, value); err != nil {
+			err = fmt.Errorf("%s: %w", problem.Clip(name.Str, maxQuoted), err)
+		}
+		return err == nil
+	})
+	return err
 }
 
-// eachField goes in order of name, so that a body always gets the same error. A null is a field left out.
-func eachField(object map[string]any, read fieldReader) error {
-	for _, name := range slices.Sorted(maps.Keys(object)) {
-		if object[name] == nil {
-			continue
-		}
-		if err := read(name, object[name]); err != nil {
-			return fmt.Errorf("%s: %w", problem.Clip(name, maxQuoted), err)
-		}
-	}
-	return nil
-}
-
-func readString(value any) (string, error) {
-	text, ok := value.(string)
-	if !ok {
+func readString(value gjson.Result) (string, error) {
+	if value.Type != gjson.String {
 		return "", errors.New("it must be a string")
 	}
-	return text, nil
+	return value.Str, nil
 }
 
-func readCost(value any) (int, error) {
-	number, ok := value.(json.Number)
-	cost, _ := number.Float64() // one that is out of range comes back infinite, and is capped below
-	if !ok || cost < 0 || cost != math.Trunc(cost) {
+func readCost(value gjson.Result) (int, error) {
+	if value.Type != gjson.Number || value.Num < 0 || value.Num != math.Trunc(value.Num) {
 		return 0, errors.New("it must be a whole number from 0")
 	}
-	return int(min(cost, math.MaxInt>>1)), nil
+	return int(min(value.Num, math.MaxInt>>1)), nil
 }
 
 // callBody is the body of /v1/check and /v1/acquire.
@@ -98,41 +92,35 @@ type callBody struct {
 	priority   fusebox.Priority
 }
 
-func (b *callBody) read(name string, value any) (err error) {
+func (b *callBody) read(name string, value gjson.Result) (err error) {
 	switch name {
 	case "guard":
 		b.guard, err = readString(value)
 	case "labels":
-		labels, ok := value.(map[string]any)
-		if !ok {
+		if !value.IsObject() {
 			return errors.New("it must be an object")
 		}
-		err = eachField(labels, b.readLabel)
+		err = eachField(value, b.readLabel)
 	case "cost":
 		b.cost, err = readCost(value)
 	case "priority":
-		err = b.priority.UnmarshalText([]byte(problem.Clip(fmt.Sprint(value), maxQuoted)))
+		err = b.priority.UnmarshalText([]byte(problem.Clip(value.String(), maxQuoted)))
 	default:
 		err = errors.New("unknown field; the fields are guard, labels, cost and priority")
 	}
 	return err
 }
 
-func (b *callBody) readLabel(name string, value any) error {
-	var text string
-	switch value := value.(type) {
-	case string:
-		text = value
-	case json.Number: // such as a user's id
-		text = value.String()
-	default:
+func (b *callBody) readLabel(name string, value gjson.Result) error {
+	text := value.Str
+	if value.Type == gjson.Number { // such as a user's id
+		text = value.Raw
+	} else if value.Type != gjson.String {
 		return errors.New("it must be a string or a number")
 	}
-	b.labelCount++
-	if b.labelCount > maxLabels {
+	if b.labelCount++; b.labelCount > maxLabels {
 		return fmt.Errorf("there may be at most %d labels", maxLabels)
-	}
-	if len(name)+len(text) > maxLabelBytes {
+	} else if len(name)+len(text) > maxLabelBytes {
 		return fmt.Errorf("it is over %d KiB", maxLabelBytes>>10)
 	}
 	b.labels.Put(name, text)
@@ -151,8 +139,8 @@ func readCall(r *http.Request, snap *snapshot) (fusebox.Guard, fusebox.Priority,
 	case !known:
 		name := problem.Clip(body.guard, maxQuoted)
 		p = problemf(http.StatusBadRequest, "There is no guard %q%s", name, cmp.Or(problem.Suggest(name, maps.Keys(snap.guards)), "."))
-	default:
-		guard = httpguard.WithLabels(guard.Cost(body.cost), body.labels.Get)
+	default: // a label that is kept must not keep the whole body in memory
+		guard = httpguard.WithLabels(guard.Cost(body.cost), func(name string) string { return strings.Clone(body.labels.Get(name)) })
 	}
 	return guard, body.priority, p
 }
@@ -165,8 +153,7 @@ type doneBody struct {
 	costs map[string]int
 }
 
-func (b *doneBody) read(name string, value any) (err error) {
-	byLimit, isObject := value.(map[string]any)
+func (b *doneBody) read(name string, value gjson.Result) (err error) {
 	switch {
 	case name == "permit":
 		b.permit, err = readString(value)
@@ -174,9 +161,9 @@ func (b *doneBody) read(name string, value any) (err error) {
 		b.outcome, err = readString(value)
 	case name == "error":
 		b.error, err = readString(value)
-	case name == "settle" && isObject:
+	case name == "settle" && value.IsObject():
 		b.costs = map[string]int{}
-		err = eachField(byLimit, func(limit string, value any) (err error) {
+		err = eachField(value, func(limit string, value gjson.Result) (err error) {
 			b.costs[limit], err = readCost(value)
 			return err
 		})

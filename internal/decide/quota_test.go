@@ -76,17 +76,21 @@ func TestStreamsOfOneConnectionGetTheirOwnQuotas(t *testing.T) {
 	workers.Wait()
 }
 
-func TestForwardAuthAllocatesOnlyItsQuotaHeaders(t *testing.T) {
+func TestAnAdmissionAllocatesLittle(t *testing.T) {
 	f := newFixture(t, strings.Replace(apiRules, "2/h", "1000000/s", 1), nil)
-	r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/auth", nil)
-	r.RemoteAddr = "127.0.0.1:1"
-	r.Header = http.Header{"X-Forwarded-Uri": {"/api/x?a=1"}, "X-Forwarded-For": {"203.0.113.1"}}
-	w := httptest.NewRecorder()
-	got := testing.AllocsPerRun(100, func() {
-		clear(w.Header())
-		f.ServeHTTP(w, r)
-	})
-	if got > 2 || w.Header().Get("Ratelimit") == "" {
-		t.Errorf("it allocates %v times; its headers are %q", got, w.Header())
+	for path, most := range map[string]float64{"/auth": 2, "/v1/check": 5} { // two are for the quota headers
+		body := strings.NewReader(`{"guard": "api", "labels": {"ip": "203.0.113.1"}}`)
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, path, body)
+		r.RemoteAddr = "127.0.0.1:1"
+		r.Header = http.Header{"X-Forwarded-Uri": {"/api/x?a=1"}, "X-Forwarded-For": {"203.0.113.1"}}
+		w := httptest.NewRecorder()
+		got := testing.AllocsPerRun(100, func() {
+			body.Seek(0, io.SeekStart)
+			clear(w.Header())
+			f.ServeHTTP(w, r)
+		})
+		if got > most || w.Header().Get("Ratelimit") == "" {
+			t.Errorf("%s allocates %v times, want %v; its headers are %q", path, got, most, w.Header())
+		}
 	}
 }
