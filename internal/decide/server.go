@@ -98,15 +98,21 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 	return err
 }
 
-// NewHTTPServer returns a server of HTTP/1 and h2c with the service's limits, for any handler.
-func NewHTTPServer(handler http.Handler) *http.Server {
+// An HTTPServer serves HTTP/1 and h2c with the service's limits and connections.
+type HTTPServer struct{ *http.Server }
+
+// Serve is [http.Server.Serve].
+func (s HTTPServer) Serve(listener net.Listener) error { return s.Server.Serve(connListener{listener}) }
+
+// NewHTTPServer returns the service's server, for any handler.
+func NewHTTPServer(handler http.Handler) HTTPServer {
 	server := &http.Server{
 		Handler: handler, ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		Protocols: new(http.Protocols),
+		Protocols: new(http.Protocols), ConnContext: withConn,
 	}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
-	return server
+	return HTTPServer{server}
 }
 
 // ServeHTTP implements [http.Handler].
@@ -133,12 +139,6 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if p != nil {
 		writeProblem(w, r, p)
 	}
-}
-
-// peerOf returns the address of the gateway or worker that sent r.
-func peerOf(r *http.Request) netip.Addr {
-	remote, _ := netip.ParseAddrPort(r.RemoteAddr) // the zero address is in no range
-	return remote.Addr().Unmap().WithZone("")
 }
 
 // logForbidden logs at most once a minute. Nothing else would tell: nginx hides the response, and Envoy fails open.

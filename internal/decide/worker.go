@@ -57,10 +57,10 @@ func serveCheck(w http.ResponseWriter, r *http.Request, snap *snapshot) *httpgua
 func check(w http.ResponseWriter, r *http.Request, guard fusebox.Guard) *httpguard.Problem {
 	quota, err := guard.Check(r.Context())
 	if err != nil {
-		httpguard.SetQuota(w.Header(), httpguard.QuotaOf(err))
+		setQuota(w, r, httpguard.QuotaOf(err))
 		return problemOf(err)
 	}
-	httpguard.SetQuota(w.Header(), quota)
+	setQuota(w, r, quota)
 	return nil
 }
 
@@ -89,10 +89,10 @@ func (s *Server) serveAcquire(w http.ResponseWriter, r *http.Request, snap *snap
 	if err != nil {
 		end(err)
 		s.permits.unreserve()
-		httpguard.SetQuota(w.Header(), httpguard.QuotaOf(err))
+		setQuota(w, r, httpguard.QuotaOf(err))
 		return problemOf(err)
 	}
-	httpguard.SetQuota(w.Header(), permit.Quota())
+	setQuota(w, r, permit.Quota())
 	id := s.permits.add(&openPermit{permit: permit, settles: snap.settledLimits(guard.Name()), ended: end})
 	writeJSON(w, `{"permit":"`+id+"\"}\n")
 	return nil

@@ -51,6 +51,21 @@ func formatQuota(b []byte, d fusebox.Decision) (values []byte, ends [5]int) {
 	return b, ends
 }
 
+// AppendQuota appends the headers of [SetQuota] as lines of HTTP/1. They hold only printable ASCII.
+func AppendQuota(lines []byte, d fusebox.Decision) []byte {
+	if !hasQuota(d) {
+		return lines
+	}
+	values, ends := formatQuota(make([]byte, 0, 256), d)
+	start := 0
+	for i, name := range quotaHeaders() {
+		lines = append(append(lines, name...), ": "...)
+		lines = append(append(lines, values[start:ends[i]]...), "\r\n"...)
+		start = ends[i]
+	}
+	return lines
+}
+
 // SetQuota reports a quota in the X-RateLimit headers and in those of the IETF's
 // draft. If h reports a quota already, the former keep the tighter one, and the latter list both.
 // It runs for every response, so the five values share one string.

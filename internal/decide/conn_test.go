@@ -2,6 +2,7 @@ package decide
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -76,21 +77,19 @@ func TestStreamsOfOneConnectionGetTheirOwnQuotas(t *testing.T) {
 	workers.Wait()
 }
 
+// An admission must not touch its response writer, even to ask for the header map, which net/http would then copy.
 func TestAnAdmissionAllocatesLittle(t *testing.T) {
 	f := newFixture(t, strings.Replace(apiRules, "2/h", "1000000/s", 1), nil)
-	for path, most := range map[string]float64{"/auth": 2, "/v1/check": 5} { // two are for the quota headers
-		body := strings.NewReader(`{"guard": "api", "labels": {"ip": "203.0.113.1"}}`)
-		r := httptest.NewRequestWithContext(t.Context(), http.MethodPost, path, body)
-		r.RemoteAddr = "127.0.0.1:1"
+	for path, most := range map[string]float64{"/auth": 0, "/v1/check": 3} {
+		body, c := strings.NewReader(`{"guard": "api", "labels": {"ip": "203.0.113.1"}}`), &conn{peer: parsePeer("127.0.0.1:1")}
+		r := httptest.NewRequestWithContext(withConn(context.Background(), c), http.MethodPost, path, body)
 		r.Header = http.Header{"X-Forwarded-Uri": {"/api/x?a=1"}, "X-Forwarded-For": {"203.0.113.1"}}
-		w := httptest.NewRecorder()
 		got := testing.AllocsPerRun(100, func() {
 			body.Seek(0, io.SeekStart)
-			clear(w.Header())
-			f.ServeHTTP(w, r)
+			f.ServeHTTP(nil, r)
 		})
-		if got > most || w.Header().Get("Ratelimit") == "" {
-			t.Errorf("%s allocates %v times, want %v; its headers are %q", path, got, most, w.Header())
+		if got > most || !strings.Contains(string(c.quota), "Ratelimit: ") {
+			t.Errorf("%s allocates %v times, want %v; its headers are %q", path, got, most, c.quota)
 		}
 	}
 }
