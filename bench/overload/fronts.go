@@ -30,19 +30,15 @@ type front struct {
 }
 
 func allFronts() []front {
+	return append(untunedFronts(), front{"failsafe-tuned", tunedFailsafeFront})
+}
+
+// untunedFronts are those that are told nothing about the service.
+func untunedFronts() []front {
 	return []front{
 		{"none", func(_ context.Context, upstream string, _ settings) (http.Handler, error) { return plain(upstream) }},
 		{"fusebox", fuseboxFront},
-		{"failsafe", func(ctx context.Context, upstream string, _ settings) (http.Handler, error) {
-			return failsafeFront(ctx, upstream, adaptivelimiter.NewBuilder[struct{}](), time.Second)
-		}},
-		// Told what Fusebox is not: the service's size and speed.
-		{"failsafe-tuned", func(ctx context.Context, upstream string, s settings) (http.Handler, error) {
-			size := uint(max(s.workers/s.instances, 1))
-			tuned := adaptivelimiter.NewBuilder[struct{}]().
-				WithLimits(1, 10*size, size).WithRecentWindow(2*s.latency, 20*s.latency, size).WithQueueing(1, 3)
-			return failsafeFront(ctx, upstream, tuned, 2*s.latency)
-		}},
+		{"failsafe", failsafeFront},
 	}
 }
 
@@ -64,29 +60,50 @@ func fuseboxFront(ctx context.Context, upstream string, s settings) (http.Handle
 	if s.tenants > 1 {
 		rule.By = "query.tenant"
 	}
-	quiet := slog.New(slog.DiscardHandler)
-	box, err := fusebox.New(fusebox.Rules{Guards: map[string]fusebox.Policy{
-		"service": {Bulkhead: rule},
-	}}, &fusebox.Options{Logger: quiet})
+	box, err := newBox(ctx, fusebox.Rules{Guards: map[string]fusebox.Policy{"service": {Bulkhead: rule}}})
 	if err != nil {
 		return nil, err
 	}
-	context.AfterFunc(ctx, func() { _ = box.Close() }) // it has no store that could fail
 	return proxy.New(box, section.Proxy{
 		Upstreams: map[string]section.Upstream{"service": {URL: upstream, Guard: "service"}},
 		Routes: []section.Route{
 			{Match: criticalPath, Priority: fusebox.Critical, To: []string{"service"}},
 			{Match: lowPath, Priority: fusebox.Low, To: []string{"service"}},
 		},
-	}, proxy.Options{Logger: quiet})
+	}, proxy.Options{Logger: quiet()})
 }
 
-// failsafeFront is httputil.ReverseProxy behind failsafe-go's adaptive limiter with priorities.
-func failsafeFront(ctx context.Context, upstream string, builder adaptivelimiter.Builder[struct{}], calibrate time.Duration) (http.Handler, error) {
-	next, err := plain(upstream)
+func quiet() *slog.Logger { return slog.New(slog.DiscardHandler) }
+
+// newBox returns a Box that is closed when ctx ends.
+func newBox(ctx context.Context, rules fusebox.Rules) (*fusebox.Box, error) {
+	box, err := fusebox.New(rules, &fusebox.Options{Logger: quiet()})
 	if err != nil {
 		return nil, err
 	}
+	context.AfterFunc(ctx, func() { _ = box.Close() }) // it has no store that could fail
+	return box, nil
+}
+
+// failsafeFront is httputil.ReverseProxy behind failsafe-go's adaptive limiter, with its defaults.
+func failsafeFront(ctx context.Context, upstream string, _ settings) (http.Handler, error) {
+	next, err := plain(upstream)
+	return behindFailsafe(ctx, next, adaptivelimiter.NewBuilder[struct{}](), time.Second), err
+}
+
+// tunedFailsafeFront is told what Fusebox is not: the service's size and speed.
+func tunedFailsafeFront(ctx context.Context, upstream string, s settings) (http.Handler, error) {
+	size := uint(max(s.workers/s.instances, 1))
+	tuned := adaptivelimiter.NewBuilder[struct{}]().
+		WithLimits(1, 10*size, size).WithRecentWindow(2*s.latency, 20*s.latency, size).WithQueueing(1, 3)
+	next, err := plain(upstream)
+	return behindFailsafe(ctx, next, tuned, 2*s.latency), err
+}
+
+// behindFailsafe puts failsafe-go's adaptive limiter, with priorities, in front of next.
+func behindFailsafe(
+	ctx context.Context, next http.Handler, builder adaptivelimiter.Builder[struct{}], calibrate time.Duration,
+) http.Handler {
 	prioritizer := adaptivelimiter.NewPrioritizer()
 	limiter := builder.BuildPrioritized(prioritizer)
 	prioritizer.ScheduleCalibrations(ctx, calibrate)
@@ -102,5 +119,5 @@ func failsafeFront(ctx context.Context, upstream string, builder adaptivelimiter
 		}
 		defer permit.Record()
 		next.ServeHTTP(w, r)
-	}), nil
+	})
 }
