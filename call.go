@@ -14,7 +14,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/stripe"
 )
 
-var errAborted = errors.New("the call panicked or its goroutine exited")
+var errAborted = stats.ErrPanicked
 
 // A call is one trip through a guard, under the rules in force when it began. Its
 // life is begin, then [attempt.end] and retry for each attempt, then end.
@@ -24,10 +24,10 @@ type call struct {
 	rules   *compiledGuard
 	labels  label.Set
 	cost    int64
-	stripe  int
+	stripe  int   // which of the guard's counters it uses, so that CPUs do not contend for one
 	weight  int64 // what its latency counts for in the histogram; zero if it is not timed
 	until   int64 // the deadline over all attempts
-	begun   int   // attempts of every kind
+	begun   int   // attempts so far, with hedges and those that were rejected
 	retries int
 	tried   []*pool.Replica
 	pair    *hedgePair // set once a permit has been hedged
@@ -35,12 +35,16 @@ type call struct {
 	quota *admission.Quota
 
 	idempotent bool
-	hedged     bool // it has had its one chance of a hedge
+	hedgeTried bool // a call is hedged at most once
 }
 
 // init fills in a zero call. It copies what it needs of g: a pointer would move the guard to the heap.
 func (c *call) init(ctx context.Context, g *Guard, r *compiledGuard) {
-	c.ctx, c.box, c.rules, c.cost, c.idempotent = ctx, g.handle.box, r, g.extraCost+1, g.idempotent
+	c.ctx = ctx
+	c.box = g.handle.box
+	c.rules = r
+	c.cost = g.extraCost + 1
+	c.idempotent = g.idempotent
 	if r.labels != nil || r.pool != nil {
 		c.labels = g.labels
 	}
@@ -49,10 +53,11 @@ func (c *call) init(ctx context.Context, g *Guard, r *compiledGuard) {
 // begin admits a as the first attempt, or ends the call and returns why.
 func (c *call) begin(a *attempt, now int64) error {
 	r := c.rules
-	c.stripe, c.until = stripe.Pick(), clock.Never
+	c.stripe = stripe.Pick()
 	if r.policy.Retry != nil && r.budget.Due(now) {
 		r.budget.Note(now, r.stats.Admitted())
 	}
+	c.until = clock.Never
 	if r.within > 0 {
 		c.until = now + int64(r.within)
 	}
@@ -62,8 +67,10 @@ func (c *call) begin(a *attempt, now int64) error {
 		return nil
 	}
 	c.end(a)
-	if rejection, ok := errors.AsType[*Rejection](a.err); ok && r.limitedBy[rejection.Rule] != nil && a.outcome == stats.Limited {
-		r.limitedBy[rejection.Rule].Add(1)
+	if rejection, ok := errors.AsType[*Rejection](a.err); ok && a.outcome == stats.Limited {
+		if count := r.limitedBy[rejection.Rule]; count != nil {
+			count.Add(1)
+		}
 	}
 	c.report(a, 0, noRetryRejected) // last, since the hook may panic
 	return a.err
@@ -80,7 +87,9 @@ func (c *call) retry(a *attempt) bool {
 		c.tried = append(c.tried, a.replica)
 	}
 	var next attempt
-	if next.moved = c.canMove(a); next.moved {
+	if c.canMove(a) {
+		// Nothing was sent, so the attempt goes to another replica at once, and takes its charge along.
+		next.moved = true
 		next.bill = a.bill
 		c.report(a, 0, "")
 	} else {
@@ -88,7 +97,8 @@ func (c *call) retry(a *attempt) bool {
 			a.closeBill(c, false)
 		}
 		pause, noRetry := c.planRetry(a)
-		if c.report(a, pause, noRetry); noRetry != "" {
+		c.report(a, pause, noRetry)
+		if noRetry != "" {
 			return false
 		}
 		_ = c.park(pause) // begin looks at the context
@@ -101,7 +111,8 @@ func (c *call) retry(a *attempt) bool {
 	}
 	c.report(&next, 0, noRetryRejected)
 	if next.outcome == stats.Cancelled {
-		a.outcome, a.err = stats.Cancelled, fmt.Errorf("%w; no retry: %w", a.err, next.err)
+		a.outcome = stats.Cancelled
+		a.err = fmt.Errorf("%w; no retry: %w", a.err, next.err)
 	}
 	return false
 }
@@ -124,7 +135,7 @@ func (c *call) end(last *attempt) {
 	}
 	if c.pair == nil {
 		c.rules.stats.End(c.stripe, last.outcome)
-	} else if outcome, ended := c.pair.end(last.outcome); ended {
+	} else if outcome, known := c.pair.end(last.outcome); known {
 		c.rules.stats.End(c.stripe, outcome)
 	}
 }

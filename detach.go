@@ -15,45 +15,52 @@ import (
 // A panic goes on in the caller. If the caller has left, it is logged to [slog.Default].
 func Detach[T any](fn func(context.Context) (T, error)) func(context.Context) (T, error) {
 	return func(ctx context.Context) (T, error) {
-		type ending struct {
-			result   T
-			err      error
-			returned bool
-			panicked any
-		}
-		handOver, ended := make(chan ending), make(chan struct{})
-		left := make(chan struct{})
-		go func() {
-			var e ending
-			defer func() {
-				defer close(ended)
-				e.panicked = recover()
-				select {
-				case handOver <- e:
-				case <-left:
-					if e.panicked != nil {
-						slog.Error("fusebox: a detached call panicked", "panic", e.panicked, "stack", string(debug.Stack()))
-					}
-				}
-			}()
-			e.result, e.err = fn(ctx)
-			e.returned = true
-		}()
-
+		d := &detachedCall[T]{returned: make(chan struct{}), callerLeft: make(chan struct{}), ended: make(chan struct{})}
+		go d.run(ctx, fn)
 		select {
-		case e := <-handOver:
-			if e.panicked != nil {
-				panic(e.panicked)
-			} else if !e.returned {
+		case <-d.returned:
+			if d.panicked != nil {
+				panic(d.panicked)
+			}
+			if d.exited {
 				runtime.Goexit()
 			}
-			return e.result, e.err
+			return d.result, d.err
 		case <-ctx.Done():
-			close(left)
+			close(d.callerLeft)
 			var none T
-			return none, &detachedError{ctx.Err(), ended}
+			return none, &detachedError{ctx.Err(), d.ended}
 		}
 	}
+}
+
+// A detachedCall is one run of a function given to [Detach].
+type detachedCall[T any] struct {
+	returned   chan struct{} // unbuffered, so that the goroutine knows whether the caller took its result
+	callerLeft chan struct{}
+	ended      chan struct{}
+
+	result   T
+	err      error
+	panicked any
+	exited   bool // the function did not return
+}
+
+func (d *detachedCall[T]) run(ctx context.Context, fn func(context.Context) (T, error)) {
+	defer close(d.ended)
+	defer func() {
+		d.panicked = recover()
+		select {
+		case d.returned <- struct{}{}:
+		case <-d.callerLeft:
+			if d.panicked != nil {
+				slog.Error("fusebox: a detached call panicked", "panic", d.panicked, "stack", string(debug.Stack()))
+			}
+		}
+	}()
+	d.exited = true
+	d.result, d.err = fn(ctx)
+	d.exited = false
 }
 
 // A detachedError tells the guard that the function is still running.

@@ -34,19 +34,19 @@ var (
 	ErrTimeout error = deadline.ErrTimeout
 )
 
-// A Rejection is the error of a call that was refused. Its function never ran.
+// A Rejection is the error of a call that was rejected. Its function never ran.
 // [errors.Is] matches it with [ErrRejected] and with its Reason.
 type Rejection struct {
 	// Reason is [ErrLimited], [ErrOpen], [ErrFull] or [ErrDegraded].
 	Reason error
 	// Guard is empty for a [Limiter]. Rule names the limit or the switch that
-	// refused, or is "breaker", "bulkhead", "max_per_key" or "obey_retry_after".
+	// rejected it, or is "breaker", "bulkhead", "max_per_key" or "obey_retry_after".
 	Guard, Rule string
 	// RetryAfter is when to come back: exact for a limit, else an estimate.
-	// It is zero if the call's cost or missing label would always be refused. At a
+	// It is zero if the call's cost or missing label would always be rejected. At a
 	// rate of zero it is the time to the override's end, or else one period.
 	RetryAfter time.Duration
-	// Quota describes the limit that refused or, from [Guard.Acquire], the tightest one.
+	// Quota describes the limit that rejected it or, from [Guard.Acquire], the tightest one.
 	Quota Decision
 
 	detail  error
@@ -68,14 +68,18 @@ func (r *Rejection) Error() string {
 		fmt.Fprintf(&text, ": %v", r.detail)
 	}
 	if r.RetryAfter > 0 {
-		text.WriteString("; retry after " + units.FormatDuration((r.RetryAfter + time.Millisecond - 1).Truncate(time.Millisecond)))
+		roundedUp := (r.RetryAfter + time.Millisecond - 1).Truncate(time.Millisecond)
+		text.WriteString("; retry after " + units.FormatDuration(roundedUp))
 	}
 	return text.String()
 }
 
 // Is reports whether target is [ErrRejected] or explains the rejection.
 func (r *Rejection) Is(target error) bool {
-	return target == ErrRejected || errors.Is(r.Reason, target) || errors.Is(r.detail, target) || target == error(r.breaker)
+	if target == ErrRejected || target == error(r.breaker) {
+		return true
+	}
+	return errors.Is(r.Reason, target) || errors.Is(r.detail, target)
 }
 
 // An attemptTimeoutError is ErrTimeout, together with what the function made of it.

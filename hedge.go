@@ -5,148 +5,107 @@ import (
 	"errors"
 	"io"
 	"reflect"
-	"runtime/debug"
-	"sync"
-	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/hedge"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
-var errLost = Neutral(errors.New("the call's other attempt succeeded first"))
+// errLost ends an attempt whose hedge finished first, or the reverse.
+var errLost = hedge.ErrLost
 
 // Hedged is [Get] for a guard with a [Hedge]. If a call that is [Guard.Idempotent] is slow,
 // fn runs a second time beside the first, and the first success is returned. The
 // other is cancelled, and a result that it still returns is closed if it is an [io.Closer].
 //
-// Each attempt runs on a goroutine of its own, and its context ends when fn returns.
-// A panic is logged with its stack, and goes on in the caller unless that has returned.
+// An attempt may run on a goroutine of its own, and its context ends when fn returns.
+// A panic there is logged with its stack, and goes on in the caller unless that has returned.
 func Hedged[T any](ctx context.Context, g Guard, fn func(context.Context) (T, error)) (T, error) {
+	result, _, err := runHedged(ctx, g, fn)
+	return result, err
+}
+
+// runHedged is [Guard.run] with a hedge, if the call may have one.
+func runHedged[T any](ctx context.Context, g Guard, fn func(context.Context) (T, error)) (T, stats.Outcome, error) {
+	var last returned[T]
 	rules, now := g.handle.ruleNow()
 	if rules == nil || rules.policy.Hedge == nil || !g.idempotent {
-		return Get(ctx, g, fn)
+		outcome, err := g.run(ctx, func(ctx context.Context) error {
+			last.result, last.err = fn(ctx)
+			return last.err
+		})
+		return last.result, outcome, err
 	}
-	c, last := new(call), finish[T]{attempt: new(attempt)}
-	c.init(ctx, &g, rules)
-	if err := c.begin(last.attempt, now); err != nil {
-		return last.result, err
+
+	s := new(permitState)
+	s.call.init(ctx, &g, rules)
+	if err := s.call.begin(&s.attempt, now); err != nil {
+		return last.result, s.attempt.outcome, err
 	}
-	defer func() { c.end(last.attempt) }()
-	for {
-		last = (&race[T]{fn: fn, finished: make(chan finish[T], 2)}).run(c, last.attempt)
-		if last.panicked != nil {
-			panic(last.panicked)
-		}
-		if !c.retry(last.attempt) {
-			return last.result, last.attempt.result(c)
-		}
+	permit := s.permit()
+	defer func() { permit.Done(errAborted) }() // does nothing unless there was a panic
+	for again := true; again; {
+		permit, last = raceAttempt(permit, fn)
+		permit, again = permit.Retry(last.err)
 	}
+	s = permit.state // the hedge's, if that ended last
+	return last.result, s.attempt.outcome, s.attempt.result(&s.call)
 }
 
-// A race is an attempt and its hedge.
-type race[T any] struct {
-	fn       func(context.Context) (T, error)
-	finished chan finish[T]
-	mu       sync.Mutex
-	decided  bool // an attempt has succeeded or panicked
+// returned is what one run of a hedged function returned.
+type returned[T any] struct {
+	result T
+	err    error
 }
 
-type finish[T any] struct {
-	attempt  *attempt
-	result   T
-	panicked any
+// raceAttempt runs fn under first, and again beside it if it is slow. It returns the winner's permit and result.
+func raceAttempt[T any](first Permit, fn func(context.Context) (T, error)) (Permit, returned[T]) {
+	box := first.state.call.box
+	race := hedge.Race[Permit, returned[T]]{
+		Log: box.log,
+		Try: func(ctx context.Context, permit Permit) (returned[T], bool) {
+			got := runOnce(ctx, &permit.state.call, fn)
+			return got, box.isSuccess(got.err)
+		},
+		Discard: func(_ Permit, got returned[T]) error {
+			if got.err == nil {
+				closeUnused(got.result)
+			}
+			return got.err
+		},
+	}
+	after, mayHedge := first.HedgeAfter()
+	if !mayHedge {
+		return first, runOnce(first.ctx, &first.state.call, fn)
+	}
+	winner := race.RunDetached(first, after)
+	winner.Cancel()
+	return winner.Permit, winner.Result
 }
 
-// run returns the attempt that decided the race, or else the last to fail.
-func (r *race[T]) run(c *call, first *attempt) finish[T] {
-	lost, cancel := context.WithCancel(context.Background())
+// hedgedKey marks the context of a hedged function. Calls in it through the same guard get no hedges of their own.
+type hedgedKey struct{ guard *guardState }
+
+// runOnce includes a drill, so that a hedge can beat the delay which that adds.
+func runOnce[T any](ctx context.Context, c *call, fn func(context.Context) (T, error)) returned[T] {
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, hedgedKey{c.rules.guardState}, true))
 	defer cancel()
-	var due <-chan time.Time
-	if after, ok := c.hedgeAfter(first); ok {
-		due = time.After(after)
+	if err := c.drill(ctx); err != nil {
+		return returned[T]{err: err}
 	}
-	replica := first.replica
-	go r.try(lost, new(*c), first)
-
-	var failed *finish[T]
-	for running := 1; running > 0; {
-		select {
-		case <-due:
-			running++
-			go r.tryHedge(lost, c.forHedge(replica))
-		case f := <-r.finished:
-			if running--; f.attempt == nil {
-				continue // the hedge was not admitted
-			}
-			if failed != nil {
-				c.report(failed.attempt, 0, noRetryHedged)
-			}
-			if failed = &f; f.panicked != nil || f.attempt.outcome == stats.Succeeded {
-				return f
-			}
-		}
-	}
-	return *failed
+	result, err := fn(ctx)
+	return returned[T]{result, err}
 }
 
-func (r *race[T]) tryHedge(lost context.Context, c *call) {
-	if a := new(attempt); c.beginHedge(a) {
-		r.try(lost, c, a)
-	} else {
-		r.finished <- finish[T]{}
+// isSuccess reports whether an attempt that returned err will count as a success.
+func (b *Box) isSuccess(err error) bool {
+	if err != nil && b.classify != nil {
+		err = b.classify(err)
 	}
+	return err == nil || errors.Is(err, errBenign)
 }
 
-// try runs an attempt that has begun, and ends it.
-func (r *race[T]) try(lost context.Context, c *call, a *attempt) {
-	ctx, cancel := context.WithCancel(a.ctx)
-	defer cancel()
-	defer context.AfterFunc(lost, cancel)()
-	f, err := finish[T]{attempt: a}, errAborted
-	defer func() {
-		if f.panicked = recover(); f.panicked != nil { // the caller's stack will not show where
-			c.box.log.Error("fusebox: a hedged call panicked", "panic", f.panicked, "stack", string(debug.Stack()))
-		}
-		if !r.submit(c, f, err) {
-			f.lose(c, err)
-		}
-	}()
-	if drilled := c.drill(ctx); drilled != nil {
-		err = drilled
-		return
-	}
-	f.result, err = r.fn(ctx)
-}
-
-// submit ends an attempt and hands it to the caller, unless the race has been decided.
-func (r *race[T]) submit(c *call, f finish[T], err error) (submitted bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.decided {
-		return false
-	}
-	defer func() {
-		if p := recover(); p != nil { // in Options.Classify
-			f.panicked = p
-			f.attempt.end(c, errAborted)
-		}
-		r.decided, submitted = f.panicked != nil || f.attempt.outcome == stats.Succeeded, true
-		r.finished <- f
-	}()
-	f.attempt.end(c, err)
-	return true
-}
-
-// lose ends an attempt whose call may have returned.
-func (f finish[T]) lose(c *call, err error) {
-	defer logPanic(c.box.log, "ending a hedged call's other attempt")
-	if f.attempt.end(c, errLost); err == nil {
-		discard(f.result)
-	}
-	c.report(f.attempt, 0, noRetryHedged)
-}
-
-func discard[T any](result T) {
-	if closer, ok := any(result).(io.Closer); ok && !reflect.ValueOf(closer).IsZero() {
+func closeUnused(result any) {
+	if closer, ok := result.(io.Closer); ok && !reflect.ValueOf(closer).IsZero() {
 		_ = closer.Close() // nobody is left to tell
 	}
 }

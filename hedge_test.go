@@ -207,3 +207,46 @@ func TestARetryAvoidsTheReplicaWhereTheHedgeFailed(t *testing.T) {
 		}
 	})
 }
+
+func TestALoserThatIsDetachedKeepsItsSlot(t *testing.T) {
+	story(t, "guards: {g: {bulkhead: {max: 2, queue: 0}, hedge: {after: 50ms, budget: 100%}}}", func(t *testing.T, r *rig) {
+		var running atomic.Int64
+		for range 20 {
+			slowThenFast := attemptsOf(func(context.Context) error { time.Sleep(time.Hour); return nil }, succeed)
+			fusebox.Hedged(t.Context(), r.Guard("g").Idempotent(), fusebox.Detach(func(ctx context.Context) (int64, error) {
+				within(t, running.Add(1), 1, 2)
+				defer running.Add(-1)
+				return slowThenFast(ctx)
+			}))
+			time.Sleep(2 * time.Second) // the bulkhead is not shedding
+		}
+		time.Sleep(time.Hour)
+		equal(t, r.guard("g").Bulkhead.InUse, 0)
+	})
+}
+
+func TestLastGoodHedgesAndCountsOneCall(t *testing.T) {
+	story(t, hedged, func(t *testing.T, r *rig) {
+		g, stock := r.Guard("g").Idempotent(), fusebox.NewLastGood[string, int64](time.Hour, 10)
+		got, age, err := stock.Get(t.Context(), g, "lamp", attemptsOf(taking(time.Minute, nil), succeed))
+		equal(t, fmt.Sprint(got, age, err), "2 0s <nil>")
+		time.Sleep(time.Second)
+		got, age, err = stock.Get(t.Context(), g, "lamp", attemptsOf(fail))
+		equal(t, fmt.Sprint(got, age, err), "2 1s <nil>")
+		equal(t, r.guard("g").Outcomes, fusebox.Outcomes{Success: 1, Failure: 1})
+	})
+}
+
+func TestHedgesOfNestedCallsDoNotMultiply(t *testing.T) {
+	story(t, "guards: {g: {hedge: {after: 50ms, budget: 100%}}}", func(t *testing.T, r *rig) {
+		var runs atomic.Int64
+		g := r.Guard("g").Idempotent()
+		_, err := fusebox.Hedged(t.Context(), g, func(ctx context.Context) (int64, error) {
+			return fusebox.Hedged(ctx, g, func(ctx context.Context) (int64, error) {
+				return runs.Add(1), taking(time.Second, nil)(ctx)
+			})
+		})
+		must(t, err)
+		equal(t, runs.Load(), 2)
+	})
+}

@@ -24,18 +24,7 @@ func (p Permit) HedgeAfter() (time.Duration, bool) {
 // without queueing. The two count as one call. End both permits, the loser's with
 // an error marked [Neutral]. Only the one that ends last may use [Permit.Retry].
 func (p Permit) Hedge() (Permit, bool) {
-	if !p.lock() {
-		return Permit{}, false
-	}
-	first := p.state
-	_, ok := first.call.hedgeAfter(&first.attempt)
-	s := new(permitState)
-	if ok {
-		first.call.pair = &hedgePair{running: 2, outcome: stats.Neutral}
-		s.call = *first.call.forHedge(first.attempt.replica)
-		s.call.quota = &s.quota
-	}
-	first.mu.Unlock()
+	s, ok := p.hedgeState()
 	if !ok {
 		return Permit{}, false
 	}
@@ -44,35 +33,74 @@ func (p Permit) Hedge() (Permit, bool) {
 		s.finish()
 		return Permit{}, false
 	}
-	if replica := s.attempt.replica; replica != nil && p.lock() {
-		first.call.tried = append(first.call.tried, replica)
-		first.mu.Unlock()
+	if s.attempt.replica != nil {
+		p.avoid(s.attempt.replica)
 	}
-	if err := s.call.drill(s.attempt.ctx); err != nil {
+	if err := s.drill(); err != nil {
 		s.permit().Done(err)
 		return Permit{}, false
 	}
 	return s.permit(), true
 }
 
-func (c *call) hedgeAfter(a *attempt) (time.Duration, bool) {
-	rule := c.rules.policy.Hedge
-	if rule == nil || !c.idempotent || c.hedged || a.established || a.tickets[own].trial || a.tickets[ofReplica].trial {
-		return 0, false
+// hedgeState returns the state for a hedge of p, not yet admitted, if the call may have one.
+func (p Permit) hedgeState() (*permitState, bool) {
+	if !p.lock() {
+		return nil, false
 	}
-	after := cmp.Or(rule.After, c.rules.hedges.P95())
-	return max(after-time.Duration(c.box.clock.Now()-a.began), 0), after > 0
+	first := p.state
+	defer first.mu.Unlock()
+	if _, ok := first.call.hedgeAfter(&first.attempt); !ok {
+		return nil, false
+	}
+	first.call.hedgeTried = true
+	first.call.pair = &hedgePair{running: 2, outcome: stats.Neutral}
+
+	second := &permitState{call: first.call}
+	first.call.begun++ // the hedge takes the next number
+	if first.acquired() {
+		second.call.quota = &second.quota
+	}
+	if replica := first.attempt.replica; replica != nil {
+		second.call.tried = append(slices.Clone(first.call.tried), replica)
+	}
+	return second, true
 }
 
-// forHedge returns a copy of the call for a hedge, which avoids the first attempt's replica.
-func (c *call) forHedge(replica *pool.Replica) *call {
-	c.hedged = true
-	second := *c
-	if replica != nil {
-		second.tried = append(slices.Clone(c.tried), replica)
+// avoid keeps a retry of p away from the replica that its hedge went to.
+func (p Permit) avoid(replica *pool.Replica) {
+	if p.lock() {
+		defer p.state.mu.Unlock()
+		p.state.call.tried = append(p.state.call.tried, replica)
 	}
-	c.begun++
-	return &second
+}
+
+func (c *call) hedgeAfter(a *attempt) (time.Duration, bool) {
+	r := c.rules
+	if r.policy.Hedge == nil || !c.idempotent || c.hedgeTried || a.established {
+		return 0, false
+	}
+	isTrial := a.tickets[own].trial || a.tickets[ofReplica].trial
+	if isTrial || c.ctx.Value(hedgedKey{r.guardState}) != nil {
+		return 0, false
+	}
+	after := cmp.Or(r.policy.Hedge.After, r.hedges.P95())
+	elapsed := time.Duration(c.box.clock.Now() - a.began)
+	return max(after-elapsed, 0), after > 0
+}
+
+// sampleForHedges gives the latency of an attempt that has ended to the percentile after which calls are hedged.
+//
+// An attempt that lost to its hedge counts, with the time that it had run: it was among the slowest, and without
+// it the percentile would sink. A hedge does not count, since it runs to its end only when it is fast.
+func (a *attempt) sampleForHedges(c *call) {
+	if c.rules.policy.Hedge.After != 0 || a.hedge {
+		return
+	}
+	lost := c.pair != nil && a.outcome == stats.Neutral
+	if a.outcome == stats.Succeeded || lost {
+		c.rules.hedges.Observe(a.latency)
+	}
 }
 
 // beginHedge admits a as a hedge, unless the dependency is in trouble or the budget is spent.
@@ -81,7 +109,8 @@ func (c *call) beginHedge(a *attempt) bool {
 	if r.shedding(now) || !r.hedges.Spend(r.stats.Admitted(), float64(r.policy.Hedge.Budget)) {
 		return false
 	}
-	if a.hedge = true; !a.begin(c, now) {
+	a.hedge = true
+	if !a.begin(c, now) {
 		r.hedges.Refund()
 		return false
 	}
@@ -96,13 +125,27 @@ type hedgePair struct {
 	outcome stats.Outcome
 }
 
-// end is given each permit's outcome, and reports the call's once that has ended.
-func (p *hedgePair) end(o stats.Outcome) (outcome stats.Outcome, ended bool) {
+// end is given each permit's outcome, and reports true once, with the call's.
+// A success is known at once: the loser may ignore its context, and end much later.
+func (p *hedgePair) end(o stats.Outcome) (outcome stats.Outcome, known bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.outcome != stats.Succeeded && o != stats.Neutral {
+	p.running--
+	if p.outcome == stats.Succeeded {
+		return p.outcome, false
+	}
+	if o != stats.Neutral {
 		p.outcome = o
 	}
-	p.running--
-	return p.outcome, p.running == 0
+	return p.outcome, p.running == 0 || o == stats.Succeeded
+}
+
+// bothRunning reports whether there is a pair, and neither of its permits has ended.
+func (p *hedgePair) bothRunning() bool {
+	if p == nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.running == 2
 }

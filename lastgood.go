@@ -19,7 +19,7 @@ type LastGood[K comparable, V any] struct {
 
 	mu     sync.Mutex
 	byKey  map[K]*list.Element
-	byTime list.List // of remembered, the latest first
+	byTime list.List // of *remembered, the latest first
 }
 
 type remembered[K comparable, V any] struct {
@@ -38,20 +38,26 @@ func NewLastGood[K comparable, V any](maxAge time.Duration, maxKeys int) *LastGo
 // a fresh value. A [Benign] error, such as "not found", makes it forget the key,
 // along with the values of the calls for it that are still under way.
 //
+// If g is [Guard.Idempotent] and has a [Hedge], fn runs as it does in [Hedged].
+//
 // Callers share the value, so none may change it. The key must hold all that the
 // value depends on, such as the user that it was fetched for.
-func (l *LastGood[K, V]) Get(ctx context.Context, g Guard, key K, fn func(context.Context) (V, error)) (value V, age time.Duration, err error) {
+func (l *LastGood[K, V]) Get(
+	ctx context.Context, g Guard, key K, fn func(context.Context) (V, error),
+) (value V, age time.Duration, err error) {
 	own := l.fetches.Begin(key)
 	defer own.End()
-	outcome, err := g.run(ctx, func(ctx context.Context) (err error) {
-		value, err = fn(ctx)
-		return err
-	})
-	if outcome == stats.Succeeded {
-		l.update(own, key, value, err == nil)
-	} else if old, ok := l.find(key); ok && outcome != stats.Cancelled {
-		g.ReportFallback(ctx, err)
-		return old.value, max(time.Since(old.at), 1), nil
+	value, outcome, err := runHedged(ctx, g, fn)
+	switch {
+	case err == nil:
+		l.remember(own, key, value)
+	case outcome == stats.Succeeded:
+		l.forget(own, key)
+	case outcome != stats.Cancelled:
+		if old, ok := l.find(key); ok {
+			g.ReportFallback(ctx, err)
+			return old.value, max(time.Since(old.at), 1), nil // an age of zero would say that it is fresh
+		}
 	}
 	return value, 0, err
 }
@@ -59,35 +65,57 @@ func (l *LastGood[K, V]) Get(ctx context.Context, g Guard, key K, fn func(contex
 func (l *LastGood[K, V]) find(key K) (old remembered[K, V], ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e := l.byKey[key]; e != nil {
-		old, ok = e.Value.(remembered[K, V])
+	e := l.byKey[key]
+	if e == nil {
+		return old, false
 	}
-	return old, ok && time.Since(old.at) <= l.maxAge
+	old = *l.entry(e)
+	return old, time.Since(old.at) <= l.maxAge
 }
 
-// update replaces or forgets the key's value, and drops those that are too old or too many.
-func (l *LastGood[K, V]) update(own fetch.Fetch[K], key K, value V, good bool) {
+func (l *LastGood[K, V]) remember(own fetch.Fetch[K], key K, value V) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !good {
-		own.Deleted()
-	} else if own.Stale() {
+	if own.Stale() {
 		return
 	}
-	if e := l.byKey[key]; e != nil {
-		l.byTime.Remove(e)
-		delete(l.byKey, key)
+	e := l.byKey[key]
+	if e == nil {
+		e = l.byTime.PushFront(new(remembered[K, V]))
+		l.byKey[key] = e
 	}
 	now := time.Now()
-	if good {
-		l.byKey[key] = l.byTime.PushFront(remembered[K, V]{key, value, now})
+	*l.entry(e) = remembered[K, V]{key, value, now}
+	l.byTime.MoveToFront(e)
+	l.trim(now)
+}
+
+func (l *LastGood[K, V]) forget(own fetch.Fetch[K], key K) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	own.Deleted()
+	if e := l.byKey[key]; e != nil {
+		l.remove(e)
 	}
-	for e := l.byTime.Back(); e != nil; e = l.byTime.Back() {
-		oldest, _ := e.Value.(remembered[K, V])
-		if l.byTime.Len() <= l.maxKeys && now.Sub(oldest.at) <= l.maxAge {
-			break
+	l.trim(time.Now())
+}
+
+// trim drops the values that are too old or too many.
+func (l *LastGood[K, V]) trim(now time.Time) {
+	for oldest := l.byTime.Back(); oldest != nil; oldest = l.byTime.Back() {
+		if l.byTime.Len() <= l.maxKeys && now.Sub(l.entry(oldest).at) <= l.maxAge {
+			return
 		}
-		l.byTime.Remove(e)
-		delete(l.byKey, oldest.key)
+		l.remove(oldest)
 	}
+}
+
+func (l *LastGood[K, V]) remove(e *list.Element) {
+	delete(l.byKey, l.entry(e).key)
+	l.byTime.Remove(e)
+}
+
+func (*LastGood[K, V]) entry(e *list.Element) *remembered[K, V] {
+	entry, _ := e.Value.(*remembered[K, V]) // the list holds nothing else
+	return entry
 }

@@ -32,6 +32,7 @@ func Unsent(err error) error { return mark(err, errUnsent, 0) }
 // max_backoff and within, or would outlast a deadline, there is no retry.
 func RetryAfter(err error, d time.Duration) error { return mark(err, errHinted, d) }
 
+// A classError is what [errors.Is] finds in an error that has one of the marks above.
 type classError string
 
 func (c classError) Error() string { return string(c) }
@@ -64,6 +65,7 @@ func mark(err error, class classError, hint time.Duration) error {
 func (m *markedError) Unwrap() error        { return m.error }
 func (m *markedError) Is(target error) bool { return target == error(m.class) }
 
+// hintOf returns the pause that [RetryAfter] asked for, or zero.
 func hintOf(err error) time.Duration {
 	if m, ok := errors.AsType[*markedError](err); ok {
 		return m.hint
@@ -73,13 +75,15 @@ func hintOf(err error) time.Duration {
 
 // refusedWithin reports whether err comes from any guard's rejection, however deep.
 func refusedWithin(err error) bool {
-	return errors.Is(err, ErrLimited) || errors.Is(err, ErrOpen) || errors.Is(err, ErrFull) || errors.Is(err, ErrDegraded)
+	return errors.Is(err, ErrLimited) || errors.Is(err, ErrOpen) ||
+		errors.Is(err, ErrFull) || errors.Is(err, ErrDegraded)
 }
 
 // afterRunning takes from err any claim that nothing has happened: whatever an
-// inner guard refused or an attempt failed to send, the function did run.
+// inner guard rejected or an attempt failed to send, the function did run.
 func afterRunning(err error) error {
-	if m, ok := err.(*markedError); ok && m.class == errUnsent { //nolint:errorlint // only the outermost can be taken off
+	m, marked := err.(*markedError) //nolint:errorlint // only the outermost mark can be taken off
+	if marked && m.class == errUnsent {
 		err = m.error
 	}
 	if errors.Is(err, ErrRejected) || errors.Is(err, errUnsent) {

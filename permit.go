@@ -49,21 +49,39 @@ func (g Guard) Acquire(ctx context.Context) (Permit, error) {
 	}
 	s.call.init(ctx, &g, rules)
 	s.call.quota = &s.quota
-	err := s.call.begin(&s.attempt, now)
-	if err == nil && rules.fault.Load() == nil {
-		return s.permit(), nil
-	} else if err == nil {
+	if err := s.call.begin(&s.attempt, now); err != nil {
+		s.addQuota(err, now)
+		s.recycle()
+		return Permit{ctx: ctx}, err
+	}
+	if rules.fault.Load() != nil {
 		return s.permitAfterDrill()
 	}
-	if rejection, ok := errors.AsType[*Rejection](err); ok && s.attempt.outcome != stats.Limited {
-		quota := s.quota
-		if quota.Limit == nil {
-			quota = admission.Peek(rules.limits, &g.labels, now)
-		}
-		rejection.Quota = decisionOf(quota, true)
+	return s.permit(), nil
+}
+
+// addQuota gives a rejection the tightest quota, for an adapter's headers. One by a limit has that limit's already.
+func (s *permitState) addQuota(err error, now int64) {
+	rejection, ok := errors.AsType[*Rejection](err)
+	if !ok || s.attempt.outcome == stats.Limited {
+		return
 	}
-	s.recycle()
-	return Permit{ctx: ctx}, err
+	quota := s.quota
+	if quota.Limit == nil { // it was rejected before it reached the limits
+		quota = admission.Peek(s.call.rules.limits, &s.call.labels, now)
+	}
+	rejection.Quota = decisionOf(quota, true)
+}
+
+// acquired reports whether the state is that of a permit from [Guard.Acquire]. [Hedged] makes permits for its own
+// use, whose drills run with their function, and whose state it still reads when they have ended.
+func (s *permitState) acquired() bool { return s.call.quota != nil }
+
+func (s *permitState) drill() error {
+	if !s.acquired() {
+		return nil
+	}
+	return s.call.drill(s.attempt.ctx)
 }
 
 // permitAfterDrill ends the call unless an attempt gets through the drill.
@@ -74,7 +92,8 @@ func (s *permitState) permitAfterDrill() (Permit, error) {
 			s.finish()
 		}
 	}()
-	if passed = s.passDrill(); passed {
+	passed = s.passDrill()
+	if passed {
 		return s.permit(), nil
 	}
 	return Permit{ctx: s.call.ctx}, s.attempt.result(&s.call)
@@ -83,11 +102,12 @@ func (s *permitState) permitAfterDrill() (Permit, error) {
 // passDrill ends and retries the attempts that a drill fails, and reports whether one got through.
 func (s *permitState) passDrill() bool {
 	for {
-		err := s.call.drill(s.attempt.ctx)
+		err := s.drill()
 		if err == nil {
 			return true
 		}
-		if s.attempt.end(&s.call, err); !s.call.retry(&s.attempt) {
+		s.attempt.end(&s.call, err)
+		if !s.call.retry(&s.attempt) {
 			return false
 		}
 	}
@@ -103,7 +123,9 @@ func (s *permitState) permit() Permit {
 
 func (s *permitState) recycle() {
 	box := s.call.box
-	s.call, s.attempt, s.quota = call{}, attempt{}, admission.Quota{}
+	s.call = call{}
+	s.attempt = attempt{}
+	s.quota = admission.Quota{}
 	box.permits.Put(s)
 }
 
@@ -129,7 +151,8 @@ func (p Permit) Context() context.Context { return p.ctx }
 func (p Permit) Deadline() (time.Time, bool) {
 	if timeout, ok := p.ctx.(*deadline.Context); ok {
 		return timeout.Current()
-	} else if p.ctx == nil {
+	}
+	if p.ctx == nil {
 		return time.Time{}, false
 	}
 	return deadline.Of(p.ctx)
@@ -144,21 +167,28 @@ func (p Permit) Quota() Decision { return p.quota }
 // Done ends the call with err, which is judged like the error of a function
 // given to [Guard.Do]. A second Done does nothing.
 func (p Permit) Done(err error) {
-	if s := p.state; p.expire() {
-		defer s.finish()
-		s.attempt.end(&s.call, err)
-		s.call.report(&s.attempt, 0, noRetryEnded)
+	if !p.expire() {
+		return
 	}
+	s := p.state
+	defer s.finish()
+	s.attempt.end(&s.call, err)
+	noRetry := noRetryEnded
+	if s.call.pair.bothRunning() || errors.Is(err, errLost) {
+		noRetry = noRetryHedged
+	}
+	s.call.report(&s.attempt, 0, noRetry)
 }
 
 // Retry ends this attempt as [Permit.Done] would. Then, if it is safe and the
 // rules allow it, it waits out the backoff and returns the next attempt's
 // permit. If it reports false the call is over, and err was its outcome.
 func (p Permit) Retry(err error) (Permit, bool) {
-	s, again := p.state, false
 	if !p.expire() {
 		return p, false
 	}
+	s := p.state
+	again := false
 	defer func() {
 		if !again {
 			s.finish()
@@ -168,7 +198,8 @@ func (p Permit) Retry(err error) (Permit, bool) {
 	if s.call.until != clock.Never {
 		s.call.until += int64(s.attempt.paused)
 	}
-	if again = s.call.retry(&s.attempt) && s.passDrill(); !again {
+	again = s.call.retry(&s.attempt) && s.passDrill()
+	if !again {
 		return p, false
 	}
 	return s.permit(), true
@@ -183,15 +214,24 @@ func (p *Permit) expire() bool {
 	defer s.mu.Unlock()
 	s.turn++
 	if s.pauses > 0 {
-		s.call.rules.stats.Parked.Add(-1)
-		s.pauses, s.attempt.paused = 0, s.attempt.paused+time.Duration(s.call.box.clock.Now()-s.pausedAt)
+		s.endPause(s.call.box.clock.Now())
 	}
 	return true
 }
 
+// finish ends the call, whose last attempt has ended.
 func (s *permitState) finish() {
 	s.call.end(&s.attempt)
-	s.recycle()
+	if s.acquired() {
+		s.recycle()
+	}
+}
+
+// endPause ends all pauses, and leaves their time out of the attempt's latency.
+func (s *permitState) endPause(now int64) {
+	s.call.rules.stats.Parked.Add(-1)
+	s.pauses = 0
+	s.attempt.paused += time.Duration(now - s.pausedAt)
 }
 
 // Pause stops the call's clock until [Permit.Resume], while it waits for
@@ -203,7 +243,8 @@ func (p Permit) Pause() {
 	}
 	s, a := p.state, &p.state.attempt
 	defer s.mu.Unlock()
-	if s.pauses++; s.pauses > 1 {
+	s.pauses++
+	if s.pauses > 1 {
 		return
 	}
 	s.call.rules.stats.Parked.Add(1)
@@ -225,9 +266,8 @@ func (p Permit) Resume() {
 		s.pauses = max(s.pauses-1, 0)
 		return
 	}
-	s.call.rules.stats.Parked.Add(-1)
 	now := s.call.box.clock.Now()
-	s.pauses, a.paused = 0, a.paused+time.Duration(now-s.pausedAt)
+	s.endPause(now)
 	if a.timeout != nil {
 		a.timeout.Resume(now)
 	}
@@ -253,9 +293,11 @@ func (p Permit) Established() {
 	}
 	now := c.box.clock.Now()
 	if s.pauses > 0 {
-		a.paused, s.pausedAt = a.paused+time.Duration(now-s.pausedAt), now
+		a.paused += time.Duration(now - s.pausedAt)
+		s.pausedAt = now
 	}
-	if latency := a.record(c, now); c.rules.auto() {
+	latency := a.record(c, now)
+	if c.rules.auto() {
 		a.releaseSlot(c, now, latency)
 	}
 }

@@ -45,7 +45,10 @@ func (c *call) report(a *attempt, delay time.Duration, noRetry string) {
 	if onAttempt == nil {
 		return
 	}
-	report := Attempt{Guard: c.rules.ref.name, Number: a.number, Hedge: a.hedge, Admitted: a.ctx != nil, Err: a.err, Duration: a.latency, Delay: delay}
+	report := Attempt{
+		Guard: c.rules.ref.name, Number: a.number, Hedge: a.hedge, Admitted: a.ctx != nil,
+		Err: a.err, Duration: a.latency, Delay: delay,
+	}
 	if a.outcome != stats.Succeeded {
 		report.NoRetry = noRetry
 	}
@@ -57,13 +60,17 @@ func (c *call) report(a *attempt, delay time.Duration, noRetry string) {
 
 // planRetry returns the pause before a retry, which it charges to the budget, or why there is none.
 func (c *call) planRetry(a *attempt) (pause time.Duration, noRetry string) {
-	r, rule := c.rules, c.rules.policy.Retry
+	r := c.rules
+	rule := r.policy.Retry
 	if rule == nil {
 		return 0, "the guard has no retry"
-	} else if unsafe := c.unrepeatable(a); unsafe != "" {
+	}
+	if unsafe := c.unrepeatable(a); unsafe != "" {
 		return 0, unsafe
 	}
-	now, hint, b := c.box.clock.Now(), hintOf(a.marked), a.tickets[own].breaker
+	now := c.box.clock.Now()
+	hint := hintOf(a.marked)
+	b := a.tickets[own].breaker
 	pause = max(retry.Backoff(c.retries+1, *rule.Backoff, rule.MaxBackoff), hint)
 	switch {
 	case c.retries+1 >= rule.Attempts:

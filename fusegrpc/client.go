@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/descriptorpb"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -26,21 +27,21 @@ import (
 // have a gRPC code, and also match the errors of package fusebox.
 func UnaryClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.UnaryClientInterceptor {
 	c := newClient(guard, options)
-	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, callOptions ...grpc.CallOption) error {
+	return func(
+		ctx context.Context, method string, request, reply any,
+		conn *grpc.ClientConn, invoke grpc.UnaryInvoker, callOptions ...grpc.CallOption,
+	) error {
 		call := Call{Method: method, Request: request}
 		guard := c.guard(ctx, call, conn)
 		if c.idempotent(ctx, call) {
 			guard = guard.Idempotent()
 		}
-		unary := unaryCall{client: c, guard: guard, reply: reply, options: callOptions, invoke: func(ctx context.Context, reply any, options []grpc.CallOption) error {
+		unary := unaryCall{client: c, guard: guard, reply: reply, options: callOptions}
+		unary.invoke = func(ctx context.Context, reply any, options []grpc.CallOption) error {
 			return invoke(ctx, method, request, reply, conn, options...)
-		}}
-		return c.attempts(ctx, guard, func(permit fusebox.Permit) (fusebox.Permit, *trace, error) {
-			permit, seen, err := unary.attempt(permit)
-			if err == nil {
-				permit.Done(c.outcome(guard, permit, seen, nil))
-			}
-			return permit, seen, err
+		}
+		return c.run(ctx, guard, unary.attempt, func(permit fusebox.Permit, seen *trace) drive.Verdict {
+			return drive.End(c.outcome(guard, permit, seen, nil))
 		})
 	}
 }
@@ -87,36 +88,35 @@ func (c *client) idempotent(ctx context.Context, call Call) bool {
 	return options.GetIdempotencyLevel() != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
 }
 
-// attempts runs try until it succeeds or the guard allows no more. It goes on with the permit that
-// try returns, which may be a hedge's. When try succeeds, it keeps that permit and must end it.
-func (c *client) attempts(ctx context.Context, guard fusebox.Guard, try func(fusebox.Permit) (fusebox.Permit, *trace, error)) (last error) {
+// A result is how one attempt ended.
+type result struct {
+	seen *trace
+	err  error
+}
+
+// run makes attempts with try until the guard allows no more, or one succeeds and is given to succeeded.
+func (c *client) run(
+	ctx context.Context, guard fusebox.Guard,
+	try func(fusebox.Permit) (fusebox.Permit, result), succeeded func(fusebox.Permit, *trace) drive.Verdict,
+) error {
 	permit, err := guard.Acquire(ctx)
 	if err != nil {
 		return acquireStatus(err)
 	}
-	kept := false
-	defer func() {
-		if !kept {
-			permit.Done(errAborted)
+	var last error
+	drive.Attempts(permit, try, func(permit fusebox.Permit, got result) drive.Verdict {
+		if got.err == nil {
+			last = nil
+			return succeeded(permit, got.seen)
 		}
-	}()
-	for {
-		var seen *trace
-		permit, seen, err = try(permit)
-		if kept = err == nil; kept {
-			return nil
-		}
-		err = orTimeout(permit, err)
-		// After a real attempt, an inner interceptor's refusal must not claim that nothing ran.
+		err := orTimeout(permit, got.err)
+		// After a real attempt, an inner interceptor's rejection must not claim that nothing ran.
 		if last == nil || !errors.Is(err, fusebox.ErrRejected) {
 			last = err
 		}
-		next, again := permit.Retry(c.outcome(guard, permit, seen, err))
-		if !again {
-			return last
-		}
-		permit = next
-	}
+		return drive.Retry(c.outcome(guard, permit, got.seen, err))
+	})
+	return last
 }
 
 // outcome gives the permit the status and the cost of an attempt that has ended, and returns what that counts as.

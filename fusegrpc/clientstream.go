@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -22,17 +23,25 @@ import (
 // context, or close its connection. Each of these gives the permit back.
 func StreamClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.StreamClientInterceptor {
 	c := newClient(guard, options)
-	return func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, callOptions ...grpc.CallOption) (grpc.ClientStream, error) {
+	return func(
+		ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
+		open grpc.Streamer, callOptions ...grpc.CallOption,
+	) (grpc.ClientStream, error) {
 		call := Call{Method: method}
 		longLived := c.LongLived != nil && c.LongLived(ctx, call)
-		var stream *clientStream
 		guard := c.guard(ctx, call, conn)
-		err := c.attempts(ctx, guard, func(permit fusebox.Permit) (fusebox.Permit, *trace, error) {
-			stream = &clientStream{client: c, guard: guard, permit: permit, oneReply: !desc.ServerStreams, longLived: longLived}
-			return permit, &stream.seen, stream.open(ctx, func(ctx context.Context) (grpc.ClientStream, error) {
-				return open(ctx, desc, conn, method, append(stream.seen.record(callOptions), grpc.OnFinish(stream.finished))...)
+		var stream *clientStream
+		try := func(permit fusebox.Permit) (fusebox.Permit, result) {
+			stream = &clientStream{
+				client: c, guard: guard, permit: permit, oneReply: !desc.ServerStreams, longLived: longLived,
+			}
+			err := stream.open(ctx, func(ctx context.Context) (grpc.ClientStream, error) {
+				options := append(stream.seen.record(callOptions), grpc.OnFinish(stream.finished))
+				return open(ctx, desc, conn, method, options...)
 			})
-		})
+			return permit, result{&stream.seen, err}
+		}
+		err := c.run(ctx, guard, try, func(fusebox.Permit, *trace) drive.Verdict { return drive.Keep() })
 		if err != nil {
 			return nil, err
 		}

@@ -20,9 +20,6 @@ const (
 	retryAfterKey = "retry-after"
 )
 
-// errAborted is the outcome of a call that panicked or ended its goroutine.
-var errAborted = errors.New("the call panicked")
-
 // Classify marks a gRPC error for a guard, by its code.
 //
 // UNAVAILABLE, DEADLINE_EXCEEDED, INTERNAL, UNKNOWN and DATA_LOSS are failures,

@@ -2,10 +2,10 @@ package fusegrpc
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 )
 
 // A deadlineContext is a permit's context whose Deadline includes the guard's timeout.
@@ -29,7 +29,7 @@ func (c *deadlineContext) Deadline() (time.Time, bool) { return c.deadline, true
 // AfterFunc lets derived contexts follow this one without a goroutine each.
 func (c *deadlineContext) AfterFunc(f func()) func() bool { return context.AfterFunc(c.Context, f) }
 
-// orTimeout returns the guard's timeout if that is what made an attempt fail with err, and otherwise err.
+// orTimeout returns the guard's timeout as a status, if that is what made an attempt fail, and otherwise err.
 func orTimeout(permit fusebox.Permit, err error) error {
 	ctx := permit.Context()
 	// The other side has the deadline too, and can report it a moment before our timer
@@ -41,8 +41,8 @@ func orTimeout(permit fusebox.Permit, err error) error {
 		case <-time.After(maxWait):
 		}
 	}
-	if cause := context.Cause(ctx); errors.Is(cause, fusebox.ErrTimeout) {
-		return asGuardError(cause)
+	if drive.TimedOut(ctx) {
+		return asGuardError(context.Cause(ctx))
 	}
 	return err
 }

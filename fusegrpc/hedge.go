@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/drive"
 )
 
 // A unaryCall is what stays the same over the attempts of a unary call.
@@ -23,24 +23,24 @@ type unaryCall struct {
 }
 
 // attempt makes one attempt, with a hedge if the guard has one. It returns the permit that its result belongs to.
-func (u unaryCall) attempt(permit fusebox.Permit) (fusebox.Permit, *trace, error) {
+func (u unaryCall) attempt(permit fusebox.Permit) (fusebox.Permit, result) {
 	if after, ok := permit.HedgeAfter(); ok {
 		if reply, ok := u.reply.(proto.Message); ok { // no other kind can be copied
 			return u.hedge(permit, after, reply)
 		}
 	}
 	seen := new(trace)
-	return permit, seen, u.invoke(withDeadline(permit.Context(), permit), u.reply, seen.record(u.options))
+	err := u.invoke(withDeadline(permit.Context(), permit), u.reply, seen.record(u.options))
+	return permit, result{seen, err}
 }
 
 // A hedgedReply is the result of one of two attempts, which must not write to the caller's variables at once.
 type hedgedReply struct {
+	result
 	message proto.Message
-	seen    *trace
-	err     error
 }
 
-func (u unaryCall) hedge(first fusebox.Permit, after time.Duration, reply proto.Message) (fusebox.Permit, *trace, error) {
+func (u unaryCall) hedge(first fusebox.Permit, after time.Duration, reply proto.Message) (fusebox.Permit, result) {
 	shared := slices.DeleteFunc(slices.Clone(u.options), func(option grpc.CallOption) bool {
 		switch option.(type) {
 		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
@@ -48,9 +48,10 @@ func (u unaryCall) hedge(first fusebox.Permit, after time.Duration, reply proto.
 		}
 		return false
 	})
-	race := httpguard.Race[hedgedReply]{
+	race := drive.Race[hedgedReply]{
 		Try: func(ctx context.Context, permit fusebox.Permit) (hedgedReply, bool) {
-			got := hedgedReply{message: reply.ProtoReflect().New().Interface(), seen: new(trace)}
+			got := hedgedReply{message: reply.ProtoReflect().New().Interface()}
+			got.seen = new(trace)
 			got.err = u.invoke(withDeadline(ctx, permit), got.message, got.seen.record(shared))
 			return got, isResponse(status.Code(got.err))
 		},
@@ -77,5 +78,5 @@ func (u unaryCall) hedge(first fusebox.Permit, after time.Duration, reply proto.
 			o.OnFinish(got.err)
 		}
 	}
-	return finish.Permit, got.seen, got.err
+	return finish.Permit, got.result
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/engine/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
@@ -35,7 +36,7 @@ func UnaryServerInterceptor(guard fusebox.Guard, options *ServerOptions) grpc.Un
 		if err != nil {
 			return nil, withTrailers(ctx, err)
 		}
-		defer permit.Done(errAborted)
+		defer permit.Done(drive.ErrPanicked)
 		reply, err := handler(withDeadline(permit.Context(), permit), request)
 		return reply, s.finish(ctx, guard, permit, err)
 	}
@@ -53,7 +54,7 @@ func StreamServerInterceptor(guard fusebox.Guard, options *ServerOptions) grpc.S
 		if err != nil {
 			return withTrailers(ctx, err)
 		}
-		defer permit.Done(errAborted)
+		defer permit.Done(drive.ErrPanicked)
 		exempt := guard.Name() == ""
 		stream := newServerStream(inner, permit, s.StallTimeout, exempt || s.LongLived != nil && s.LongLived(ctx, call))
 		defer stream.cancel(nil)

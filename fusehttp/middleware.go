@@ -3,16 +3,14 @@ package fusehttp
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"net/netip"
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
-
-var errPanicked = errors.New("the handler panicked")
 
 // Options adjust [Middleware]. Every field may be left out.
 type Options struct {
@@ -84,7 +82,7 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	outcome := errPanicked
+	outcome := drive.ErrPanicked
 	defer func() { permit.Done(outcome) }()
 	httpguard.SetQuota(w.Header(), permit.Quota())
 	out, inner := newWriter(m, w, r, permit)

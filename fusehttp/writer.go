@@ -15,6 +15,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
+	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -93,7 +94,7 @@ func (w *writer) onTimeout() {
 // respondIfTimedOut reports whether the timeout came before the handler's response.
 // If so, it writes the timeout response, once. The caller holds mu.
 func (w *writer) respondIfTimedOut() bool {
-	if w.status == 0 && !w.timedOut && httpguard.TimedOut(w.permit.Context()) {
+	if w.status == 0 && !w.timedOut && drive.TimedOut(w.permit.Context()) {
 		w.timedOut = true
 		if w.request.ProtoMajor == 1 && (!w.returned || w.upload.BlocksConn()) {
 			w.base.Header().Set("Connection", "close") // a next request would queue behind the handler
@@ -109,7 +110,7 @@ func (w *writer) claim(status int) bool {
 	defer w.mu.Unlock()
 	if w.status != 0 {
 		// A response that has not been flushed may be completed even after the timeout.
-		return !w.flushed || !httpguard.TimedOut(w.permit.Context())
+		return !w.flushed || !drive.TimedOut(w.permit.Context())
 	}
 	if w.respondIfTimedOut() {
 		_ = w.control.Flush()
@@ -167,7 +168,7 @@ func (w *writer) finish() (truncated bool, outcome error) {
 		return false, fusebox.ErrTimeout
 	}
 	w.copyHeader() // for trailers, or for a handler that wrote nothing
-	if httpguard.TimedOut(w.permit.Context()) {
+	if drive.TimedOut(w.permit.Context()) {
 		return w.flushed, fusebox.ErrTimeout
 	}
 	return false, w.outcome()

@@ -5,15 +5,12 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 )
 
-var (
-	errNoStatement = fusebox.Neutral(errors.New("no statement ran"))
-	errPanicked    = errors.New("the driver panicked")
-)
+var errNoStatement = fusebox.Neutral(errors.New("no statement ran"))
 
 // A work is a kind of call, and decides whether that may be repeated.
 type work uint8
@@ -37,7 +34,9 @@ type call struct {
 }
 
 // start runs the first step of a call, as often as the guard allows. Unless it fails, the caller must end the call.
-func (c *connector) start(ctx context.Context, guard fusebox.Guard, kind work, step func(context.Context) error) (*call, error) {
+func (c *connector) start(
+	ctx context.Context, guard fusebox.Guard, kind work, step func(context.Context) error,
+) (*call, error) {
 	if c.Label != nil {
 		for _, name := range guard.Labels() {
 			guard = guard.By(name, c.Label(ctx, name))
@@ -47,21 +46,20 @@ func (c *connector) start(ctx context.Context, guard fusebox.Guard, kind work, s
 	if err != nil {
 		return nil, err
 	}
-	started := false
-	defer func() {
-		if !started {
-			permit.Done(errPanicked) // does nothing if it has ended
+	var started *call
+	drive.Attempts(permit, func(permit fusebox.Permit) (fusebox.Permit, error) {
+		return permit, step(permit.Context())
+	}, func(permit fusebox.Permit, stepErr error) drive.Verdict {
+		err = drive.OrTimeout(permit.Context(), stepErr)
+		c.noteStep(guard, kind, err)
+		if err != nil {
+			return drive.Retry(c.mark(err, kind))
 		}
-	}()
-	for again := true; again; permit, again = permit.Retry(c.mark(err, kind)) {
-		err = withTimeout(permit.Context(), step(permit.Context()))
-		if c.noteStep(guard, kind, err); err == nil {
-			started = true
-			permit.Pause()
-			return &call{permit: permit, classify: c.Classify}, nil
-		}
-	}
-	return nil, err
+		permit.Pause()
+		started = &call{permit: permit, classify: c.Classify}
+		return drive.Keep()
+	})
+	return started, err
 }
 
 // noteStep keeps setupFailed up to date.
@@ -89,29 +87,23 @@ func (c *connector) mark(err error, kind work) error {
 		return fusebox.Unsent(c.Classify(err))
 	case kind != writing && errors.Is(err, driver.ErrBadConn):
 		return fusebox.Permanent(fusebox.Neutral(err)) // database/sql tries another connection
-	case (kind == reading || kind == preparing) && !errors.Is(err, fusebox.ErrTimeout): // drivers close the connection at a timeout
+	case (kind == reading || kind == preparing) && !errors.Is(err, fusebox.ErrTimeout):
+		// A timeout is not retried, since drivers close the connection then.
 		return c.Classify(err)
 	}
 	return fusebox.Permanent(c.Classify(err))
-}
-
-// withTimeout makes err match [fusebox.ErrTimeout] if that is what ended ctx.
-func withTimeout(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() != nil && errors.Is(context.Cause(ctx), fusebox.ErrTimeout) {
-		return fmt.Errorf("%w: %w", fusebox.ErrTimeout, err)
-	}
-	return err
 }
 
 // use runs a later step of the call on its clock. In a transaction, ctx is the statement's own.
 func (c *call) use(ctx context.Context, step func() error) error {
 	c.permit.Resume()
 	defer c.permit.Pause()
-	err := withTimeout(c.permit.Context(), step())
+	err := drive.OrTimeout(c.permit.Context(), step())
 	switch {
 	case err == nil || c.cancelled:
 	case errors.Is(ctx.Err(), context.Canceled) && !errors.Is(err, fusebox.ErrTimeout):
-		c.cancelled, c.failure = true, cmp.Or(c.failure, fusebox.Neutral(err))
+		c.cancelled = true
+		c.failure = cmp.Or(c.failure, fusebox.Neutral(err))
 	case c.failure == nil || !isStatementError(err):
 		c.failure = c.classify(err)
 	}

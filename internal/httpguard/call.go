@@ -12,9 +12,8 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 )
-
-var errPanicked = errors.New("the call panicked")
 
 // Permits are the permits under which a request is sent: in the proxy, its route's and its upstream's.
 type Permits struct {
@@ -144,73 +143,97 @@ func (c *Call) Do(ctx context.Context, g fusebox.Guard, permits Permits, next At
 	if c.Idempotent {
 		g = g.Idempotent()
 	}
-	res, err := c.do(ctx, g, permits, next)
+	return c.run(ctx, g.Acquire, callRules{g.Attempts(), g.SettleFrom()}, permits, next)
+}
+
+// An acquireFunc admits a call.
+type acquireFunc func(context.Context) (fusebox.Permit, error)
+
+// callRules are what a call must know of the guard that admits it.
+type callRules struct {
+	attempts int
+	sources  []string // of the real cost
+}
+
+func (c *Call) run(
+	ctx context.Context, acquire acquireFunc, rules callRules, permits Permits, next AttemptFunc,
+) (*http.Response, error) {
+	res, err := c.attempts(ctx, acquire, rules, permits, next)
 	// A server may close a kept connection just as a request sets out. The resend is a call of its own, and is charged.
 	dropped := errors.Is(err, ErrDropped) || errors.Is(err, ErrStaleConn)
-	if dropped && c.Idempotent && ctx.Err() == nil && !c.resentDropped.Swap(true) && c.rewindBody() {
-		if res, resendErr := c.do(ctx, g, permits, next); !errors.Is(resendErr, fusebox.ErrRejected) {
-			return res, resendErr
-		}
+	if !dropped || !c.Idempotent || ctx.Err() != nil {
+		return res, err
 	}
-	return res, err
+	if resentBefore := c.resentDropped.Swap(true); resentBefore || !c.rewindBody() {
+		return res, err
+	}
+	resent, resendErr := c.attempts(ctx, acquire, rules, permits, next)
+	if errors.Is(resendErr, fusebox.ErrRejected) {
+		return res, err
+	}
+	return resent, resendErr
 }
 
 // A reply is what an attempt gave.
 type reply struct {
-	res *http.Response
-	err error
+	res       *http.Response
+	err       error
+	delivered bool // the request may have reached a server
 }
 
-func (c *Call) do(ctx context.Context, g fusebox.Guard, permits Permits, next AttemptFunc) (*http.Response, error) {
-	permit, err := g.Acquire(ctx)
+func (c *Call) attempts(
+	ctx context.Context, acquire acquireFunc, rules callRules, permits Permits, next AttemptFunc,
+) (*http.Response, error) {
+	permit, err := acquire(ctx)
 	if err != nil {
 		c.recordQuota(QuotaOf(err))
 		return nil, err
 	}
-	sources, panicked := g.SettleFrom(), true
-	if len(sources) > 0 {
-		permits.sources = slices.Concat(permits.sources, sources)
+	if len(rules.sources) > 0 {
+		permits.sources = slices.Concat(permits.sources, rules.sources)
 	}
-	defer func() {
-		if panicked {
-			permit.Done(errPanicked)
-		}
-	}()
-	for attempt := 1; ; attempt++ {
-		var got reply
+	var last reply
+	made := 0
+	drive.Attempts(permit, func(permit fusebox.Permit) (fusebox.Permit, reply) {
+		made++
 		deliveries := c.deliveries.Load()
-		permit, got = c.attempt(permit, permits, next)
-		res, err := got.res, got.err
-		again := attempt < g.Attempts() && retryable(res, err) && c.bodyReplayable()
-		// The retry may yet be denied, and then this response is returned. And a
-		// Retry-After must reach the guard now, not when the caller closes the body.
-		if err == nil && (again || retryable(res, nil) && res.Header.Get("Retry-After") != "") {
-			var buffered bool
-			if buffered, err = Buffer(res); err != nil {
-				res = nil
-			}
-			again = again && (buffered || err != nil)
-		}
-		err = orTimeout(permit.Context(), err)
-		outcome := c.classify(res, err, c.deliveries.Load() > deliveries)
-		switch {
-		case again && c.rewindBody():
-			if err == nil {
-				outcome = watchBuffered(res, permit, sources, outcome)
-			}
-			var nextPermit fusebox.Permit
-			if nextPermit, again = permit.Retry(outcome); again {
-				permit = nextPermit
-				continue
-			}
+		permit, got := c.attempt(permit, permits, next)
+		got.delivered = c.deliveries.Load() > deliveries
+		return permit, got
+	}, func(permit fusebox.Permit, got reply) drive.Verdict {
+		last = got
+		return c.judge(permit, &last, rules.sources, made < rules.attempts)
+	})
+	return last.res, last.err
+}
+
+// judge decides what follows an attempt, and makes its reply fit to be returned.
+func (c *Call) judge(permit fusebox.Permit, got *reply, sources []string, attemptsLeft bool) drive.Verdict {
+	worthRetrying := retryable(got.res, got.err)
+	again := attemptsLeft && worthRetrying && c.bodyReplayable()
+	// The retry may yet be denied, and then this response is returned. And a
+	// Retry-After must reach the guard now, not when the caller closes the body.
+	if got.err == nil && (again || worthRetrying && got.res.Header.Get("Retry-After") != "") {
+		switch buffered, err := Buffer(got.res); {
 		case err != nil:
-			permit.Done(outcome)
-		default:
-			c.attachPermit(res, permit, sources, outcome)
+			got.res, got.err = nil, err
+		case !buffered:
+			again = false
 		}
-		panicked = false
-		return res, err
 	}
+	got.err = drive.OrTimeout(permit.Context(), got.err)
+	outcome := c.classify(got.res, got.err, got.delivered)
+	switch {
+	case again && c.rewindBody():
+		if got.err == nil {
+			outcome = watchBuffered(got.res, permit, sources, outcome)
+		}
+		return drive.Retry(outcome)
+	case got.err != nil:
+		return drive.End(outcome)
+	}
+	c.attachPermit(got.res, permit, sources, outcome)
+	return drive.Keep()
 }
 
 // attempt runs next, with a hedge if the guard has one, and returns the permit that the reply belongs to.
@@ -222,7 +245,7 @@ func (c *Call) attempt(permit fusebox.Permit, outer Permits, next AttemptFunc) (
 		}
 	}
 	res, err := next(permit.Context(), outer.with(permit))
-	return permit, reply{res, err}
+	return permit, reply{res: res, err: err}
 }
 
 // retryable reports whether another attempt might succeed.

@@ -80,19 +80,6 @@ func CauseOf(err error) section.Cause {
 	return section.Failure
 }
 
-// TimedOut reports whether a guard's timeout ended ctx.
-func TimedOut(ctx context.Context) bool {
-	return ctx.Err() != nil && errors.Is(context.Cause(ctx), fusebox.ErrTimeout)
-}
-
-// orTimeout returns the guard's timeout if that caused err, and otherwise err.
-func orTimeout(ctx context.Context, err error) error {
-	if err != nil && TimedOut(ctx) {
-		return fusebox.ErrTimeout
-	}
-	return err
-}
-
 // IsStream reports whether a response may have no natural end, so that no timeout
 // cuts it: an upgraded connection, an event stream or an RPC.
 func IsStream(status int, h http.Header) bool {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 )
 
 // CanHedge reports whether two copies of r may be in flight at once. A PUT or a DELETE
@@ -22,18 +23,18 @@ func CanHedge(r *http.Request) bool {
 // hedge is [Call.attempt] with a second attempt beside the first, if that takes longer than after.
 func (c *Call) hedge(first fusebox.Permit, after time.Duration, outer Permits, next AttemptFunc) (fusebox.Permit, reply) {
 	outer.racing = true
-	race := Race[reply]{
+	race := drive.Race[reply]{
 		Try: func(ctx context.Context, permit fusebox.Permit) (reply, bool) {
 			c.recordQuota(permit.Quota())
 			res, err := next(ctx, outer.with(permit))
-			return reply{res, err}, err == nil && !retryable(res, nil)
+			return reply{res: res, err: err}, err == nil && !retryable(res, nil)
 		},
 		Discard: func(permit fusebox.Permit, got reply) error {
 			if got.err == nil {
 				defer got.res.Body.Close()
 				permit.SetStatus(got.res.StatusCode)
 			}
-			return c.classify(got.res, orTimeout(permit.Context(), got.err), true)
+			return c.classify(got.res, drive.OrTimeout(permit.Context(), got.err), true)
 		},
 	}
 	finish := race.Run(first, after)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 )
 
 // bufferTimeout is how long reading a failed response's body may delay the next attempt.
@@ -82,7 +83,7 @@ func (c *Call) attachPermit(res *http.Response, permit fusebox.Permit, sources [
 		return
 	}
 	ctx := permit.Context()
-	body.stopWatch = context.AfterFunc(ctx, func() { body.cutShort(orTimeout(ctx, ctx.Err())) })
+	body.stopWatch = context.AfterFunc(ctx, func() { body.cutShort(drive.OrTimeout(ctx, ctx.Err())) })
 	if res.Body = body; c.BodyIdleTimeout > 0 && !body.stream {
 		res.Body = newIdleTimeoutBody(body, c.BodyIdleTimeout)
 	}
@@ -109,7 +110,7 @@ func (b *permitBody) Read(p []byte) (int, error) {
 		b.stop()
 		b.permit.Done(b.watch.End(b.res.Trailer, b.outcome))
 	} else if err != nil {
-		err = orTimeout(b.permit.Context(), err)
+		err = drive.OrTimeout(b.permit.Context(), err)
 		b.finish(err)
 	}
 	return n, err

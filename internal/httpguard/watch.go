@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/drive"
 )
 
 // rpcStreamAfter is how long after its header an RPC is taken for a stream that may never end, and counted
@@ -163,7 +164,7 @@ func (w *ResponseWatch) Abandon(err error) error {
 	case w.costs == nil:
 	case w.costs.whole && !w.lines:
 		w.settleFromBody()
-		if left != nil && !TimedOut(w.permit.Context()) {
+		if left != nil && !drive.TimedOut(w.permit.Context()) {
 			return nil // the client left only once it had all
 		}
 	case left != nil:

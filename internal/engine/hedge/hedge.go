@@ -1,4 +1,4 @@
-// Package hedge decides when a slow call gets a second attempt, and how many may.
+// Package hedge decides when a slow call gets a second attempt, and how many may, and races the two.
 package hedge
 
 import (
@@ -27,7 +27,7 @@ type Tracker struct {
 	credit    float64 // hedges that may be spent, less the one that it starts with
 }
 
-// Observe adds the latency of a successful attempt.
+// Observe adds the latency of an attempt, or how long it had run when it lost to its hedge.
 func (t *Tracker) Observe(latency time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -35,7 +35,8 @@ func (t *Tracker) Observe(latency time.Duration) {
 		t.latencies = make([]time.Duration, samples)
 	}
 	t.latencies[t.seen%samples] = latency
-	if t.seen++; t.seen%refresh == 0 {
+	t.seen++
+	if t.seen%refresh == 0 {
 		var room [samples]time.Duration
 		sorted := room[:copy(room[:], t.latencies[:min(t.seen, samples)])]
 		slices.Sort(sorted)
@@ -51,7 +52,8 @@ func (t *Tracker) Spend(calls int64, share float64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.credit = min(t.credit+share*float64(calls-t.calls), mostSaved)
-	if t.calls = calls; t.credit < 0 {
+	t.calls = calls
+	if t.credit < 0 {
 		return false
 	}
 	t.credit--

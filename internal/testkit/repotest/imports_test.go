@@ -13,7 +13,7 @@ func layerOf(importPath string) int {
 	layers := [][]string{
 		{"internal/engine"},
 		{"."},
-		{"internal/config", "internal/httpguard", "internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
+		{"internal/config", "internal/drive", "internal/httpguard", "internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
 			"rules", "fusehttp", "fusegrpc", "fusesql", "fuseprom", "fuseotel", "diskstore", "redisstore"},
 		{"internal/proxy", "internal/decide", "internal/replay", "internal/cli", "internal/notify", "panel"},
 		{"cmd", "examples"},
