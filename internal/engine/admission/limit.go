@@ -4,6 +4,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -50,7 +51,7 @@ type State struct {
 	refilledAt       atomic.Int64
 	floods           slots[flood]
 	prefetchers      slots[prefetcher]
-	latest           *rates // of the latest Compile or Override
+	latest           *rates // those of the Limit that was compiled last
 	log              *slog.Logger
 	sweepEvery       atomic.Int64
 	sweepSet, warned atomic.Bool
@@ -109,19 +110,30 @@ func Compile(rule Rule, override Overrides, state *State, now int64) *Limit {
 		l.parts = parts
 	}
 	state.table.SetMaxKeys(rule.MaxKeys, now)
-	l.Override(override, now)
+	l.setLatest(override, now)
 	return l
 }
 
 // Plain reports whether a call's one label and its own cost are all that [Limit.Try] needs to know of it.
 func (l *Limit) Plain() bool { return l.parts == nil && l.TierBy == "" && l.Cost == 0 && !l.settles() }
 
-// Override replaces the limit's overrides.
+// Override replaces the limit's overrides. It also serves a Limit whose State has been compiled again since.
 func (l *Limit) Override(o Overrides, now int64) {
-	if r := l.rates.Load(); r != nil && r.override.Whole == o.Whole && maps.Equal(r.override.Keys, o.Keys) {
+	own := l.rates.Load()
+	if own.override.Whole == o.Whole && maps.Equal(own.override.Keys, o.Keys) {
 		return
 	}
-	l.latest = l.compileRates(o, now)
+	if own == l.latest {
+		l.setLatest(o, now)
+		return
+	}
+	// A superseded Limit stays out of the State's history of rates, which says how idle keys have drained.
+	l.rates.Store(l.compileRates(o, own, now))
+}
+
+// setLatest gives the Limit rates that follow on from the State's latest.
+func (l *Limit) setLatest(o Overrides, now int64) {
+	l.latest = l.compileRates(o, cmp.Or(l.latest, new(rates)), now)
 	l.rates.Store(l.latest)
 	l.sweepEvery.Store(int64(min(max(l.latest.rate.Per, 2*time.Second), time.Minute)))
 }

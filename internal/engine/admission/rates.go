@@ -61,8 +61,8 @@ type keyRates struct {
 // tierID is a tier's [limit.Spec.Tier]: the same on every instance, never zero, and exact in a double.
 func tierID(name string) int64 { return int64(fingerprint.Of(name)>>12) | 1 } //nolint:gosec // 52 bits
 
-func (l *Limit) compileRates(o Overrides, now int64) *rates {
-	before := cmp.Or(l.latest, new(rates))
+// compileRates returns the rates for keys that had those of before until now.
+func (l *Limit) compileRates(o Overrides, before *rates, now int64) *rates {
 	r := &rates{rate: cmp.Or(o.Whole.Rate, l.Rate), override: o, own: len(o.Keys)+len(l.Overrides) > 0}
 	r.spec = l.tierSpec("", r.rate, before.spec, now)
 	for name, rate := range l.Tiers {

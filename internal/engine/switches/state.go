@@ -38,6 +38,11 @@ func (s *State) Move(p Position, ahead Forecast, m clock.Moment) {
 	}
 	p.Until = ahead.NextFlip(m.Wall)
 	s.Position, s.Forecast = p, ahead
+	s.Gate(p, m)
+}
+
+// Gate changes only what calls see, which is IsOff and BackAt, until the next Move.
+func (s *State) Gate(p Position, m clock.Moment) {
 	s.backAt.Store(m.FromWall(p.Until))
 	s.off.Store(p.Off)
 }
