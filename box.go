@@ -72,7 +72,7 @@ type Box struct {
 	mu          sync.Mutex
 	rulesStatus RulesStatus
 	states      states
-	overrides   overrides
+	overrides   overrideSet
 	pools       pools
 	switches    switchUpdater
 	webhook     WebhookStatus

@@ -53,19 +53,23 @@ func compareRules[T Limit | Plan | Policy](c *comparison, noun, section string, 
 	maps.Copy(either, old)
 	maps.Copy(either, next)
 	for _, name := range slices.Sorted(maps.Keys(either)) {
-		var before, after diff.Tree
-		a, existed := old[name]
-		b, exists := next[name]
+		oldRule, existed := old[name]
+		nextRule, exists := next[name]
 		verb := "changed"
 		switch {
 		case !existed:
-			verb, after = "added", diff.Of(b, spell)
+			verb = "added"
 		case !exists:
-			verb, before = "removed", diff.Of(a, spell)
-		case reflect.DeepEqual(a, b):
+			verb = "removed"
+		case reflect.DeepEqual(oldRule, nextRule):
 			continue
-		default:
-			before, after = diff.Of(a, spell), diff.Of(b, spell)
+		}
+		var before, after diff.Tree
+		if existed {
+			before = diff.Of(oldRule, spell)
+		}
+		if exists {
+			after = diff.Of(nextRule, spell)
 		}
 		c.names = append(c.names, fmt.Sprintf("%s %q %s", noun, name, verb))
 		c.changes = append(c.changes, compareTrees(section+"."+name, before, after)...)
@@ -88,20 +92,27 @@ func spell(value any) (string, bool) {
 		return "none", true
 	}
 	ratio, ok := value.(Ratio)
-	percent := units.FormatRatio(float64(ratio))
-	if back, err := units.ParseRatio(percent); err != nil || back != float64(ratio) {
-		return strconv.FormatFloat(float64(ratio), 'f', -1, 64), ok
+	if !ok {
+		return "", false
 	}
-	return percent, ok
+	percent := units.FormatRatio(float64(ratio))
+	if back, err := units.ParseRatio(percent); err == nil && back == float64(ratio) {
+		return percent, true
+	}
+	// A percentage is rounded, and would hide a small change.
+	return strconv.FormatFloat(float64(ratio), 'f', -1, 64), true
 }
 
 // reloadEvent bounds the size of a journal entry, and says how many changes that left out.
 func reloadEvent(cause string, changes []Change) Event {
-	const longestValue = 8 << 10
-	e, room := Event{Kind: KindReload, Cause: cause}, 32<<10
+	const longestValue, longestList = 8 << 10, 32 << 10
+	e := Event{Kind: KindReload, Cause: cause}
+	size := 0
 	for i, c := range changes {
-		c.Before, c.After = problem.Clip(c.Before, longestValue), problem.Clip(c.After, longestValue)
-		if room -= len(c.String()); room < 0 {
+		c.Before = problem.Clip(c.Before, longestValue)
+		c.After = problem.Clip(c.After, longestValue)
+		size += len(c.String())
+		if size > longestList {
 			e.Cause += fmt.Sprintf("; %d more values changed than are listed", len(changes)-i)
 			break
 		}

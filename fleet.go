@@ -39,7 +39,7 @@ func (h *storeHost) others(ctx context.Context) (all []Status, err error) {
 	own := h.rosterName()
 	for _, report := range reports {
 		var s Status
-		if json.Unmarshal(report, &s) == nil && s.Instance != own {
+		if decodeReport(report, &s) == nil && s.Instance != own {
 			// A live instance would have replaced a report that had changed.
 			s.Time = later(s.Time, clock.Wall().Add(-store.ReportWithin))
 			if s.Instance == h.Instance() {

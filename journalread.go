@@ -2,7 +2,6 @@ package fusebox
 
 import (
 	"context"
-	"encoding/json"
 	"math"
 	"slices"
 	"time"
@@ -43,7 +42,7 @@ func (j *eventLog) read(ctx context.Context, name string, n int) ([]Event, error
 	entries, err := j.backend.Journal(ctx, name, n)
 	events := make([]Event, len(entries))
 	for i, entry := range entries {
-		if json.Unmarshal(entry.Data, &events[i]) != nil {
+		if decodeEvent(entry.Data, &events[i]) != nil {
 			events[i] = Event{}
 		}
 	}

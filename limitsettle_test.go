@@ -145,7 +145,7 @@ func TestAMonthStillCountsAfterDaysInADailyTier(t *testing.T) {
 	})
 }
 
-func TestJSONSpellsAMonthSoThatEveryReaderCanParseIt(t *testing.T) {
+func TestJSONSpellsAMonthAsTheRulesFileDoes(t *testing.T) {
 	story(t, "{limits: {l: {rate: 9/month}}}", func(t *testing.T, r *rig) {
 		monthly := fusebox.Rate{N: 5, Per: 30 * 24 * time.Hour, Monthly: true}
 		recorded, err := r.Override(t.Context(), fusebox.Override{Kind: fusebox.KindLimit, Name: "l", Rate: monthly})
@@ -155,15 +155,15 @@ func TestJSONSpellsAMonthSoThatEveryReaderCanParseIt(t *testing.T) {
 		data, err := json.Marshal(r.Status())
 		must(t, err)
 		var plain struct {
-			Limits, Overrides []struct{ Rate, Calendar string }
+			Limits, Overrides []struct{ Rate string }
 		}
 		must(t, json.Unmarshal(data, &plain))
-		equal(t, plain.Limits[0].Rate+" "+plain.Limits[0].Calendar, "5/30d month")
+		equal(t, plain.Limits[0].Rate, "5/month")
 		equal(t, plain.Overrides[0], plain.Limits[0])
 		var back fusebox.Status
 		must(t, json.Unmarshal(data, &back))
 		l, o := back.Limits[0], back.Overrides[0]
-		equal(t, [2]fusebox.Rate{l.Rate.WithCalendar(l.Calendar), o.Rate.WithCalendar(o.Calendar)}, [2]fusebox.Rate{monthly, monthly})
+		equal(t, [2]fusebox.Rate{l.Rate, o.Rate}, [2]fusebox.Rate{monthly, monthly})
 
 		recorded.Rate.Per = time.Hour
 		_, err = r.Override(t.Context(), recorded)

@@ -1,7 +1,6 @@
 package fusebox
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -15,9 +14,8 @@ type LimitStatus struct {
 	Name string `json:"name"`
 	// NoRules marks a name that code uses and the rules lack. Nothing is counted for it.
 	NoRules bool `json:"no_rules,omitempty"`
-	// Rate is the rate in force. A monthly one is given for 30 days, with the Calendar "month": see [Rate.WithCalendar].
+	// Rate is the rate in force.
 	Rate       Rate      `json:"rate"`
-	Calendar   string    `json:"calendar,omitempty"`
 	Overridden bool      `json:"overridden,omitempty"`
 	Algorithm  Algorithm `json:"algorithm,omitempty"`
 	By         string    `json:"by,omitempty"`
@@ -35,7 +33,8 @@ type LimitStatus struct {
 	MostRefused []KeyCount `json:"most_refused,omitempty"`
 	// Recent describes its latest rejections.
 	Recent RecentRejections `json:"recent,omitzero"`
-	// Spent is the share of the quota that is in use, for a limit without By. For a fleet limit, it is from Redis's last reply.
+	// Spent is the share of the quota that is in use, for a limit without By.
+	// For a fleet limit, it is from Redis's last reply.
 	Spent Ratio `json:"spent,omitempty"`
 	// The rest repeat the rule: TierBy and Tiers are its [Tiers].
 	Zone     string          `json:"zone,omitempty"`
@@ -63,51 +62,75 @@ type compiledLimit struct {
 // admissionRule converts a limit that has its defaults.
 func (l Limit) admissionRule(name string) admission.Rule {
 	rule := admission.Rule{
-		Name: name, Rate: admission.Rate(l.Rate), Algorithm: string(l.Algorithm), By: l.By, Burst: l.Burst, WarmUp: l.WarmUp,
-		MaxWait: *l.MaxWait, Overrides: admission.Rates(l.Overrides), MissingKey: string(l.MissingKey),
-		OnStoreError: string(l.OnStoreError), MaxKeys: l.MaxKeys, DryRun: l.DryRun, Cost: l.Cost, Settle: l.Settle, ChargeOn: l.ChargeOn,
-		Prefetch: l.Prefetch,
+		Name:         name,
+		Rate:         admission.Rate(l.Rate),
+		Algorithm:    string(l.Algorithm),
+		By:           l.By,
+		Burst:        l.Burst,
+		WarmUp:       l.WarmUp,
+		MaxWait:      *l.MaxWait,
+		Overrides:    admission.Rates(l.Overrides),
+		MissingKey:   string(l.MissingKey),
+		OnStoreError: string(l.OnStoreError),
+		MaxKeys:      l.MaxKeys,
+		DryRun:       l.DryRun,
+		Cost:         l.Cost,
+		Settle:       l.Settle,
+		ChargeOn:     l.ChargeOn,
+		Prefetch:     l.Prefetch,
 	}
 	if l.Zone != "" {
 		rule.Zone, _ = schedule.Zone(l.Zone) // validation reports the error
 	}
 	if l.Tiers != nil {
-		rule.TierBy, rule.Tiers = l.Tiers.By, admission.Rates(l.Tiers.Rates)
+		rule.TierBy = l.Tiers.By
+		rule.Tiers = admission.Rates(l.Tiers.Rates)
 	}
 	return rule
 }
 
 func (c *compiler) limit(name string, l Limit) *compiledLimit {
-	b, rule := c.box, l.admissionRule(name)
+	b := c.box
+	rule := l.admissionRule(name)
 	if l.Scope == ScopeFleet {
-		if rule.Fleet = b.store.fleet; rule.Fleet == nil && c.previous.rules.Limits[name].Scope != ScopeFleet {
+		rule.Fleet = b.store.fleet
+		warned := c.previous.rules.Limits[name].Scope == ScopeFleet
+		if rule.Fleet == nil && !warned {
 			b.log.Warn("fusebox: without Redis, a fleet limit counts only this instance's calls", "limit", name)
 		}
 	}
 	state := b.states.limits.Get(name, c.now, func() *limitState {
-		return &limitState{newRef(name, limitsOf), admission.NewState(b.life, &b.clock, b.log)}
+		return &limitState{ref: newRef(name, limitsOf), counts: admission.NewState(b.life, &b.clock, b.log)}
 	})
-	var byKey []Override
-	for s, o := range b.overrides.inForce {
-		if s.kind == KindLimit && s.name == name && s.key != "" {
-			byKey = append(byKey, o)
-		}
-	}
-	return &compiledLimit{admission.Compile(rule, limitOverrides(b.overrides.on(KindLimit, name), byKey), state.counts, c.now), state.ref}
+	// It starts with its overrides, so that no key is counted at the rule's own rate even for an instant.
+	held := b.overrides.inForce.of(KindLimit, name).rates()
+	return &compiledLimit{Limit: admission.Compile(rule, held, state.counts, c.now), ref: state.ref}
 }
 
 func (r *compiledLimit) status(now int64) LimitStatus {
 	counts := r.Status(now, func(rate admission.Rate) string { return Rate(rate).String() })
 	s := LimitStatus{
-		Name: r.Name, Overridden: counts.Overridden, Algorithm: Algorithm(r.Algorithm), By: r.By,
-		Scope: ScopeInstance, DryRun: r.DryRun, Admitted: counts.Admitted, Refused: counts.Refused, Keys: counts.Keys,
-		TierBy: r.TierBy, Cost: r.Cost, Settle: r.Settle, ChargeOn: slices.Clone(r.ChargeOn), Spent: Ratio(counts.Spent),
+		Name:       r.Name,
+		Rate:       Rate(counts.Rate),
+		Overridden: counts.Overridden,
+		Algorithm:  Algorithm(r.Algorithm),
+		By:         r.By,
+		Scope:      ScopeInstance,
+		DryRun:     r.DryRun,
+		Admitted:   counts.Admitted,
+		Refused:    counts.Refused,
+		Keys:       counts.Keys,
+		Spent:      Ratio(counts.Spent),
+		TierBy:     r.TierBy,
+		Cost:       r.Cost,
+		Settle:     r.Settle,
+		ChargeOn:   slices.Clone(r.ChargeOn),
 	}
-	s.Rate, s.Calendar = Rate(counts.Rate).splitCalendar()
-	if x := counts.Recent; x.Refused > 0 {
+	if recent := counts.Recent; recent.Refused > 0 {
 		wall := func(at int64) time.Time { return clock.Wall().Add(time.Duration(at - now)) }
 		s.Recent = RecentRejections{
-			Since: wall(x.Since), From: wall(x.From), Admitted: x.Admitted, Refused: x.Refused, Key: counts.RecentKey, KeyRefused: x.Count, Cause: x.Cause,
+			Since: wall(recent.Since), From: wall(recent.From), Admitted: recent.Admitted, Refused: recent.Refused,
+			Key: counts.RecentKey, KeyRefused: recent.Count, Cause: recent.Cause,
 		}
 	}
 	if r.Zone != nil {
@@ -120,43 +143,11 @@ func (r *compiledLimit) status(now int64) LimitStatus {
 		}
 	}
 	if r.Fleet != nil {
-		s.Scope, s.Prefetch = ScopeFleet, r.Prefetch
+		s.Scope = ScopeFleet
+		s.Prefetch = r.Prefetch
 	}
 	for _, key := range counts.MostRefused {
 		s.MostRefused = append(s.MostRefused, KeyCount{key.Name, key.Count})
 	}
 	return s
-}
-
-// applyOverrides hands the limit its override, which may be nil, and those of single keys.
-func (r *compiledLimit) applyOverrides(whole *Override, byKey []Override, now int64) {
-	r.Override(limitOverrides(whole, byKey), now)
-}
-
-func limitOverrides(whole *Override, byKey []Override) admission.Overrides {
-	convert := func(o Override) admission.Override {
-		return admission.Override{Rate: admission.Rate(o.Rate.WithCalendar(o.Calendar).withDefaults()), Until: o.Until.UnixNano()}
-	}
-	all := admission.Overrides{Keys: map[string]admission.Override{}}
-	if whole != nil {
-		all.Whole = convert(*whole)
-	}
-	for _, o := range byKey {
-		all.Keys[o.Key] = convert(o)
-	}
-	return all
-}
-
-// overrideRate returns an override's rate and calendar as they are recorded, if the limit can take them.
-func (r *compiledLimit) overrideRate(o Override) (rate Rate, calendar string, err error) {
-	if err := o.Rate.checkCalendar(o.Calendar); err != nil {
-		return o.Rate, o.Calendar, err
-	}
-	rate, calendar = o.Rate.WithCalendar(o.Calendar).splitCalendar()
-	if calendar != "" && Algorithm(r.Algorithm) != FixedWindow {
-		err = fmt.Errorf("a month is counted in a fixed window, and this limit is a %s: write the rate for 30d", r.Algorithm)
-	} else if rate.N > 0 && rate.check() == nil && r.Holds(admission.Rate(rate)) < r.Cost {
-		err = fmt.Errorf("each call costs %d permits, so none would pass at this rate: raise it, or use 0/s for a ban", r.Cost)
-	}
-	return rate, calendar, err
 }

@@ -1,6 +1,8 @@
 package fusebox
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -21,7 +23,7 @@ const (
 )
 
 // A Rate is N permits each period, as in Rate{N: 100, Per: time.Second}.
-// With a period and an N of 0 it refuses everything. The zero Rate is not valid.
+// With a period and an N of 0 it rejects everything. The zero Rate is not valid.
 type Rate struct {
 	N   int64
 	Per time.Duration
@@ -48,7 +50,7 @@ func ParseRate(text string) (Rate, error) {
 	case !found:
 		return Rate{}, fmt.Errorf("%q has no period: write %s/s or %[2]s/min", text, count)
 	}
-	if unit := strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(period), "1")); unit == "month" || unit == "months" || unit == "mo" {
+	if isMonth(period) {
 		if n != math.Trunc(n) {
 			return Rate{}, fmt.Errorf("%q is not a rate: a month takes a whole count", text)
 		}
@@ -60,6 +62,7 @@ func ParseRate(text string) (Rate, error) {
 	}
 	r := Rate{N: int64(n), Per: per}
 	if n != math.Trunc(n) && per > 0 {
+		// The period stretches or shrinks with the count. The cap keeps it from overflowing before it is checked.
 		r.N = max(r.N, 1)
 		micros := math.Ceil(float64(per.Microseconds()) * float64(r.N) / n)
 		r.Per = time.Duration(min(micros, float64(2*maxPeriod.Microseconds()))) * time.Microsecond
@@ -68,6 +71,11 @@ func ParseRate(text string) (Rate, error) {
 		return Rate{}, fmt.Errorf("%q is not a rate: %w", text, err)
 	}
 	return r, nil
+}
+
+func isMonth(period string) bool {
+	unit := strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(period), "1"))
+	return unit == "month" || unit == "months" || unit == "mo"
 }
 
 func parseCount(text string) (float64, error) {
@@ -96,7 +104,8 @@ func (r Rate) withDefaults() Rate {
 }
 
 func (r Rate) check() error {
-	switch r = r.withDefaults(); {
+	r = r.withDefaults()
+	switch {
 	case r == Rate{}:
 		return errors.New("it needs a count and a period above zero, such as 100/s")
 	case r.Unlimited && (r.N != 0 || r.Per != 0):
@@ -115,9 +124,10 @@ func (r Rate) check() error {
 
 // String spells the rate so that [ParseRate] reads it back.
 func (r Rate) String() string {
-	if r.Unlimited {
+	switch {
+	case r.Unlimited:
 		return "unlimited"
-	} else if r.Monthly {
+	case r.Monthly:
 		return strconv.FormatInt(r.N, 10) + "/month"
 	}
 	return strconv.FormatInt(r.N, 10) + "/" + units.FormatPeriod(r.Per)
@@ -132,30 +142,58 @@ func (r *Rate) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// calendarMonth is the Calendar of a monthly rate. Older releases cannot parse "N/month",
-// so a LimitStatus and an Override hold such a rate as one for 30 days, with this beside it.
-const calendarMonth = "month"
-
-// WithCalendar combines the Rate and the Calendar of a [LimitStatus] or an [Override].
-// It returns r as a monthly rate if calendar is "month", and otherwise unchanged.
-func (r Rate) WithCalendar(calendar string) Rate {
-	r.Monthly = r.Monthly || calendar == calendarMonth
-	return r
+// storedCalendar is a field beside the rate in some stored overrides, journal entries and fleet
+// reports. They spell a monthly rate as "rate": "1000/30d", "calendar": "month". It is only read.
+type storedCalendar struct {
+	Calendar string `json:"calendar"`
 }
 
-// splitCalendar undoes [Rate.WithCalendar].
-func (r Rate) splitCalendar() (Rate, string) {
-	if !r.Monthly {
-		return r, ""
+func (c storedCalendar) applyTo(r *Rate) {
+	if c.Calendar == "month" {
+		r.Monthly = true
 	}
-	r = r.withDefaults()
-	r.Monthly = false
-	return r, calendarMonth
 }
 
-func (r Rate) checkCalendar(calendar string) error {
-	if calendar != "" && (calendar != calendarMonth || r.withDefaults().Per != usualMonth) {
-		return fmt.Errorf(`the calendar %q does not go with the rate %s: it can only be "month", with a rate for 30d`, calendar, r)
+// readCalendars decodes the calendars in a stored document. It reports false, cheaply, if there are none.
+func readCalendars(data []byte, calendars any) bool {
+	return bytes.Contains(data, []byte(`"calendar"`)) && json.Unmarshal(data, calendars) == nil
+}
+
+// decodeEvent reads a stored journal entry.
+func decodeEvent(data []byte, e *Event) error {
+	if err := json.Unmarshal(data, e); err != nil {
+		return err
+	}
+	var calendars struct {
+		Override storedCalendar `json:"override"`
+	}
+	if e.Override != nil && readCalendars(data, &calendars) {
+		calendars.Override.applyTo(&e.Override.Rate)
+	}
+	return nil
+}
+
+// decodeReport reads the status that an instance has stored for the rest of the fleet.
+func decodeReport(data []byte, s *Status) error {
+	if err := json.Unmarshal(data, s); err != nil {
+		return err
+	}
+	var calendars struct {
+		Limits       []storedCalendar `json:"limits"`
+		Overrides    []storedCalendar `json:"overrides"`
+		KeyOverrides []storedCalendar `json:"key_overrides"`
+	}
+	if !readCalendars(data, &calendars) {
+		return nil
+	}
+	for i, c := range calendars.Limits {
+		c.applyTo(&s.Limits[i].Rate)
+	}
+	for i, c := range calendars.Overrides {
+		c.applyTo(&s.Overrides[i].Rate)
+	}
+	for i, c := range calendars.KeyOverrides {
+		c.applyTo(&s.KeyOverrides[i].Rate)
 	}
 	return nil
 }

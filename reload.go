@@ -26,8 +26,9 @@ func (b *Box) Apply(r Rules) error {
 	r = r.withDefaults()
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	const named = 8 // of the rules that changed
 	if names, _ := b.snapshot.Load().rules.compare(r); len(names) > 0 {
-		b.install(r, "rules applied: "+someOf(names, 8, ", "))
+		b.install(r, "rules applied: "+someOf(names, named, ", "))
 	} else if b.rulesStatus.Error != "" {
 		b.noteReload("the rules are valid again, and have not changed")
 	}
@@ -65,7 +66,8 @@ func (b *Box) RefuseReload(err error) {
 	}
 	b.rulesStatus.Error = text
 	b.rulesStatus.RefusedReloads++
-	b.events.emit(Event{Kind: KindReload, Cause: "new rules were refused, and the last good ones stay", Error: text}, true)
+	e := Event{Kind: KindReload, Cause: "new rules were refused, and the last good ones stay", Error: text}
+	b.events.emit(e, true)
 }
 
 // NoteReload is for an adapter that has reloaded settings of its own, such as
@@ -82,23 +84,31 @@ func (b *Box) NoteReload(change string) {
 // It journals each value that has changed, but hides those under a key "headers". If
 // instances' sections differ in more than "listen", [StoreStatus] reports MixedRules.
 func (b *Box) NoteSection(name string, section any) {
-	tree, h := diff.Of(section, nil), &b.store
+	tree := diff.Of(section, nil)
+	h := &b.store
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if before, ok := h.sections[name]; ok {
 		if changes := compareTrees(name, before, tree); len(changes) > 0 {
 			b.noteReload("the "+name+" section changed", changes...)
 		}
-	} else if h.sections == nil {
+	}
+	if h.sections == nil {
 		h.sections = map[string]diff.Tree{}
 	}
-	if h.sections[name] = tree; h.fleet != nil {
-		var versions []byte
-		for _, name := range slices.Sorted(maps.Keys(h.sections)) {
-			versions = append(versions, name+h.sections[name].Version("listen")...)
-		}
-		h.status.Sections = versionOf(versions)
+	h.sections[name] = tree
+	if h.fleet != nil {
+		h.status.Sections = versionOfSections(h.sections)
 	}
+}
+
+// versionOfSections leaves out "listen", which instances on one host must set differently.
+func versionOfSections(sections map[string]diff.Tree) string {
+	var versions []byte
+	for _, name := range slices.Sorted(maps.Keys(sections)) {
+		versions = append(versions, name+sections[name].Version("listen")...)
+	}
+	return versionOf(versions)
 }
 
 func (b *Box) noteReload(cause string, changes ...Change) {
@@ -115,15 +125,19 @@ func versionOf(data []byte) string {
 // install compiles r and puts it in force. The cause is empty for the first rules. The caller holds b.mu.
 func (b *Box) install(r Rules, cause string) {
 	encoded, _ := json.Marshal(r.withoutSecrets()) // valid rules hold nothing that JSON cannot
-	version, before := versionOf(encoded), b.snapshot.Load()
-	b.rulesStatus.Version, b.rulesStatus.Since = version, clock.Wall()
+	version := versionOf(encoded)
+	b.rulesStatus.Version = version
+	b.rulesStatus.Since = clock.Wall()
 	b.events.version.Store(&version)
+	before := b.snapshot.Load()
 	if cause != "" {
 		b.noteReload(cause, before.rules.Changes(r)...)
 	}
+
+	// Overrides and switches are brought up to date first, so that no call meets the new rules without them.
 	snap := compile(b, r)
 	b.overrides.warnOfUncovered(before, snap)
-	b.overrides.applyTo(snap)
+	b.applyOverrides(snap)
 	b.switches.update(snap)
 	b.snapshot.Store(snap)
 	b.probes.planAll()

@@ -47,10 +47,12 @@ type storeHost struct {
 }
 
 func (h *storeHost) open(b *Box, s Store) {
-	if h.box = b; s == nil {
+	h.box = b
+	if s == nil {
 		return
 	}
-	h.backend, h.report.seed = store.Open(s), maphash.MakeSeed()
+	h.backend = store.Open(s)
+	h.report.seed = maphash.MakeSeed()
 	h.status = StoreStatus{Kind: h.backend.Kind(), State: Up, Since: clock.Wall(), Instances: 1}
 	if shared, ok := h.backend.(store.Fleet); ok {
 		h.fleet = &admission.Fleet{Store: shared, Clock: &b.clock}
@@ -67,6 +69,7 @@ func (h *storeHost) close() error {
 	return h.backend.Close()
 }
 
+// err returns why the store is down, or nil.
 func (h *storeHost) err() error {
 	h.box.mu.Lock()
 	defer h.box.mu.Unlock()
@@ -79,19 +82,24 @@ func (h *storeHost) err() error {
 func (h *storeHost) Instance() string     { return h.box.events.instance }
 func (h *storeHost) RulesVersion() string { return *h.box.events.version.Load() }
 
+// Health notes whether the store works, and journals each change of that.
 func (h *storeHost) Health(err error) {
 	h.box.mu.Lock()
 	defer h.box.mu.Unlock()
 	s := &h.status
-	e := Event{Kind: KindStore, From: s.State, To: Up, Cause: "the " + s.Kind + " store works again", Error: sampleOf(err)}
+	s.Error = sampleOf(err)
+	state, cause := Up, "the "+s.Kind+" store works again"
 	if err != nil {
-		e.To, e.Cause = Down, "the "+s.Kind+" store fails"
+		state, cause = Down, "the "+s.Kind+" store fails"
 		if h.fleet != nil {
-			e.Cause += ", so fleet limits follow on_store_error"
+			cause += ", so fleet limits follow on_store_error"
 		}
 	}
-	if s.Error = e.Error; e.To != e.From {
-		s.State, s.Since = e.To, clock.Wall()
-		h.box.events.emit(e, true)
+	if state == s.State {
+		return
 	}
+	e := Event{Kind: KindStore, From: s.State, To: state, Cause: cause, Error: s.Error}
+	s.State = state
+	s.Since = clock.Wall()
+	h.box.events.emit(e, true)
 }

@@ -11,10 +11,14 @@ type Switch struct{ handle handle[compiledSwitch] }
 // On reports whether the feature is available.
 func (s Switch) On() bool {
 	r := s.handle.rule()
-	if r != nil && s.handle.box.due.Load() != clock.Never {
+	if r == nil {
+		return true
+	}
+	// Reading the clock is most of the cost, so it is skipped while no override or schedule can fall due.
+	if s.handle.box.due.Load() != clock.Never {
 		s.handle.box.now()
 	}
-	return r == nil || !r.IsOff()
+	return !r.IsOff()
 }
 
 // Choose returns normal while the switch is on, and degraded while it is off.

@@ -41,7 +41,7 @@ type Span struct {
 type Trouble struct {
 	// Open names guards whose breaker is open.
 	Open []string `json:"open,omitempty"`
-	// Shedding names guards whose bulkhead is refusing calls.
+	// Shedding names guards whose bulkhead is rejecting calls.
 	Shedding []string `json:"shedding,omitempty"`
 	// CPUAbove is a share of the container's quota or CPU set, else of the machine.
 	CPUAbove Ratio `json:"cpu_above,omitempty"`
@@ -49,15 +49,18 @@ type Trouble struct {
 
 const defaultRestoreAfter = 30 * time.Second
 
+// withDefaults returns a copy that shares no memory with p.
 func (p Plan) withDefaults() Plan {
 	p.State = cmp.Or(p.State, On)
-	p.Follows, p.OffDuring = slices.Clone(p.Follows), slices.Clone(p.OffDuring)
+	p.Follows = slices.Clone(p.Follows)
+	p.OffDuring = slices.Clone(p.OffDuring)
 	for i, span := range p.OffDuring {
-		p.OffDuring[i].Zone, p.OffDuring[i].Days = cmp.Or(span.Zone, "UTC"), slices.Clone(span.Days)
+		p.OffDuring[i].Zone = cmp.Or(span.Zone, "UTC")
+		p.OffDuring[i].Days = slices.Clone(span.Days)
 	}
 	p.RestoreAfter = copyOf(p.RestoreAfter)
 	if t := p.OffWhen; t != nil {
-		p.OffWhen = &Trouble{slices.Clone(t.Open), slices.Clone(t.Shedding), t.CPUAbove}
+		p.OffWhen = &Trouble{Open: slices.Clone(t.Open), Shedding: slices.Clone(t.Shedding), CPUAbove: t.CPUAbove}
 		p.RestoreAfter = copyOr(p.RestoreAfter, defaultRestoreAfter)
 	}
 	return p
@@ -82,22 +85,30 @@ func (v *validator) plan(at problem.Path, p Plan) {
 
 // cycles finds switches that follow themselves, however indirectly.
 func (v *validator) cycles() {
-	const shown = 10
-	var trail []string
-	depth := map[string]int{} // from 1 while on the trail, and -1 when done
+	const (
+		shown    = 10 // of the switches in a cycle
+		finished = -1
+	)
+	var trail []string        // the switches being visited, each following the next
+	depth := map[string]int{} // a switch's place on the trail, from 1
 	var visit func(name string)
 	visit = func(name string) {
-		if at := depth[name]; at > 0 {
-			circle := trail[at-1 : min(len(trail), at+shown)]
-			v.Addf(problem.Path{"switches", name, "follows"}, "leads in a cycle: %s → %s", strings.Join(circle, " → "), name)
-		} else if at == 0 {
-			trail = append(trail, name)
-			depth[name] = len(trail)
-			for _, leader := range v.rules.Switches[name].Follows {
-				visit(leader)
-			}
-			trail, depth[name] = trail[:len(trail)-1], -1
+		at := depth[name]
+		if at == finished {
+			return
 		}
+		if at > 0 {
+			cycle := strings.Join(trail[at-1:min(len(trail), at+shown)], " → ")
+			v.Addf(problem.Path{"switches", name, "follows"}, "leads in a cycle: %s → %s", cycle, name)
+			return
+		}
+		trail = append(trail, name)
+		depth[name] = len(trail)
+		for _, leader := range v.rules.Switches[name].Follows {
+			visit(leader)
+		}
+		trail = trail[:len(trail)-1]
+		depth[name] = finished
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.rules.Switches)) {
 		visit(name)

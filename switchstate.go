@@ -19,15 +19,17 @@ type switchState struct {
 	switches.State
 	ref      *ref[compiledSwitch]
 	override *Override
+	// plan is that of its latest rule, which it still goes by if the rule is removed.
+	plan *switches.Plan
 }
 
 // A compiledSwitch is a Plan made ready for use.
 type compiledSwitch struct {
 	*switchState
 	rule Plan
-	plan switches.Plan
 }
 
+// addSwitch adds a switch to the snapshot, after those that it follows.
 func (c *compiler) addSwitch(name string) {
 	if c.switches[name] != nil {
 		return
@@ -38,14 +40,24 @@ func (c *compiler) addSwitch(name string) {
 	}
 	r := c.previous.switches[name]
 	if r == nil || !reflect.DeepEqual(rule, r.rule) {
-		state := c.box.states.switches.Get(name, c.now, func() *switchState { return &switchState{ref: newRef(name, switchesOf)} })
-		r = &compiledSwitch{state, rule, switches.Plan{Off: rule.State == Off, Follows: rule.Follows}}
-		r.plan.Schedule, _ = schedule.Parse(schedule.Spans(rule.OffDuring), nil) // validated
+		r = c.compileSwitch(name, rule)
+		c.box.states.usedSwitches.Add(r.switchState)
 	}
-	c.switches[name], c.ordered = r, append(c.ordered, r)
+	c.switches[name] = r
+	c.ordered = append(c.ordered, r)
 	if rule.OffWhen != nil {
-		c.watchesLoad, c.watchesCPU = true, c.watchesCPU || rule.OffWhen.CPUAbove > 0
+		c.watchesLoad = true
+		c.watchesCPU = c.watchesCPU || rule.OffWhen.CPUAbove > 0
 	}
+}
+
+func (c *compiler) compileSwitch(name string, rule Plan) *compiledSwitch {
+	state := c.box.states.switches.Get(name, c.now, func() *switchState {
+		return &switchState{ref: newRef(name, switchesOf)}
+	})
+	spans, _ := schedule.Parse(schedule.Spans(rule.OffDuring), nil) // validated
+	state.plan = &switches.Plan{Off: rule.State == Off, Schedule: spans, Follows: rule.Follows}
+	return &compiledSwitch{switchState: state, rule: rule}
 }
 
 // retryAfter is when a rejected caller should come back.
@@ -57,7 +69,10 @@ func (s *switchState) retryAfter(now int64) time.Duration {
 }
 
 func (r *compiledSwitch) status() SwitchStatus {
-	return SwitchStatus{Name: r.ref.name, State: switchStateOf(r.Off), Since: r.Since, Cause: r.Cause, Until: r.Until, Overridden: r.override != nil}
+	return SwitchStatus{
+		Name: r.ref.name, State: switchStateOf(r.Off), Since: r.Since, Cause: r.Cause, Until: r.Until,
+		Overridden: r.override != nil,
+	}
 }
 
 func switchStateOf(off bool) State {
@@ -75,52 +90,108 @@ type switchUpdater struct {
 }
 
 func (u *switchUpdater) update(snap *snapshot) {
-	if !snap.watchesCPU {
-		u.cpu = nil
-	} else if u.cpu == nil {
-		var err error
-		if u.cpu, err = cpu.NewSustained(); err != nil {
-			u.box.log.Warn("fusebox: cpu_above will never turn a switch off, since CPU use cannot be measured here", "error", err)
-		}
-	}
+	u.watchCPU(snap.watchesCPU)
 	m := u.box.clock.Moment()
 	for _, r := range snap.ordered {
-		p := r.plan.At(m.Wall, func(leader string) switches.Position { return snap.switches[leader].Position })
-		if !p.Off || !r.Since.IsZero() {
-			p.Since = time.Time{} // only a switch that starts out off has been so for longer
+		position, ahead := u.positionOf(r, snap, m)
+		if position.Off != r.Off {
+			u.journalFlip(r, position)
 		}
-		ahead := r.plan.Forecast(m.Wall, func(leader string) switches.Forecast { return snap.switches[leader].Forecast })
-		if r.rule.OffWhen != nil && !r.plan.Off {
-			byLoad := r.ByLoad(u.trouble(r.rule.OffWhen, snap, m.Now), *r.rule.RestoreAfter, m)
-			if p = p.And(byLoad); byLoad.Off {
-				ahead = ahead.OffUntil(m.Wall, byLoad.Until)
-			}
-		}
-		if o := r.override; o != nil {
-			if p = (switches.Position{Off: o.State == Off, Cause: o.describe(), Since: o.Since}); p.Off {
-				ahead = ahead.OffUntil(m.Wall, o.Until)
-			} else {
-				ahead = ahead.OnUntil(o.Until)
-			}
-		}
-		if p.Off != r.Off {
-			e := Event{Kind: KindSwitch, Name: r.ref.name, From: switchStateOf(r.Off), To: switchStateOf(p.Off), Cause: cmp.Or(p.Cause, "nothing holds it off any more")}
-			if p.CPU > 0 {
-				e.Figures = []Figure{{"cpu_above", p.CPU, float64(r.rule.OffWhen.CPUAbove)}}
-			}
-			// A restart finds the switch as it was, and should not journal that again.
-			u.box.events.emit(e, u.started.Load())
-		}
-		r.Move(p, ahead, m)
+		r.Move(position, ahead, m)
 	}
+	for state := range u.box.states.usedSwitches.All() {
+		if r := snap.switches[state.ref.name]; r == nil || r.switchState != state {
+			state.gateRemoved(snap, m)
+		}
+	}
+}
+
+func (u *switchUpdater) watchCPU(needed bool) {
+	if !needed {
+		u.cpu = nil
+		return
+	}
+	if u.cpu != nil {
+		return
+	}
+	var err error
+	u.cpu, err = cpu.NewSustained()
+	if err != nil {
+		const warning = "fusebox: cpu_above will never turn a switch off, since CPU use cannot be measured here"
+		u.box.log.Warn(warning, "error", err)
+	}
+}
+
+// positionOf returns where a switch should stand now, and when it will flip. Its plan and
+// load can each turn it off, and an override beats both. Its leaders have been moved already.
+func (u *switchUpdater) positionOf(
+	r *compiledSwitch, snap *snapshot, m clock.Moment,
+) (switches.Position, switches.Forecast) {
+	position := r.plan.At(m.Wall, snap.switchPosition)
+	if !position.Off || !r.Since.IsZero() {
+		position.Since = time.Time{} // only a switch that starts out off has been so for longer
+	}
+	ahead := r.plan.Forecast(m.Wall, func(leader string) switches.Forecast { return snap.switches[leader].Forecast })
+
+	if r.rule.OffWhen != nil && !r.plan.Off {
+		byLoad := r.ByLoad(u.trouble(r.rule.OffWhen, snap, m.Now), *r.rule.RestoreAfter, m)
+		position = position.And(byLoad)
+		if byLoad.Off {
+			ahead = ahead.OffUntil(m.Wall, byLoad.Until)
+		}
+	}
+
+	o := r.override
+	if o == nil {
+		return position, ahead
+	}
+	position = switches.Position{Off: o.State == Off, Cause: o.describe(), Since: o.Since}
+	if position.Off {
+		return position, ahead.OffUntil(m.Wall, o.Until)
+	}
+	return position, ahead.OnUntil(o.Until)
+}
+
+// switchPosition returns where a switch stands. One that has no rule is on.
+func (s *snapshot) switchPosition(name string) switches.Position {
+	if r := s.switches[name]; r != nil {
+		return r.Position
+	}
+	return switches.Position{}
+}
+
+// gateRemoved moves a switch whose rule is gone, for the pinned guards that still obey it. It goes by its
+// override or else its last plan, but not by load, since the guards that it watched may be gone too.
+func (s *switchState) gateRemoved(snap *snapshot, m clock.Moment) {
+	position := s.plan.At(m.Wall, snap.switchPosition)
+	if o := s.override; o != nil {
+		position = switches.Position{Off: o.State == Off, Until: o.Until}
+	}
+	s.Gate(position, m)
+}
+
+func (u *switchUpdater) journalFlip(r *compiledSwitch, to switches.Position) {
+	e := Event{
+		Kind: KindSwitch, Name: r.ref.name, From: switchStateOf(r.Off), To: switchStateOf(to.Off),
+		Cause: cmp.Or(to.Cause, "nothing holds it off any more"),
+	}
+	if to.CPU > 0 {
+		e.Figures = []Figure{{Name: "cpu_above", Value: to.CPU, Threshold: float64(r.rule.OffWhen.CPUAbove)}}
+	}
+	// A restart finds the switch as it was, and should not journal that again.
+	u.box.events.emit(e, u.started.Load())
 }
 
 // trouble returns the first sign of off_when that shows now.
 func (u *switchUpdater) trouble(signs *Trouble, snap *snapshot, now int64) switches.Position {
 	for _, name := range signs.Open {
-		if o := snap.guards[name].override.Load(); o != nil && o.State == Open {
-			return switches.Position{Off: true, Cause: fmt.Sprintf("the breaker of %q was held open by an override", name)}
-		} else if o == nil && (snap.guards[name].refusing(now) || u.box.pools.refusing(snap.guards[name], now)) {
+		guard := snap.guards[name]
+		held := guard.override.Load()
+		switch {
+		case held != nil && held.State == Open:
+			cause := fmt.Sprintf("the breaker of %q was held open by an override", name)
+			return switches.Position{Off: true, Cause: cause}
+		case held == nil && (guard.refusing(now) || u.box.pools.refusing(guard, now)):
 			return switches.Position{Off: true, Cause: fmt.Sprintf("the breaker of %q opened", name)}
 		}
 	}
@@ -130,8 +201,9 @@ func (u *switchUpdater) trouble(signs *Trouble, snap *snapshot, now int64) switc
 		}
 	}
 	if above := float64(signs.CPUAbove); above > 0 && u.cpu.Use() > above {
-		cause := fmt.Sprintf("CPU use reached %s (threshold %s)", units.FormatRatio(u.cpu.Use()), units.FormatRatio(above))
-		return switches.Position{Off: true, Cause: cause, CPU: u.cpu.Use()}
+		use := u.cpu.Use()
+		cause := fmt.Sprintf("CPU use reached %s (threshold %s)", units.FormatRatio(use), units.FormatRatio(above))
+		return switches.Position{Off: true, Cause: cause, CPU: use}
 	}
 	return switches.Position{}
 }

@@ -27,27 +27,23 @@ func (b *Box) tick() {
 	if b.switches.cpu != nil {
 		b.switches.cpu.Sample(b.clock.Now())
 	}
-	b.overrides.reconcile()
+	b.overrides.settle()
 	b.switches.update(b.snapshot.Load())
 	b.planTick()
 }
 
-// planTick sets the timer. The caller holds b.mu.
+// planTick works out when something next falls due, and sets the timer. The caller holds b.mu.
 func (b *Box) planTick() {
-	m, snap, due := b.clock.Moment(), b.snapshot.Load(), int64(clock.Never)
-	for _, s := range snap.ordered {
-		due = min(due, m.FromWall(s.plan.NextFlip()))
-	}
-	for _, o := range b.overrides.inForce {
-		due = min(due, m.FromWall(o.Until))
-	}
-	for _, o := range b.overrides.setAside {
-		due = min(due, m.FromWall(o.Until))
+	m := b.clock.Moment()
+	due := m.FromWall(b.overrides.table.NextEnd())
+	for state := range b.states.usedSwitches.All() {
+		due = min(due, m.FromWall(state.plan.NextFlip()))
 	}
 	b.due.Store(due)
 
+	// The timer also has work that no call needs to wait for.
 	next := min(due, b.states.prune(m.Now))
-	if snap.watchesLoad {
+	if b.snapshot.Load().watchesLoad {
 		next = min(next, m.Now+int64(switches.LoadEvery))
 	} else if due != clock.Never {
 		next = min(next, m.Now+int64(wallEvery))

@@ -156,9 +156,11 @@ func TestAnOverrideThatIsDeletedWithoutAnUndoIsNotPutBack(t *testing.T) {
 	c.cutOff()
 	server.Do("DEL", "fusebox:shop:v1:{shop}:overrides", "fusebox:shop:v1:{shop}:revision")
 	awaitSwitch("reviews", true, a, b)
-	server.Restart()
 	c.reconnect()
 	awaitSwitch("reviews", true, c, a, b)
+	if n := server.Int("HLEN", "fusebox:shop:v1:{shop}:overrides"); n != 0 {
+		t.Errorf("%d records were written", n)
+	}
 }
 
 func TestAChangeThatRedisDidNotConfirmSaysSoAndIsJournalledWhenMade(t *testing.T) {

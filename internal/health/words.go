@@ -96,7 +96,7 @@ func Effect(o fusebox.Override) string {
 	case fusebox.KindFault:
 		return "drill: " + Drill(o)
 	case fusebox.KindLimit:
-		return "held at " + o.Rate.WithCalendar(o.Calendar).String()
+		return "held at " + o.Rate.String()
 	default:
 		return "held " + string(o.State)
 	}

@@ -56,12 +56,10 @@ type KeyCount = fusebox.KeyCount
 
 // A LimitReport is one limit's part. Its clients are its keys or, if it has none, addresses.
 type LimitReport struct {
-	Name string       `json:"name"`
-	Rate fusebox.Rate `json:"rate"`
-	// Calendar is "month" for a monthly rate, which Rate gives for 30 days, as a status does.
-	Calendar string `json:"calendar,omitempty"`
-	By       string `json:"by,omitempty"`
-	DryRun   bool   `json:"dry_run,omitempty"`
+	Name   string       `json:"name"`
+	Rate   fusebox.Rate `json:"rate"`
+	By     string       `json:"by,omitempty"`
+	DryRun bool         `json:"dry_run,omitempty"`
 	// Replayable is false if the log lacks its label, so that it judged nothing.
 	Replayable bool `json:"replayable"`
 	// Requests counts those that it judged, and Unknown those whose label the log cannot tell.
@@ -117,12 +115,8 @@ func (r *run) report(logs []*accesslog.Reader, merged *accesslog.Merger) *Report
 		b := totals.limits[name]
 		label, lookedFor := r.rules.labels[b.By]
 		missing := b.unknown > 0 || lookedFor && !r.logged[label] && !isCompound(b.By)
-		rate, calendar := b.Rate, ""
-		if rate.Monthly {
-			rate.Monthly, calendar = false, "month"
-		}
 		report.Limits = append(report.Limits, LimitReport{
-			Name: name, Rate: rate, Calendar: calendar, By: b.By, DryRun: b.DryRun,
+			Name: name, Rate: b.Rate, By: b.By, DryRun: b.DryRun,
 			Replayable: b.requests > 0 || !missing, Requests: b.requests, Unknown: b.unknown,
 			Refusals: b.refused.refusals(b.requests, axis), Peak: b.peaks.summary(),
 		})

@@ -78,7 +78,6 @@ func (p *page) summary() {
 }
 
 func (p *page) limit(l LimitReport) {
-	l.Rate = l.Rate.WithCalendar(l.Calendar)
 	title, verb, missing := fmt.Sprintf("limit %s: %s", l.Name, l.Rate), "refused", "address"
 	if l.By != "" {
 		title, missing = title+" by "+l.By, l.By

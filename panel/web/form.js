@@ -4,7 +4,7 @@ import { call } from './api.js';
 import { isFor, knownOverrides, overrideOf, ruleFeed, withOthers } from './data.js';
 import { h } from './dom.js';
 import { choices, duration, field, whoAndWhy } from './fields.js';
-import { clock, rateOf } from './format.js';
+import { clock } from './format.js';
 import { effect, isOwn, overrideInFull, ruleKind, subject } from './held.js';
 import { notice } from './parts.js';
 import { exemptions, reach } from './reach.js';
@@ -23,9 +23,9 @@ const KINDS = {
   breaker: holdState([['open', 'Hold open', 'Reject every call'], ['closed', 'Hold closed', 'Let calls through, even if they fail']]),
   switch: holdState([['off', 'Hold off', 'Give the feature up'], ['on', 'Hold on', 'Keep it on, whatever the rules say']]),
   limit: {
-    start: (present) => ({ rate: present ? rateOf(present) : '' }),
+    start: (present) => ({ rate: present ? present.rate : '' }),
     fields: (values, row) =>
-      field('Rate', values, 'rate', { required: true, autofocus: true, placeholder: row && rateOf(row.limit) }, 'Such as 100/s, 5/min, 0/s or unlimited.'),
+      field('Rate', values, 'rate', { required: true, autofocus: true, placeholder: row && row.limit.rate }, 'Such as 100/s, 5/min, 0/s or unlimited.'),
     verb: ({ rate }) => (rate ? `Hold at ${rate}` : 'Hold'),
     body: ({ rate }) => ({ rate }),
   },

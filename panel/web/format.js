@@ -34,8 +34,5 @@ export function span(ms) {
   return pair(s / 86_400, 'd', (s % 86_400) / 3600, 'h');
 }
 
-// The API spells a monthly rate as one of 30 days, with its calendar beside it.
-export const rateOf = ({ rate, calendar }) => (calendar ? rate.replace(/\/.*/, `/${calendar}`) : rate);
-
 const MAX_LISTED = 8;
 export const someOf = (items) => items.slice(0, MAX_LISTED).join(', ') + (items.length > MAX_LISTED ? ` and ${items.length - MAX_LISTED} more` : '');

@@ -2,7 +2,7 @@
 
 import { status } from './data.js';
 import { h } from './dom.js';
-import { capital, latency, percent, rateOf } from './format.js';
+import { capital, latency, percent } from './format.js';
 import { countdown, dotted } from './parts.js';
 
 // An override calls a guard its breaker or, for a drill, its fault.
@@ -12,7 +12,7 @@ export const subject = ({ name, key }) => (key ? `${name} for ${key}` : name);
 
 export function effect(o) {
   if (o.kind === 'fault') return `drill: ${percent(o.share)} of attempts ${o.delay_ns ? `start ${latency(o.delay_ns / 1e6)} late` : 'fail'}`;
-  return o.kind === 'limit' ? `held at ${rateOf(o)}` : `held ${o.state}`;
+  return o.kind === 'limit' ? `held at ${o.rate}` : `held ${o.state}`;
 }
 
 export const isOwn = (o) => o.local && (o.instance ?? status().instance) === status().instance && !o.elsewhere;

@@ -6,7 +6,7 @@ import { rowPills, tone } from './conditions.js';
 import { health, history, inFleet } from './data.js';
 import { detail } from './detail.js';
 import { h } from './dom.js';
-import { number, percent, plural, rateOf } from './format.js';
+import { number, percent, plural } from './format.js';
 import { keyCard } from './key.js';
 import { pagedRules, search } from './list.js';
 import { dotted, empty, figures, heading, keyBars, meter, nameLink } from './parts.js';
@@ -37,7 +37,7 @@ function cards(rows) {
 }
 
 const terms = (l) => h('p.terms', dotted(
-  h('b', rateOf(l)), l.by && `by ${l.by}`, l.tier_by && `tiers by ${l.tier_by}`, l.algorithm, l.zone, l.scope === 'fleet' && 'fleet', l.dry_run && 'dry run',
+  h('b', l.rate), l.by && `by ${l.by}`, l.tier_by && `tiers by ${l.tier_by}`, l.algorithm, l.zone, l.scope === 'fleet' && 'fleet', l.dry_run && 'dry run',
 ));
 
 // Only a limit without keys has one quota to show.
@@ -53,7 +53,7 @@ export const limit = () => detail('limit', buttons, ({ name, limit: l }) => [
   h('div.pair', { key: 'charts' },
     h('div.card', h('h2', 'Calls'), chart('use', USE, history('limit', [name], 300)(name), 'large')),
     h('div.card', h('h2', 'Use'),
-      figures(['Rate in force', rateOf(l)], ['Admitted', number(l.admitted)], [l.dry_run ? 'Would reject' : 'Rejected', number(l.refused)], holdsKeys(l) && ['Keys', number(l.keys)]),
+      figures(['Rate in force', l.rate], ['Admitted', number(l.admitted)], [l.dry_run ? 'Would reject' : 'Rejected', number(l.refused)], holdsKeys(l) && ['Keys', number(l.keys)]),
       l.tiers && figures(...Object.entries(l.tiers).map(([tier, rate]) => [`Tier ${tier}`, rate])),
       spent(l),
       mostRejected(l, Infinity))),

@@ -118,7 +118,7 @@ func limitRows(s *fusebox.Status) (rows [][]string) {
 		for _, tier := range slices.Sorted(maps.Keys(l.Tiers)) {
 			tiers = append(tiers, tier+" "+l.Tiers[tier].String())
 		}
-		rate := join(" ", l.Rate.WithCalendar(l.Calendar).String(), when(l.Overridden, "(override)"), when(l.DryRun, "(dry run)"))
+		rate := join(" ", l.Rate.String(), when(l.Overridden, "(override)"), when(l.DryRun, "(dry run)"))
 		rows = append(rows, []string{
 			l.Name, rate, orNone(l.By), string(l.Scope), number(l.Admitted), number(l.Refused), orNone(topKeys(l.By, l.MostRefused)),
 			when(l.Spent > 0, units.FormatRatio(float64(l.Spent))), join(", ", tiers...),
