@@ -21,6 +21,7 @@ type attempt struct {
 	slotHold
 	bill    *admission.Bill // nil unless a limit settles afterwards
 	timeout *deadline.Context
+	scope   *retryScope
 
 	ctx     context.Context
 	number  int
@@ -75,9 +76,8 @@ func (a *attempt) begin(c *call, now int64) bool {
 	if r.policy.Timeout > 0 {
 		until = min(until, a.began+int64(r.policy.Timeout))
 	}
-	if until != clock.Never {
-		a.timeout = deadline.New(a.ctx, &c.box.clock, until, c.quota != nil)
-		a.ctx = a.timeout
+	if until != clock.Never || r.policy.Retry != nil {
+		a.startContext(c, until)
 	}
 	return true
 }
@@ -125,6 +125,9 @@ func (a *attempt) end(c *call, err error) {
 		latency = a.record(c, now)
 	}
 	a.running = false
+	if a.scope != nil {
+		a.scope.ended.Store(true)
+	}
 	a.releaseBreakers(c)
 	if c.rules.bulkhead != nil {
 		a.releaseSlot(c, now, latency)
@@ -162,8 +165,8 @@ func (a *attempt) record(c *call, now int64) time.Duration {
 	if c.weight > 0 {
 		r.stats.Observe(a.latency, c.weight)
 	}
-	if h := r.policy.Hedge; h != nil && h.After == 0 && a.outcome == stats.Succeeded {
-		r.hedges.Observe(a.latency)
+	if r.policy.Hedge != nil {
+		a.sampleForHedges(c)
 	}
 	a.tellBreakers(c, now, a.latency)
 	return a.latency

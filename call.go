@@ -33,6 +33,8 @@ type call struct {
 	pair    *hedgePair // set once a permit has been hedged
 	// quota is set for a call from Acquire, which reports its quota and may pause its timeout.
 	quota *admission.Quota
+	// adapterRetries is the guard's count of them when the call began.
+	adapterRetries int64
 
 	idempotent bool
 	hedgeTried bool // a call is hedged at most once
@@ -54,8 +56,11 @@ func (c *call) init(ctx context.Context, g *Guard, r *compiledGuard) {
 func (c *call) begin(a *attempt, now int64) error {
 	r := c.rules
 	c.stripe = stripe.Pick()
-	if r.policy.Retry != nil && r.budget.Due(now) {
-		r.budget.Note(now, r.stats.Admitted())
+	if r.policy.Retry != nil {
+		c.adapterRetries = r.retryNesting.adapterRetries.Load()
+		if r.budget.Due(now) {
+			r.budget.Note(now, r.stats.Admitted())
+		}
 	}
 	c.until = clock.Never
 	if r.within > 0 {
@@ -101,6 +106,7 @@ func (c *call) retry(a *attempt) bool {
 		if noRetry != "" {
 			return false
 		}
+		c.announceRetry()
 		_ = c.park(pause) // begin looks at the context
 		c.retries++
 	}

@@ -74,12 +74,12 @@ func Get[T any](ctx context.Context, g Guard, fn func(context.Context) (T, error
 }
 
 // GetOr is [Get] with a fallback, which is given the cause when the call is
-// refused or fails. It does not run for a [Benign] error or a call that the
+// rejected or fails. It does not run for a [Benign] error or a call that the
 // caller cancelled. If it fails too, the error matches both.
 func GetOr[T any](ctx context.Context, g Guard, fn func(context.Context) (T, error),
 	fallback func(ctx context.Context, cause error) (T, error),
 ) (result T, err error) {
-	ran := false
+	ran := false // a fallback's own rejection must not then claim that nothing ran
 	outcome, cause := g.run(ctx, func(ctx context.Context) (err error) {
 		ran = true
 		result, err = fn(ctx)
@@ -88,7 +88,8 @@ func GetOr[T any](ctx context.Context, g Guard, fn func(context.Context) (T, err
 	if outcome == stats.Succeeded || outcome == stats.Cancelled || fallback == nil {
 		return result, cause
 	}
-	if result, err = fallback(ctx, cause); err == nil {
+	result, err = fallback(ctx, cause)
+	if err == nil {
 		g.ReportFallback(ctx, cause)
 		return result, nil
 	}
@@ -131,9 +132,11 @@ func (g *Guard) runAt(ctx context.Context, fn func(context.Context) error, repli
 		if err == nil {
 			err = fn(a.ctx)
 		}
-		if a.end(&c, err); a.err == nil && c.box.onAttempt == nil {
+		a.end(&c, err)
+		if a.err == nil && c.box.onAttempt == nil {
 			return stats.Succeeded, nil
-		} else if !c.retry(&a) {
+		}
+		if !c.retry(&a) {
 			return a.outcome, a.result(&c)
 		}
 	}
@@ -181,15 +184,18 @@ func (g Guard) Timeout() time.Duration {
 	switch {
 	case r == nil:
 		return 0
-	case r.policy.Timeout == 0 || r.within == 0:
-		return r.policy.Timeout + r.within
+	case r.policy.Timeout == 0:
+		return r.within
+	case r.within == 0:
+		return r.policy.Timeout
 	}
 	return min(r.policy.Timeout, r.within)
 }
 
 // Attempts returns the most attempts that the rules now allow a call, one after another.
 func (g Guard) Attempts() int {
-	n, r := 1, g.handle.rule()
+	r := g.handle.rule()
+	n := 1
 	if r != nil && r.policy.Retry != nil {
 		n = r.policy.Retry.Attempts
 	}

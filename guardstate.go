@@ -24,6 +24,9 @@ type guardState struct {
 	stats  stats.Counters
 	budget retry.Budget
 	hedges hedge.Tracker
+
+	retryNesting retryNesting
+
 	// These hand state on from one compiled form to the next.
 	latestLimitedBy map[string]*atomic.Int64
 	latestHoldBack  *holdBack

@@ -121,12 +121,30 @@ func TestHedgesCutTheTailWithinTheirBudget(t *testing.T) {
 					})
 				}))
 			}
-			within(t, r.guard("g").Hedges, 1, calls/10+1)
+			within(t, r.guard("g").Hedges, calls*4/100, calls*6/100)
 			if slices.Sort(latencies); slow < 0.05 {
 				within(t, latencies[calls*99/100], 0, 50*time.Millisecond)
 			}
 		})
 	}
+}
+
+func TestAboutOneCallInTwentyIsHedgedUnderExponentialLatency(t *testing.T) {
+	const calls = 5000
+	story(t, "guards: {g: {hedge: {}}}", func(t *testing.T, r *rig) {
+		var mu sync.Mutex
+		draw := rand.New(rand.NewPCG(3, 4))
+		for range calls {
+			fusebox.Hedged(t.Context(), r.Guard("g").Idempotent(), func(ctx context.Context) (int, error) {
+				mu.Lock()
+				d := time.Duration(draw.ExpFloat64() * float64(10*time.Millisecond))
+				mu.Unlock()
+				return 0, taking(d, nil)(ctx)
+			})
+		}
+		t.Log(r.guard("g").Hedges)
+		within(t, r.guard("g").Hedges, calls*4/100, calls*6/100)
+	})
 }
 
 func TestAPanicInAHedgedCallGoesOnInTheCaller(t *testing.T) {

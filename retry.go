@@ -68,6 +68,9 @@ func (c *call) planRetry(a *attempt) (pause time.Duration, noRetry string) {
 	if unsafe := c.unrepeatable(a); unsafe != "" {
 		return 0, unsafe
 	}
+	if multiplied := c.retriedElsewhere(a); multiplied != "" {
+		return 0, multiplied
+	}
 	now := c.box.clock.Now()
 	hint := hintOf(a.marked)
 	b := a.tickets[own].breaker

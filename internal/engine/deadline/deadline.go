@@ -43,7 +43,17 @@ type cancellation struct {
 
 // New returns a context that ends at the deadline. Only a movable one may be paused or lifted.
 func New(parent context.Context, clock *clock.Clock, deadline int64, movable bool) *Context {
-	return &Context{parent: parent, clock: clock, deadline: deadline, movable: movable}
+	c := new(Context)
+	c.Init(parent, clock, deadline, movable)
+	return c
+}
+
+// Init is [New] for a zero Context that is part of a larger allocation.
+func (c *Context) Init(parent context.Context, clock *clock.Clock, deadline int64, movable bool) {
+	c.parent = parent
+	c.clock = clock
+	c.deadline = deadline
+	c.movable = movable
 }
 
 // Deadline leaves out a movable deadline. The result must never change, since
