@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
@@ -37,16 +38,14 @@ func (g Guard) Check(ctx context.Context) (Decision, error) {
 func CheckAll(ctx context.Context, guards ...Guard) ([]Decision, error) {
 	var box *Box
 	var err error
-	parts, decisions := make(checkParts, 0, 2), make([]Decision, len(guards))
+	parts := make(checkParts, 0, 2)
+	decisions := make([]Decision, len(guards))
 	for i, g := range guards {
-		p := checkPart{guard: g}
-		var bad error
-		if box = cmp.Or(box, g.handle.box); g.handle.box != nil && g.handle.box != box {
-			bad = errors.New("fusebox: the guards of one CheckAll must come from one Box")
-		} else if own := g.labels.Get(label.OwnRate); own != "" {
-			p.rate, bad = ParseRate(own)
-		}
-		parts, decisions[i].Allowed, err = append(parts, p), bad == nil, cmp.Or(err, bad)
+		box = cmp.Or(box, g.handle.box)
+		part, invalid := newCheckPart(g, box)
+		parts = append(parts, part)
+		decisions[i].Allowed = invalid == nil
+		err = cmp.Or(err, invalid)
 	}
 	if err != nil {
 		return decisions, err
@@ -67,13 +66,27 @@ type checkPart struct {
 	outcome  stats.Outcome
 }
 
+func newCheckPart(g Guard, box *Box) (checkPart, error) {
+	p := checkPart{guard: g}
+	if g.handle.box != nil && g.handle.box != box {
+		return p, errors.New("fusebox: the guards of one CheckAll must come from one Box")
+	}
+	var err error
+	if own := g.labels.Get(label.OwnRate); own != "" {
+		p.rate, err = ParseRate(own)
+	}
+	return p, err
+}
+
 type checkParts []checkPart
 
 // run is the whole life of a check. The Box is nil if every guard is the zero Guard.
 func (parts checkParts) run(ctx context.Context, box *Box) (err error) {
 	for i := range parts {
 		p := &parts[i]
-		p.rules, p.decision.Allowed, p.outcome = p.guard.handle.rule(), true, stats.Checked
+		p.rules = p.guard.handle.rule()
+		p.decision.Allowed = true
+		p.outcome = stats.Checked
 	}
 	if box == nil {
 		return nil
@@ -92,20 +105,37 @@ func (parts checkParts) run(ctx context.Context, box *Box) (err error) {
 	return err
 }
 
-func (p *checkPart) passSwitchAndOverride(now int64) error {
-	r := p.rules
-	if r == nil {
-		return nil
-	}
-	var rejection *Rejection
+// turnedOff rejects a call if the guard's switch is off, or an override holds the call's breaker open.
+// Otherwise the Rejection is nil. Calls, checks and [Guard.Ready] all begin with it.
+func (r *compiledGuard) turnedOff(labels *label.Set, now int64) (stats.Outcome, *Rejection) {
 	if r.gate != nil && r.gate.IsOff() {
-		p.outcome, rejection = stats.Degraded, r.reject(ErrDegraded, r.policy.Switch, r.gate.retryAfter(now))
-	} else if o := r.overrideFor(p.guard.labels.Get(r.breakerBy)); o != nil && o.State == Open {
-		p.outcome, rejection = stats.Open, r.reject(ErrOpen, "breaker", max(time.Until(o.Until), 1))
-	} else {
+		return stats.Degraded, r.reject(ErrDegraded, r.policy.Switch, r.gate.retryAfter(now))
+	}
+	if !r.overridden() {
+		return 0, nil
+	}
+	if o := r.overrideFor(labels.Get(r.breakerBy)); o != nil && o.State == Open {
+		return stats.Open, r.reject(ErrOpen, "breaker", max(time.Until(o.Until), 1))
+	}
+	return 0, nil
+}
+
+// overridden reports whether an override holds any of the guard's breakers.
+func (s *guardState) overridden() bool {
+	return s.override.Load() != nil || s.keyOverrides.Load() != nil
+}
+
+func (p *checkPart) passSwitchAndOverride(now int64) error {
+	if p.rules == nil {
 		return nil
 	}
-	p.decision, rejection.Quota = Decision{RetryAfter: rejection.RetryAfter}, decisionOf(admission.Peek(r.limits, &p.guard.labels, now), true)
+	outcome, rejection := p.rules.turnedOff(&p.guard.labels, now)
+	if rejection == nil {
+		return nil
+	}
+	p.outcome = outcome
+	p.decision = Decision{RetryAfter: rejection.RetryAfter}
+	rejection.Quota = decisionOf(admission.Peek(p.rules.limits, &p.guard.labels, now), true)
 	return rejection
 }
 
@@ -117,7 +147,7 @@ func (p *checkPart) limits() []*admission.Limit {
 }
 
 func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int64) error {
-	requests := make([]admission.Request, 0, 4)
+	requests := make([]admission.Request, 0, usualLimits)
 	for i := range parts {
 		p := &parts[i]
 		for _, l := range p.limits() {
@@ -126,7 +156,8 @@ func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int6
 				timeLeft = deadline.TimeLeft(ctx, now, clock.Never)
 			}
 			q := l.Request(&p.guard.labels, p.guard.extraCost+1, timeLeft)
-			q.Rate, q.Check = admission.Rate(p.rate), q.Cost == 0
+			q.Rate = admission.Rate(p.rate)
+			q.Check = q.Cost == 0
 			requests = append(requests, q)
 		}
 	}
@@ -136,21 +167,35 @@ func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int6
 	reservation, err := parts.reserve(ctx, now, requests)
 	if err != nil {
 		return err
-	} else if reservation.OK {
-		if _, err = awaitTurn(ctx, c, &reservation); !errors.Is(err, context.DeadlineExceeded) {
+	}
+	if reservation.OK {
+		_, err = awaitTurn(ctx, c, &reservation)
+		if !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
 		parts.missTurn(&reservation)
 	}
-	guard := ""
+	return parts.reject(&reservation)
+}
+
+// reserve charges the requests, which are in the order of the parts, and gives each part its decision.
+func (parts checkParts) reserve(
+	ctx context.Context, now int64, requests []admission.Request,
+) (admission.Reservation, error) {
+	quotas := slices.Grow(make([]admission.Quota, 0, usualLimits), len(requests))[:len(requests)]
+	reservation, err := admission.Reserve(ctx, now, requests, admission.Options{Quotas: quotas, MustDecide: true})
 	for i := range parts {
-		if p := &parts[i]; !p.decision.Allowed {
-			if p.outcome = stats.Limited; guard == "" || p.decision.Limit == reservation.Quota.Limit.Name {
-				guard = p.rules.ref.name
-			}
+		p := &parts[i]
+		var tightest admission.Quota
+		for range p.limits() {
+			tightest.Tighten(&quotas[0])
+			quotas = quotas[1:]
+		}
+		if tightest.Limit != nil {
+			p.decision = decisionOf(tightest, !tightest.Refused)
 		}
 	}
-	return limitRejection(guard, &reservation)
+	return reservation, err
 }
 
 // missTurn rejects a call whose deadline passed in a queue, as if its wait had been too long from the start.
@@ -158,42 +203,26 @@ func (parts checkParts) missTurn(reservation *admission.Reservation) {
 	reservation.Quota.RetryAfter = reservation.Wait
 	for i := range parts {
 		if p := &parts[i]; p.decision.Limit != "" && p.rules.queues {
-			p.decision.Allowed, p.decision.RetryAfter = false, reservation.Wait
+			p.decision.Allowed = false
+			p.decision.RetryAfter = reservation.Wait
 		}
 	}
 }
 
-// reserve charges the requests, which are in the order of the parts, and gives each part its decision.
-func (parts checkParts) reserve(ctx context.Context, now int64, requests []admission.Request) (admission.Reservation, error) {
-	if _, hasDeadline := ctx.Deadline(); len(parts) == 1 && !hasDeadline { // the usual case, which need not allocate
-		reservation, err := admission.Reserve(ctx, now, requests...)
-		if reservation.Quota.Limit != nil {
-			parts[0].decision = decisionOf(reservation.Quota, reservation.OK)
-		}
-		return reservation, err
-	}
-	reservation, quotas, err := admission.ReserveAll(ctx, now, requests)
+// reject marks the parts that had no room as limited. Its error names the guard of the tightest limit.
+func (parts checkParts) reject(reservation *admission.Reservation) *Rejection {
+	var guard string
 	for i := range parts {
-		p, n := &parts[i], len(parts[i].limits())
-		for _, q := range quotas[:n] {
-			if d := decisionOf(q, !q.Refused); q.Limit != nil && !q.Limit.DryRun && tighter(d, p.decision) {
-				p.decision = d
-			}
+		p := &parts[i]
+		if p.decision.Allowed {
+			continue
 		}
-		quotas = quotas[n:]
+		p.outcome = stats.Limited
+		if guard == "" || p.decision.Limit == reservation.Quota.Limit.Name {
+			guard = p.rules.ref.name
+		}
 	}
-	return reservation, err
-}
-
-// tighter prefers the rejection with the longest wait, where zero is for ever, and then the fewest permits left.
-func tighter(a, b Decision) bool {
-	switch {
-	case b.Limit == "" || a.Allowed != b.Allowed:
-		return b.Limit == "" || b.Allowed
-	case !a.Allowed:
-		return b.RetryAfter != 0 && (a.RetryAfter == 0 || a.RetryAfter > b.RetryAfter)
-	}
-	return a.Remaining < b.Remaining
+	return limitRejection(guard, reservation)
 }
 
 func (p *checkPart) passDrill(ctx context.Context) error {
@@ -202,14 +231,16 @@ func (p *checkPart) passDrill(ctx context.Context) error {
 	}
 	err := (&call{rules: p.rules}).drill(ctx)
 	if errors.Is(err, errDrill) {
-		p.outcome, p.decision = stats.Failed, Decision{}
+		p.outcome = stats.Failed
+		p.decision = Decision{}
 	}
 	return err
 }
 
 // count gives each guard its outcome, which is neutral if something else ended the call. It returns the call's.
 func (parts checkParts) count(now int64, admitted bool) stats.Outcome {
-	passed, s := stats.Checked, stripe.Pick()
+	s := stripe.Pick()
+	passed := stats.Checked
 	if !admitted {
 		passed = stats.Neutral
 	}
@@ -218,13 +249,15 @@ func (parts checkParts) count(now int64, admitted bool) stats.Outcome {
 		p := &parts[i]
 		if p.rules == nil {
 			continue
-		} else if p.outcome == stats.Checked {
+		}
+		if p.outcome == stats.Checked {
 			p.outcome = passed
 		} else if whole == passed {
 			whole = p.outcome
 		}
 		p.rules.stats.Begin(s, now)
-		if p.rules.stats.End(s, p.outcome); p.outcome == stats.Limited {
+		p.rules.stats.End(s, p.outcome)
+		if p.outcome == stats.Limited {
 			p.rules.limitedBy[p.decision.Limit].Add(1)
 		}
 	}

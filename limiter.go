@@ -24,7 +24,7 @@ type Decision struct {
 	Rate  Rate
 	// Remaining is the permits that are left now.
 	Remaining int64
-	// RetryAfter is how long a refused caller must wait to be admitted, if it meets no competition.
+	// RetryAfter is how long a rejected caller must wait to be admitted, if it meets no competition.
 	RetryAfter time.Duration
 	// Reset is how long it takes until every permit is back.
 	Reset time.Duration
@@ -50,7 +50,7 @@ func (l Limiter) Allow(key string) bool {
 	if r == nil || r.Try(key, r.CostOf(1), now) {
 		return true
 	}
-	reservation, _ := admission.Reserve(context.Background(), now, admission.Request{Limit: r.Limit, Key: key, Cost: r.CostOf(1)}) // the error is the context's
+	reservation, _ := reserveKey(context.Background(), r, now, key, 1, 0) // the only error is the context's
 	return reservation.OK
 }
 
@@ -62,9 +62,12 @@ func (l Limiter) Take(ctx context.Context, key string, cost int) (Decision, erro
 	if r == nil {
 		return decision, nil
 	}
-	reservation, err := admission.Reserve(ctx, now, admission.Request{Limit: r.Limit, Key: key, Cost: r.CostOf(int64(cost))})
-	if decision.Limit, decision.Allowed = r.Name, reservation.OK; reservation.Quota.Limit != nil {
+	reservation, err := reserveKey(ctx, r, now, key, cost, 0)
+	if reservation.Quota.Limit != nil {
 		decision = decisionOf(reservation.Quota, reservation.OK)
+	} else {
+		decision.Limit = r.Name
+		decision.Allowed = reservation.OK
 	}
 	if reservation.Hopeless != nil {
 		err = limitRejection("", &reservation)
@@ -80,14 +83,22 @@ func (l Limiter) Wait(ctx context.Context, key string, cost int) error {
 	if err := ctx.Err(); r == nil || err != nil {
 		return err
 	}
-	request := admission.Request{Limit: r.Limit, Key: key, Cost: r.CostOf(int64(cost)), MaxWait: deadline.TimeLeft(ctx, now, clock.Never)}
-	reservation, err := admission.Reserve(ctx, now, request)
-	if err == nil && !reservation.OK {
-		return limitRejection("", &reservation)
-	} else if err == nil {
-		_, err = awaitTurn(ctx, &l.handle.box.clock, &reservation)
+	reservation, err := reserveKey(ctx, r, now, key, cost, deadline.TimeLeft(ctx, now, clock.Never))
+	if err != nil {
+		return err
 	}
+	if !reservation.OK {
+		return limitRejection("", &reservation)
+	}
+	_, err = awaitTurn(ctx, &l.handle.box.clock, &reservation)
 	return err
+}
+
+func reserveKey(
+	ctx context.Context, r *compiledLimit, now int64, key string, cost int, maxWait time.Duration,
+) (admission.Reservation, error) {
+	requests := []admission.Request{{Limit: r.Limit, Key: key, Cost: r.CostOf(int64(cost)), MaxWait: maxWait}}
+	return admission.Reserve(ctx, now, requests, admission.Options{})
 }
 
 // awaitTurn waits until a reservation is due, and returns the time. If ctx ends first, it returns the permits.
@@ -95,17 +106,22 @@ func awaitTurn(ctx context.Context, c *clock.Clock, r *admission.Reservation) (n
 	if r.Wait == 0 {
 		return r.At, nil
 	}
-	if err = clock.Sleep(ctx, r.Wait); err != nil {
-		r.Cancel(c.Now())
+	err = clock.Sleep(ctx, r.Wait)
+	now = c.Now()
+	if err != nil {
+		r.Cancel(now)
 	}
-	return c.Now(), err
+	return now, err
 }
 
 func decisionOf(q admission.Quota, allowed bool) Decision {
 	if q.Limit == nil {
 		return Decision{}
 	}
-	return Decision{Allowed: allowed, Limit: q.Limit.Name, Rate: Rate(q.Rate), Remaining: q.Remaining, RetryAfter: q.RetryAfter, Reset: q.Reset}
+	return Decision{
+		Allowed: allowed, Limit: q.Limit.Name, Rate: Rate(q.Rate),
+		Remaining: q.Remaining, RetryAfter: q.RetryAfter, Reset: q.Reset,
+	}
 }
 
 func limitRejection(guard string, r *admission.Reservation) *Rejection {
@@ -114,5 +130,8 @@ func limitRejection(guard string, r *admission.Reservation) *Rejection {
 	if r.Quota.Held {
 		detail = admission.ErrHeld
 	}
-	return &Rejection{Reason: ErrLimited, Guard: guard, Rule: quota.Limit, RetryAfter: quota.RetryAfter, Quota: quota, detail: detail}
+	return &Rejection{
+		Reason: ErrLimited, Guard: guard, Rule: quota.Limit,
+		RetryAfter: quota.RetryAfter, Quota: quota, detail: detail,
+	}
 }

@@ -227,7 +227,8 @@ func (sim *simulation) try(s *step) (refused bool, wait time.Duration) {
 	if refused {
 		return true, 0
 	}
-	reservation, _ := admission.Reserve(context.Background(), s.at, sim.requests...) // the error is the context's
+	// The only error is the context's.
+	reservation, _ := admission.Reserve(context.Background(), s.at, sim.requests, admission.Options{})
 	sim.totals.recordLimits(sim.requests, &reservation, s)
 	if bill := reservation.Bill; bill != nil {
 		bill.SetStatus(s.Status)

@@ -90,7 +90,7 @@ func onThree(t *testing.T, rule Rule, story func(*testing.T, *trio)) {
 
 func (f *trio) call(instance int, q Request) Reservation {
 	q.Limit, q.Key, q.Cost = f.limits[instance], "key", max(q.Cost, 1)
-	r, _ := Reserve(context.Background(), time.Now().UnixNano(), q)
+	r, _ := Reserve(context.Background(), time.Now().UnixNano(), []Request{q}, Options{})
 	return r
 }
 
@@ -240,7 +240,8 @@ func TestPrefetchedPermitsObeyOtherLimitsAndOverrides(t *testing.T) {
 		now := time.Now().UnixNano()
 		local := Compile(Rule{Name: "m", Rate: perYear(1), Burst: 1, MaxKeys: 1}, Overrides{}, NewState(t.Context(), nil, slog.Default()), now)
 		for range 10 {
-			_, _ = Reserve(t.Context(), now, Request{Limit: f.limits[0], Key: "key", Cost: 1}, Request{Limit: local, Cost: 1})
+			requests := []Request{{Limit: f.limits[0], Key: "key", Cost: 1}, {Limit: local, Cost: 1}}
+			_, _ = Reserve(t.Context(), now, requests, Options{})
 		}
 		between(t, "remaining", f.call(0, Request{}).Quota.Remaining, 29_898, 29_898)
 		f.limits[0].Override(Overrides{Whole: Override{Rate: perYear(50)}}, now)
@@ -268,4 +269,25 @@ func TestADecisionFromMemoryAllocatesNothing(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAFleetLimitIsForeseenWithoutBeingCharged(t *testing.T) {
+	onThree(t, Rule{Rate: Rate{N: 9, Per: 9 * time.Second}, OnStoreError: "share"}, func(t *testing.T, f *trio) {
+		wantWait := func(cost int64, want time.Duration) {
+			t.Helper()
+			r, err := Foresee(t.Context(), time.Now().UnixNano(), Request{Limit: f.limits[0], Key: "key", Cost: cost})
+			if err != nil || r.OK != (want == 0) || r.Quota.RetryAfter != want {
+				t.Fatalf("a cost of %d: got %+v (%v), want a wait of %v", cost, r, err, want)
+			}
+		}
+		f.passes(1, 7)
+		wantWait(2, 0)
+		wantWait(2, 0)
+		wantWait(5, 3*time.Second)
+
+		f.redis.down.Store(true)
+		wantWait(3, 0)
+		f.passes(0, 3)
+		wantWait(1, 3*time.Second)
+	})
 }

@@ -29,9 +29,14 @@ type batch struct {
 	left       atomic.Int64
 }
 
+// has reports whether the batch, which may be nil, could admit the claim now.
+func (b *batch) has(c *limit.Claim, now int64) bool {
+	return b != nil && now < b.expires && b.covers(c.Spec) && b.left.Load() >= c.Cost
+}
+
 // take admits p if the batch has its permits.
 func (b *batch) take(p *limit.Reservation, now int64) bool {
-	if b == nil || now >= b.expires || !b.covers(p.Spec) {
+	if !b.has(&p.Claim, now) {
 		return false
 	}
 	for {
@@ -134,7 +139,7 @@ func (f *Fleet) nextFetch(l *Limit, key string, k limit.Key, call limit.Claim) *
 	if pf.fetching != nil {
 		return pf.fetching
 	}
-	if b := pf.batch.Load(); b != nil && now < b.expires && b.covers(call.Spec) && b.left.Load() >= call.Cost {
+	if pf.batch.Load().has(&call, now) {
 		arrived := &fetch{done: make(chan struct{})} // since the caller looked
 		close(arrived.done)
 		return arrived

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/engine/problem"
 )
@@ -36,18 +35,16 @@ type Reservation struct {
 	charges *charges // nil unless the call must wait
 }
 
-// A Quota is what is left of one limit for one key. Its Limit is nil if no limit counted the call.
-type Quota struct {
-	Limit             *Limit
-	Rate              Rate
-	Remaining         int64
-	RetryAfter, Reset time.Duration
-	// Refused is set if the limit had no room.
-	Refused bool
-	// Held is set if an override holds the rate at zero. RetryAfter is then the time until that ends.
-	Held bool
+// Options are what a caller of [Reserve] may ask for besides.
+type Options struct {
+	// Quotas, unless it is nil, has a place for the quota of each request.
+	Quotas []Quota
+	// MustDecide makes the limits follow on_store_error if ctx's deadline passes
+	// while Redis decides. Only a cancellation is then an error.
+	MustDecide bool
 }
 
+// charges are what a waiting call has taken, kept so that it can give them back.
 type charges struct {
 	requests []Request
 	local    []limit.Reservation
@@ -71,17 +68,17 @@ func (r *Reservation) Cancel(now int64) {
 func (l *Limit) Try(key string, cost, now int64) bool {
 	r := l.rates.Load()
 	k, spec := l.resolve(r, key, r.spec)
-	return spec != nil && spec.N > 0 && l.Fleet == nil && 0 < cost && cost <= spec.Burst && l.table.Try(k, l.ifSecret(key), spec, cost, now)
+	local := spec != nil && spec.N > 0 && l.Fleet == nil
+	return local && 0 < cost && cost <= spec.Burst && l.table.Try(k, l.ifSecret(key), spec, cost, now)
 }
 
-// Reserve charges every request or none. They must be in order of their limits' names,
-// which is the order of their locks. The error is ctx's, if it ends while Redis decides.
-func Reserve(ctx context.Context, now int64, requests ...Request) (Reservation, error) {
-	return reserve(ctx, now, requests, nil)
-}
-
-// reserve also describes each request's quota, if it is given room for them, and then decides even if ctx's deadline passes.
-func reserve(ctx context.Context, now int64, requests []Request, quotas []Quota) (Reservation, error) {
+// Reserve charges every request or none. They may come in any order, and those for one counter
+// add up, at the lowest of their rates. The error is ctx's, if it ends while Redis decides.
+func Reserve(ctx context.Context, now int64, requests []Request, opts Options) (Reservation, error) {
+	var indexOf []int // nil unless the requests had to be merged
+	if !inLockOrder(requests) {
+		requests, indexOf = merge(requests)
+	}
 	// Room on the stack has to be cleared, so the usual single limit gets no more than it needs.
 	var parts []limit.Reservation
 	switch n := len(requests); {
@@ -95,7 +92,8 @@ func reserve(ctx context.Context, now int64, requests []Request, quotas []Quota)
 	var fleet *Fleet
 	for i := range requests {
 		q, p := &requests[i], &parts[i]
-		if q.prepare(p, now); q.needsRedis(p) && !q.fromMemory(p, now) {
+		q.prepare(p, now)
+		if q.needsRedis(p) && !q.fromMemory(p, now) {
 			fleet = q.Limit.Fleet
 		}
 	}
@@ -106,32 +104,28 @@ func reserve(ctx context.Context, now int64, requests []Request, quotas []Quota)
 	ok := fleet == nil || limit.Peek(parts, now)
 	if ok && fleet != nil {
 		var err error
-		if remote, err = fleet.charge(ctx, requests, parts, quotas != nil); err != nil {
+		remote, err = fleet.charge(ctx, requests, parts, opts.MustDecide)
+		if err != nil {
 			remote.cancel(requests, parts)
 			return Reservation{At: now}, err
 		}
 		now = fleet.Clock.Now()
 	}
-	if ok = ok && limit.Take(parts, now); !ok {
+	ok = ok && limit.Take(parts, now)
+	if !ok {
 		remote.cancel(requests, parts)
 	}
 
 	r := Reservation{OK: ok, At: now}
 	for i := range requests {
-		if r.record(&requests[i], &parts[i]); ok && requests[i].Limit.settles() {
-			r.bill(&requests[i], &parts[i])
-		}
+		r.add(&requests[i], &parts[i])
 	}
-	for i := range quotas {
-		if p := &parts[i]; p.Spec != nil && (p.At != 0 || p.Cost == 0) || !p.Fits {
-			quotas[i] = requests[i].quota(p)
+	for i := range opts.Quotas {
+		at := i
+		if indexOf != nil {
+			at = indexOf[i]
 		}
-	}
-	if !ok {
-		i := longestWait(parts)
-		r.Wait, r.Quota, r.Hopeless = 0, requests[i].quota(&parts[i]), requests[i].hopeless(&parts[i])
-	} else if i := fewestLeft(parts); i >= 0 {
-		r.Quota = requests[i].quota(&parts[i])
+		opts.Quotas[i] = requests[at].quota(&parts[at])
 	}
 	if r.Wait > 0 {
 		r.charges = &charges{slices.Clone(requests), slices.Clone(parts), remote}
@@ -139,24 +133,30 @@ func reserve(ctx context.Context, now int64, requests []Request, quotas []Quota)
 	return r, nil
 }
 
-// Peek describes the local limit that has the fewest permits left for a call, and counts nothing.
-func Peek(limits []*Limit, labels *label.Set, now int64) Quota {
-	parts := make([]limit.Reservation, len(limits))
-	for i, l := range limits {
-		q := l.Request(labels, 0, 0)
-		q.prepare(&parts[i], now)
+// add adds one limit's decision to the reservation.
+func (r *Reservation) add(q *Request, p *limit.Reservation) {
+	r.record(q, p)
+	quota := q.quota(p)
+	if r.Quota.Tighten(&quota) && quota.Refused {
+		r.Hopeless = q.hopeless(p)
 	}
-	if i := fewestLeft(parts); i >= 0 {
-		return (&Request{Limit: limits[i]}).quota(&parts[i])
+	if !r.OK {
+		return
 	}
-	return Quota{}
+	if !p.DryRun {
+		r.Wait = max(r.Wait, p.Wait)
+	}
+	if q.Limit.settles() {
+		r.bill(q, p)
+	}
 }
 
 // prepare fills in p, and gives it a Table only if that is to decide it.
 // Otherwise p is decided already, or fits until Redis says that it does not.
 func (q *Request) prepare(p *limit.Reservation, now int64) {
 	l := q.Limit
-	p.Cost, p.MaxWait, p.DryRun, p.Fits = q.Cost, q.MaxWait, l.DryRun, true
+	p.Claim = limit.Claim{Cost: q.Cost, MaxWait: q.MaxWait, DryRun: l.DryRun}
+	p.Fits = true
 	q.batch = nil
 	if q.Unlabelled {
 		if !q.counted() {
@@ -167,10 +167,12 @@ func (q *Request) prepare(p *limit.Reservation, now int64) {
 			l.log.Warn("fusebox: calls without the limit's label share one counter", "limit", l.Name, "label", l.By)
 		}
 	}
-	if p.Key, p.Spec = q.resolve(); q.Check {
+	p.Key, p.Spec = q.resolve()
+	if q.Check {
 		p.Cost, p.Check = 1, true
 	}
-	if p.Secret = l.ifSecret(q.Key); p.Spec != nil && p.Spec.Zone != nil {
+	p.Secret = l.ifSecret(q.Key)
+	if p.Spec != nil && p.Spec.Zone != nil {
 		p.MaxWait = min(p.MaxWait, p.Spec.Per) // Redis is told of only the next few windows
 	}
 	switch {
@@ -178,7 +180,8 @@ func (q *Request) prepare(p *limit.Reservation, now int64) {
 		p.Fits = false
 	case p.Spec == nil: // unlimited
 	case p.Spec.N == 0:
-		p.Fits, p.Wait = false, l.rates.Load().banLeft(p.Spec, now)
+		p.Fits = false
+		p.Wait = l.rates.Load().banLeft(p.Spec, now)
 		p.Reset = p.Wait
 	case p.Cost > p.Spec.Burst:
 		p.Fits = false
@@ -191,7 +194,7 @@ func (q *Request) prepare(p *limit.Reservation, now int64) {
 	}
 }
 
-// record adds one limit's decision to the reservation, and to the counts that its table does not keep.
+// record notes one limit's decision in Refused, and in the counts that its table does not keep.
 func (r *Reservation) record(q *Request, p *limit.Reservation) {
 	l := q.Limit
 	if l.By == "" && l.Fleet != nil && p.At != 0 {
@@ -202,9 +205,6 @@ func (r *Reservation) record(q *Request, p *limit.Reservation) {
 			l.admitted.Add(1)
 		} else if r.OK && l.Fleet != nil {
 			q.oweShare(p, 1)
-		}
-		if !p.DryRun {
-			r.Wait = max(r.Wait, p.Wait)
 		}
 		return
 	}
@@ -222,43 +222,7 @@ func (r *Reservation) record(q *Request, p *limit.Reservation) {
 	}
 }
 
-// longestWait finds the enforced limit that would keep a rejected caller waiting longest.
-func longestWait(parts []limit.Reservation) int {
-	worst := -1
-	for i := range parts {
-		p := &parts[i]
-		if !p.Fits && !p.DryRun && (worst < 0 || p.Wait == 0 || parts[worst].Wait != 0 && p.Wait > parts[worst].Wait) {
-			worst = i // a Wait of zero means that no wait would help
-		}
-	}
-	return worst
-}
-
-// fewestLeft finds the enforced limit with the fewest permits left, or returns -1.
-func fewestLeft(parts []limit.Reservation) int {
-	best := -1
-	for i := range parts {
-		p := &parts[i]
-		if p.Spec != nil && !p.DryRun && (best < 0 || p.Remaining < parts[best].Remaining ||
-			p.Remaining == parts[best].Remaining && p.Reset > parts[best].Reset) {
-			best = i
-		}
-	}
-	return best
-}
-
-func (q *Request) quota(p *limit.Reservation) Quota {
-	quota := Quota{Limit: q.Limit, Rate: q.Limit.rates.Load().rate, Remaining: p.Remaining, Reset: p.Reset, Refused: !p.Fits}
-	if p.Spec != nil {
-		quota.Rate = rateOf(p.Spec)
-	}
-	if !p.Fits {
-		_, held := q.Limit.rates.Load().banEnds[p.Spec]
-		quota.RetryAfter, quota.Held = p.Wait, held
-	}
-	return quota
-}
-
+// hopeless says why no wait would help a request that was rejected, or is nil if a wait would.
 func (q *Request) hopeless(p *limit.Reservation) error {
 	switch {
 	case q.Unlabelled && q.Limit.MissingKey == "refuse":

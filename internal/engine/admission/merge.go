@@ -2,17 +2,24 @@ package admission
 
 import (
 	"cmp"
-	"context"
 	"math"
 	"slices"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
 )
 
-// ReserveAll is [Reserve] for requests in any order, among which a limit may come more than once. Requests
-// for one counter add up, at the lowest of their rates. It also returns each request's quota. If ctx's
-// deadline passes while Redis decides, the limits follow on_store_error; the error is only for a cancellation.
-func ReserveAll(ctx context.Context, now int64, requests []Request) (Reservation, []Quota, error) {
+// inLockOrder reports whether the requests are for different limits, in the order of their locks, which is by name.
+func inLockOrder(requests []Request) bool {
+	for i := 1; i < len(requests); i++ {
+		if requests[i-1].Limit.Name >= requests[i].Limit.Name {
+			return false
+		}
+	}
+	return true
+}
+
+// merge returns one request for each counter, in lock order, and the index among those of each request given.
+func merge(requests []Request) (merged []Request, indexOf []int) {
 	type counter struct {
 		state              *State
 		key                limit.Key
@@ -22,28 +29,26 @@ func ReserveAll(ctx context.Context, now int64, requests []Request) (Reservation
 	for i := range order {
 		order[i] = i
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(requests[a].Limit.Name, requests[b].Limit.Name) })
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Compare(requests[a].Limit.Name, requests[b].Limit.Name)
+	})
 
-	merged, places, placeOf := make([]Request, 0, len(requests)), map[counter]int{}, make([]int, len(requests))
+	merged = make([]Request, 0, len(requests))
+	indexOf = make([]int, len(requests))
+	counters := map[counter]int{}
 	for _, i := range order {
 		q := requests[i]
 		key, _ := q.resolve()
 		c := counter{q.Limit.State, key, q.counted(), q.preflight}
-		place, seen := places[c]
-		if seen {
-			merged[place].add(q)
+		if at, seen := counters[c]; seen {
+			merged[at].add(q)
 		} else {
-			place, merged = len(merged), append(merged, q)
-			places[c] = place
+			counters[c] = len(merged)
+			merged = append(merged, q)
 		}
-		placeOf[i] = place
+		indexOf[i] = counters[c]
 	}
-	mergedQuotas, quotas := make([]Quota, len(merged)), make([]Quota, len(requests))
-	r, err := reserve(ctx, now, merged, mergedQuotas)
-	for i, place := range placeOf {
-		quotas[i] = mergedQuotas[place]
-	}
-	return r, quotas, err
+	return merged, indexOf
 }
 
 // add merges in another request for the same counter.

@@ -25,7 +25,8 @@ func hourly(t *testing.T, n int64, rule Rule) *Limit {
 
 func wantLeft(t *testing.T, requests []Request, ok bool, left ...int64) {
 	t.Helper()
-	r, quotas, err := ReserveAll(t.Context(), noon, requests)
+	quotas := make([]Quota, len(requests))
+	r, err := Reserve(t.Context(), noon, requests, Options{Quotas: quotas})
 	var got []int64
 	for _, q := range quotas {
 		got = append(got, q.Remaining)
@@ -66,7 +67,7 @@ func TestCallersWithTheSameKeysInAnyOrderNeitherDeadlockNorOverspend(t *testing.
 				requests = append(requests, Request{Limit: l, Key: strconv.Itoa((i + 5*caller) % 40), Cost: 1})
 			}
 			for i := range 50 {
-				if r, _, _ := ReserveAll(t.Context(), noon, requests); r.OK {
+				if r, _ := Reserve(t.Context(), noon, requests, Options{}); r.OK {
 					admitted.Add(1)
 				}
 				l.table.SetMaxKeys(1000+i%2*100_000, noon)
@@ -75,6 +76,24 @@ func TestCallersWithTheSameKeysInAnyOrderNeitherDeadlockNorOverspend(t *testing.
 	}
 	if callers.Wait(); admitted.Load() != 100 {
 		t.Errorf("admitted %d, want 100", admitted.Load())
+	}
+}
+
+func TestQuotasAreOrderedByHowMuchTheyHoldACallerBack(t *testing.T) {
+	tightestFirst := []Room{
+		{Refused: true},
+		{Refused: true, RetryAfter: time.Hour, Remaining: 9},
+		{Refused: true, RetryAfter: time.Second},
+		{Remaining: 1, Reset: time.Hour},
+		{Remaining: 1, Reset: time.Second},
+		{Remaining: 2, Reset: 2 * time.Hour},
+	}
+	for i, a := range tightestFirst {
+		for j, b := range tightestFirst {
+			if got := a.Tighter(b); got != (i < j) {
+				t.Errorf("%+v is tighter than %+v: got %t", a, b, got)
+			}
+		}
 	}
 }
 
@@ -93,7 +112,7 @@ func TestAPassedDeadlineFollowsOnStoreError(t *testing.T) {
 	defer cancel()
 	for policy, want := range map[string]bool{"allow": true, "share": true, "refuse": false} {
 		l := hourly(t, 1, Rule{OnStoreError: policy, Fleet: &Fleet{Store: silentStore{}, Clock: new(clock.New())}})
-		if r, _, err := ReserveAll(ctx, noon, []Request{{Limit: l, Cost: 1}}); err != nil || r.OK != want {
+		if r, err := Reserve(ctx, noon, []Request{{Limit: l, Cost: 1}}, Options{MustDecide: true}); err != nil || r.OK != want {
 			t.Errorf("%s: got %v, %v", policy, r.OK, err)
 		}
 	}
