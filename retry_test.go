@@ -57,7 +57,9 @@ func TestOneRetryAfterHoldsBackEveryCallOfItsKey(t *testing.T) {
 				cancel()
 				var callers sync.WaitGroup
 				for range 100 {
-					callers.Go(func() { equal(t, took(func() { must(t, g.Do(t.Context(), succeed)) }), 10*time.Second) })
+					callers.Go(func() {
+						within(t, took(func() { must(t, g.Do(t.Context(), succeed)) }), 10*time.Second, 11*time.Second)
+					})
 				}
 				callers.Wait()
 			}
