@@ -105,31 +105,24 @@ func (parts checkParts) run(ctx context.Context, box *Box) (err error) {
 	return err
 }
 
-// turnedOff rejects a call if the guard's switch is off, or an override holds the call's breaker open.
-// Otherwise the Rejection is nil. Calls, checks and [Guard.Ready] all begin with it.
-func (r *compiledGuard) turnedOff(labels *label.Set, now int64) (stats.Outcome, *Rejection) {
-	if r.gate != nil && r.gate.IsOff() {
+// turnedOff rejects a call if the guard's switch is off, or if o, the override of the call's breaker, holds that
+// open. Otherwise the Rejection is nil. Calls, checks and [Guard.Ready] all begin with it.
+func (r *compiledGuard) turnedOff(o *Override, now int64) (stats.Outcome, *Rejection) {
+	switch {
+	case r.gate != nil && r.gate.IsOff():
 		return stats.Degraded, r.reject(ErrDegraded, r.policy.Switch, r.gate.retryAfter(now))
-	}
-	if !r.overridden() {
-		return 0, nil
-	}
-	if o := r.overrideFor(labels.Get(r.breakerBy)); o != nil && o.State == Open {
+	case o != nil && o.State == Open:
 		return stats.Open, r.reject(ErrOpen, "breaker", max(time.Until(o.Until), 1))
 	}
 	return 0, nil
-}
-
-// overridden reports whether an override holds any of the guard's breakers.
-func (s *guardState) overridden() bool {
-	return s.override.Load() != nil || s.keyOverrides.Load() != nil
 }
 
 func (p *checkPart) passSwitchAndOverride(now int64) error {
 	if p.rules == nil {
 		return nil
 	}
-	outcome, rejection := p.rules.turnedOff(&p.guard.labels, now)
+	override := p.rules.overrideFor(p.guard.labels.Get(p.rules.breakerBy))
+	outcome, rejection := p.rules.turnedOff(override, now)
 	if rejection == nil {
 		return nil
 	}

@@ -46,6 +46,64 @@ func TestReadyReturnsAsSoonAsACallWouldBeAdmitted(t *testing.T) {
 	}
 }
 
+func TestAConsumerThatWaitsForReadyIsNeverRejectedByALimit(t *testing.T) {
+	for _, c := range []struct {
+		limit string
+		cost  int
+		want  time.Duration // for 30 messages
+	}{
+		{"rate: 10/s", 1, 2 * time.Second},
+		{"rate: 10/s", 5, 14 * time.Second},
+		{"rate: 10/s, by: user, algorithm: sliding-log", 1, 2 * time.Second},
+		{"rate: 10/s, algorithm: fixed-window", 4, 14 * time.Second},
+		{"rate: 10/s, max_wait: 30ms", 1, 2 * time.Second},
+		{"rate: 10/s, dry_run: true", 1, 0},
+	} {
+		story(t, "{limits: {l: {"+c.limit+"}}, guards: {g: {limits: [l]}}}", func(t *testing.T, r *rig) {
+			g := r.Guard("g").By("user", "u").Cost(c.cost)
+			elapsed := took(func() {
+				for range 30 {
+					must(t, g.Ready(t.Context()))
+					must(t, g.Do(t.Context(), succeed))
+				}
+			})
+			within(t, elapsed, c.want, c.want+time.Millisecond)
+			equal(t, r.guard("g").Outcomes, fusebox.Outcomes{Success: 30})
+			if c.want > 0 {
+				equal(t, r.limit("l").Refused, 0)
+			}
+		})
+	}
+}
+
+func TestReadyWaitsOutARetryAfter(t *testing.T) {
+	story(t, "guards: {g: {obey_retry_after: 1m, breaker: {by: host}}}", func(t *testing.T, r *rig) {
+		busy, other := r.Guard("g").By("host", "busy"), r.Guard("g").By("host", "other")
+		passes(busy, 1, taking(0, fusebox.RetryAfter(errDown, 30*time.Second)))
+		equal(t, took(func() { must(t, other.Ready(t.Context())) }), 0)
+		equal(t, took(func() { must(t, busy.Ready(t.Context())) }), 30*time.Second)
+	})
+}
+
+func TestReadyReturnsOncePermitsAreGivenBack(t *testing.T) {
+	const rules = "{limits: {l: {rate: 2/h, settle: code}}, guards: {g: {limits: [l]}}}"
+	story(t, rules, func(t *testing.T, r *rig) {
+		g := r.Guard("g").Cost(2)
+		p := acquire(t, g)
+		time.AfterFunc(4500*time.Millisecond, func() {
+			fusebox.Settle(p.Context(), "l", 0)
+			p.Done(nil)
+		})
+		equal(t, took(func() { must(t, g.Ready(t.Context())) }), 5*time.Second)
+	})
+}
+
+func TestReadyDoesNotWaitForACostThatCanNeverFit(t *testing.T) {
+	story(t, "{limits: {l: {rate: 2/s}}, guards: {g: {limits: [l]}}}", func(t *testing.T, r *rig) {
+		matches(t, r.Guard("g").Cost(3).Ready(t.Context()), fusebox.ErrLimited, fusebox.ErrCost)
+	})
+}
+
 func TestReadyEndsWithItsContext(t *testing.T) {
 	story(t, "{switches: {s: {state: off}}, guards: {g: {switch: s}}}", func(t *testing.T, r *rig) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
