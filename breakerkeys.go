@@ -32,9 +32,10 @@ type breakerKeys struct {
 	config atomic.Pointer[breaker.Config]
 }
 
+// A breakerKey is the state of one value of the label.
 type breakerKey struct {
 	breaker.Lazy
-	name        string
+	name        string // as it may be shown
 	fingerprint fingerprint.Sum
 }
 
@@ -67,7 +68,8 @@ func (all *breakerKeys) entry(key string) *keyed.Entry[breakerKey] {
 		return e
 	}
 	return all.table.Add(key, func(k *breakerKey) {
-		if k.fingerprint = fingerprint.Of(key); fingerprint.Secret(all.by) {
+		k.fingerprint = fingerprint.Of(key)
+		if fingerprint.Secret(all.by) {
 			k.name = k.fingerprint.String()
 		} else {
 			k.name = problem.Clip(key, longestKey)
@@ -85,16 +87,18 @@ func (all *breakerKeys) breaker(key string) *breaker.Breaker {
 	return e.Value.Breaker()
 }
 
+// grow gives the key a whole breaker, which takes over the successes that it has counted.
 func (k *breakerKey) grow(b *Box, r *compiledGuard, now int64) *breaker.Breaker {
 	guard, by := r.ref.name, r.breakerBy
 	return k.Grow(r.breakerKeys.config.Load(), now, func(t breaker.Transition) {
 		e := transitionEvent(b, guard, t)
-		e.Key, e.Cause = k.name, fmt.Sprintf("%s %q: %s", by, k.name, e.Cause)
+		e.Key = k.name
+		e.Cause = fmt.Sprintf("%s %q: %s", by, k.name, e.Cause)
 		onTransition(b, e)
 	})
 }
 
-// closeHeld closes the breakers that an override holds closed, so that they are when it ends.
+// closeHeld closes the breakers that an override holds closed, so that they are closed when it ends.
 func (r *compiledGuard) closeHeld(now int64) {
 	whole, byKey := r.override.Load(), r.keyOverrides.Load()
 	if r.breaker == nil || whole == nil && byKey == nil {
@@ -127,7 +131,8 @@ func (r *compiledGuard) describeBreakerKeys(s *GuardStatus, m clock.Moment) {
 	}
 	var open []*breakerKey
 	r.breakerKeys.table.Each(func(k *breakerKey) {
-		if s.BreakerKeys++; k.Breaker() != nil && !k.Breaker().IsClosed() && r.overrideOf(k) == nil {
+		s.BreakerKeys++
+		if b := k.Breaker(); b != nil && !b.IsClosed() && r.overrideOf(k) == nil {
 			open = append(open, k)
 		}
 	})

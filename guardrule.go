@@ -115,6 +115,7 @@ const (
 	defaultProbeEvery   = time.Second
 )
 
+// withDefaults returns a copy that shares nothing with p, so the caller may go on changing its own.
 func (p Policy) withDefaults() Policy {
 	p.Limits = slices.Clone(p.Limits)
 	if p.Bulkhead != nil {
@@ -134,6 +135,7 @@ func (p Policy) withDefaults() Policy {
 
 func (r Retry) withDefaults() Retry {
 	r.Attempts = cmp.Or(r.Attempts, defaultAttempts)
+	// The default of each backoff gives way to a value that was set for the other.
 	r.Backoff = copyOr(r.Backoff, min(defaultBackoff, cmp.Or(r.MaxBackoff, defaultBackoff)))
 	r.MaxBackoff = cmp.Or(r.MaxBackoff, max(defaultMaxBackoff, *r.Backoff))
 	r.Budget = cmp.Or(r.Budget, defaultBudget)
@@ -144,7 +146,10 @@ func (b Breaker) withDefaults(timeout time.Duration) Breaker {
 	if b.WindowCalls == 0 {
 		b.Window = cmp.Or(b.Window, defaultWindow)
 	}
-	b.MinCalls = cmp.Or(b.MinCalls, min(defaultMinCalls, cmp.Or(b.WindowCalls, defaultMinCalls)))
+	if b.MinCalls == 0 && 0 < b.WindowCalls && b.WindowCalls < defaultMinCalls {
+		b.MinCalls = b.WindowCalls // or the window could never be judged
+	}
+	b.MinCalls = cmp.Or(b.MinCalls, defaultMinCalls)
 	if b.Failures == 0 && b.Consecutive == 0 {
 		b.FailureRatio = cmp.Or(b.FailureRatio, defaultRatio)
 	}

@@ -24,7 +24,8 @@ func (u *Upstream) Check(ctx context.Context, address string) error {
 	if replica == nil {
 		return ErrNoReplica
 	}
-	method, body, grpc := http.MethodGet, io.Reader(http.NoBody), u.Health == grpcHealthPath
+	grpc := u.Health == grpcHealthPath
+	method, body := http.MethodGet, io.Reader(http.NoBody)
 	if grpc {
 		method, body = http.MethodPost, strings.NewReader(grpcHealthRequest)
 	}
@@ -32,7 +33,8 @@ func (u *Upstream) Check(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	if r.Header.Set("User-Agent", "fusebox-probe"); grpc {
+	r.Header.Set("User-Agent", "fusebox-probe")
+	if grpc {
 		r.Header.Set("Content-Type", "application/grpc")
 		r.Header.Set("Te", "trailers")
 	}
@@ -46,7 +48,8 @@ func (u *Upstream) Check(ctx context.Context, address string) error {
 		return fmt.Errorf("its health check responded with %d", res.StatusCode)
 	}
 	if grpc {
-		if reply, _ := io.ReadAll(io.LimitReader(res.Body, int64(len(grpcServing)))); string(reply) != grpcServing {
+		reply, _ := io.ReadAll(io.LimitReader(res.Body, int64(len(grpcServing)))) // a reply that broke off differs too
+		if string(reply) != grpcServing {
 			return errors.New("its health check did not report SERVING")
 		}
 	}

@@ -21,7 +21,7 @@ func (u *Upstream) needsLookUp(target *url.URL) bool {
 }
 
 // lookUp returns the IP addresses of each host name. A name keeps its known
-// addresses if its look-up fails, or without one unless refresh is set.
+// addresses if its look-up fails. One that has some is looked up only if refresh is set.
 func (u *Upstream) lookUp(ctx context.Context, known map[string][]string, refresh bool) map[string][]string {
 	limited, cancel := context.WithTimeout(ctx, lookUpTimeout)
 	defer cancel()
@@ -29,14 +29,17 @@ func (u *Upstream) lookUp(ctx context.Context, known map[string][]string, refres
 	var lookUps sync.WaitGroup
 	for i, target := range u.urls {
 		host := target.Hostname()
-		if found[i] = known[host]; !u.needsLookUp(target) || len(found[i]) > 0 && !refresh {
+		found[i] = known[host]
+		keep := len(found[i]) > 0 && !refresh
+		if keep || !u.needsLookUp(target) {
 			continue
 		}
 		lookUps.Go(func() {
 			if ips, err := u.Resolver.LookupHost(limited, host); err == nil {
 				found[i] = ips
 			} else if ctx.Err() == nil {
-				u.Logger.Warn("looking up an upstream failed; it keeps the addresses that it had", "upstream", u.Name, "addresses", len(found[i]), "error", err)
+				u.Logger.Warn("looking up an upstream failed; it keeps the addresses that it had",
+					"upstream", u.Name, "addresses", len(found[i]), "error", err)
 			}
 		})
 	}

@@ -15,7 +15,8 @@ func AuthenticatesConn(h http.Header) bool {
 		if end := strings.IndexAny(scheme, " \t"); end >= 0 {
 			scheme = scheme[:end]
 		}
-		return strings.EqualFold(scheme, "NTLM") || strings.EqualFold(scheme, "Negotiate") || strings.EqualFold(scheme, "Kerberos")
+		is := func(name string) bool { return strings.EqualFold(scheme, name) }
+		return is("NTLM") || is("Negotiate") || is("Kerberos")
 	})
 }
 
@@ -48,14 +49,16 @@ func (s *Session) replica(upstream string, picked *replica) *replica {
 		own.close()
 	}
 	own := *picked
-	own.shared, own.transport = picked.transport, picked.private()
+	own.shared = picked.transport
+	own.transport = picked.private()
 	if s.closed {
-		own.close()
-	} else if s.replicas == nil {
-		s.replicas = map[string]*replica{upstream: &own}
-	} else {
-		s.replicas[upstream] = &own
+		own.close() // a request that is under way can still be sent
+		return &own
 	}
+	if s.replicas == nil {
+		s.replicas = map[string]*replica{}
+	}
+	s.replicas[upstream] = &own
 	return &own
 }
 
@@ -66,5 +69,6 @@ func (s *Session) Close() {
 	for _, own := range s.replicas {
 		own.close()
 	}
-	s.replicas, s.closed = nil, true
+	s.replicas = nil
+	s.closed = true
 }

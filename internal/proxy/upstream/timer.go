@@ -11,7 +11,8 @@ import (
 	"github.com/fusebox/fusebox"
 )
 
-var errResponseTimeout = fmt.Errorf("%w: the upstream neither took more of the request nor started its response", fusebox.ErrTimeout)
+var errResponseTimeout = fmt.Errorf(
+	"%w: the upstream neither took more of the request nor started its response", fusebox.ErrTimeout)
 
 // A responseTimer cancels a request if the server stops taking its body, or does not start
 // its response. It stands in for the body, so as not to run while the client is awaited.
@@ -35,11 +36,13 @@ func roundTripWithin(rt http.RoundTripper, r *http.Request, timeout time.Duratio
 	t.timer = time.AfterFunc(timeout, func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		if t.fired = !t.stopped; t.fired {
+		if !t.stopped {
+			t.fired = true
 			cancel()
 		}
 	})
-	if r = r.WithContext(ctx); r.Body != nil && r.Body != http.NoBody {
+	r = r.WithContext(ctx)
+	if r.Body != nil && r.Body != http.NoBody {
 		r.Body = t
 	}
 	res, err := rt.RoundTrip(r)

@@ -63,9 +63,8 @@ func newTransport(e endpoint, config *tls.Config, dial DialFunc) *transport {
 // They are kept for as long as they can be, since each new one needs another sign-in.
 func (t *transport) private() *transport {
 	e := t.endpoint
-	if e.onlyHTTP1 = true; e.idleTimeout == 0 {
-		e.idleTimeout = http1.DefaultIdleTimeout
-	}
+	e.onlyHTTP1 = true
+	e.idleTimeout = cmp.Or(e.idleTimeout, http1.DefaultIdleTimeout)
 	p := newTransport(e, t.tls, t.dial)
 	p.http1.NoMaxAge = true
 	return p
@@ -82,7 +81,8 @@ func (t *transport) newHTTP1(protocols ...string) *http1.Client {
 		secure := tls.Client(conn, config)
 		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 		defer cancel()
-		if err = secure.HandshakeContext(ctx); err == nil && secure.ConnectionState().NegotiatedProtocol == "h2" {
+		err = secure.HandshakeContext(ctx)
+		if err == nil && secure.ConnectionState().NegotiatedProtocol == "h2" {
 			err = http1.ErrOtherProtocol
 		}
 		if err != nil {
