@@ -61,21 +61,25 @@ func breakerConfigOf(rule *Breaker) breaker.Config {
 	}
 }
 
+// addBreaker gives r its breakers, which keep their state if the guard had them before the reload.
 func (c *compiler) addBreaker(r *compiledGuard) {
 	box, name, rule := c.box, r.ref.name, r.policy.Breaker
 	config := breakerConfigOf(rule)
 	state := box.states.breakers.Get(name, c.now, func() *breakerState {
-		return &breakerState{shared: breaker.New(config, c.now, func(t breaker.Transition) { onTransition(box, transitionEvent(box, name, t)) })}
+		changed := func(t breaker.Transition) { onTransition(box, transitionEvent(box, name, t)) }
+		return &breakerState{shared: breaker.New(config, c.now, changed)}
 	})
 	state.shared.Configure(config, c.now)
-	if rule.By != "" && (state.keys == nil || state.keys.by != rule.By) {
+	r.guardBreaker = guardBreaker{breaker: state.shared, breakerConfig: config, breakerBy: rule.By}
+	if rule.By == "" {
+		return
+	}
+	if state.keys == nil || state.keys.by != rule.By {
 		state.keys = newBreakerKeys(rule.By, &box.clock)
 	}
-	r.guardBreaker = guardBreaker{breaker: state.shared, breakerConfig: config, breakerBy: rule.By}
-	if r.needLabel(rule.By); rule.By != "" {
-		r.breakerKeys = state.keys
-		r.breakerKeys.configure(config, rule.MaxKeys, c.now)
-	}
+	state.keys.configure(config, rule.MaxKeys, c.now)
+	r.breakerKeys = state.keys
+	r.needLabel(rule.By)
 }
 
 func transitionEvent(b *Box, name string, t breaker.Transition) Event {
@@ -100,9 +104,9 @@ func onTransition(b *Box, e Event) {
 	}
 	b.events.emit(e, true)
 	if e.To == Open {
-		b.probes.plan(e.Name)
+		b.probes.plan(probedGuard(e.Name))
 		if snap.watchesLoad {
-			b.timer.Reset(0)
+			b.timer.Reset(0) // a switch may follow this breaker
 		}
 	}
 }
@@ -125,7 +129,8 @@ func (s *guardState) keyOverride(key string) *Override {
 func (r *compiledGuard) breakerStatus(m clock.Moment) BreakerStatus {
 	s := statusOf(r.breaker, r.override.Load(), m)
 	if r.breaker != nil && !s.Overridden {
-		s.DryRun, s.WouldRefuse = r.policy.Breaker.DryRun, r.stats.WouldRefuse.Load()
+		s.DryRun = r.policy.Breaker.DryRun
+		s.WouldRefuse = r.stats.WouldRefuse.Load()
 	}
 	return s
 }
@@ -135,29 +140,37 @@ func statusOf(b *breaker.Breaker, o *Override, m clock.Moment) BreakerStatus {
 	if o != nil {
 		s := BreakerStatus{State: o.State, Since: o.Since, Until: o.Until, Cause: o.describe(), Overridden: true}
 		if o.State == Open {
-			s.OpenSince, s.OpenCause = s.Since, s.Cause
+			s.OpenSince = s.Since
+			s.OpenCause = s.Cause
 		}
 		return s
-	} else if b == nil {
+	}
+	if b == nil {
 		return BreakerStatus{}
 	}
-	now := b.Snapshot(m.Now)
+	snap := b.Snapshot(m.Now)
 	s := BreakerStatus{
-		State: stateOf(now.Last.To), Since: m.ToWall(now.Last.At), Cause: now.Last.Explain(), Error: sampleOf(now.Last.Sample),
-		Calls: now.Calls, Failures: now.Failures, Slow: now.Slow,
+		State: stateOf(snap.Last.To), Since: m.ToWall(snap.Last.At),
+		Cause: snap.Last.Explain(), Error: sampleOf(snap.Last.Sample),
+		Calls: snap.Calls, Failures: snap.Failures, Slow: snap.Slow,
+	}
+	if s.State == Closed {
+		if snap.Share < 1 {
+			s.RampShare = Ratio(snap.Share)
+		}
+		return s
 	}
 	if s.State == Open {
-		s.Until = m.ToWall(now.Until)
+		s.Until = m.ToWall(snap.Until)
 	}
-	if s.State != Closed {
-		s.OpenSince, s.OpenCause, s.FailedTrials, s.LastError = m.ToWall(now.Opened.At), now.Opened.Reason(), now.FailedTrials, sampleOf(now.Failure)
-	} else if now.Share < 1 {
-		s.RampShare = Ratio(now.Share)
-	}
+	s.OpenSince = m.ToWall(snap.Opened.At)
+	s.OpenCause = snap.Opened.Reason()
+	s.FailedTrials = snap.FailedTrials
+	s.LastError = sampleOf(snap.Failure)
 	return s
 }
 
-// refusing reports whether the breaker itself would refuse a call. An open one whose
+// refusing reports whether the breaker itself would reject a call. An open one whose
 // wait is over would not, so a switch that keeps calls from it still comes back.
 func (r *compiledGuard) refusing(now int64) bool {
 	return r.breaker != nil && !r.policy.Breaker.DryRun && r.breaker.Refusing(now)

@@ -128,11 +128,11 @@ func ExamplePool() {
 		return nil
 	}
 
-	pool := box.Pool("cache")
+	pool := box.NewPool("cache", box.Guard("cache"))
+	defer pool.Close()
 	pool.SetReplicas([]string{"10.0.0.1:6379", "10.0.0.2:6379"})
-	permit, err := pool.Guard(box.Guard("cache")).Acquire(ctx)
-	for again := err == nil; again; permit, again = permit.Retry(err) {
-		err = get(permit.Context(), permit.Replica())
+	if err := pool.Do(ctx, get); err != nil {
+		fmt.Println(err)
 	}
 	// Output: served by 10.0.0.2:6379
 }

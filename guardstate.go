@@ -40,16 +40,17 @@ type compiledGuard struct {
 	guardBulkhead
 	policy Policy
 
-	gate     *switchState
-	pool     *Pool
+	gate     *switchState // of the switch that the policy names
+	pool     *poolState   // set only in a Pool's copy of its guard's rules
 	holdBack *holdBack
-	labels   []string
-	within   time.Duration
-	timed    bool // the rules need every attempt's latency
+	labels   []string      // that its rules use
+	within   time.Duration // the deadline over all attempts, or zero
+	timed    bool          // the rules need every attempt's latency
 }
 
 func (c *compiler) guard(name string, p Policy) *compiledGuard {
-	state := c.box.states.guards.Get(name, c.now, func() *guardState { return &guardState{ref: newRef(name, guardsOf)} })
+	newState := func() *guardState { return &guardState{ref: newRef(name, guardsOf)} }
+	state := c.box.states.guards.Get(name, c.now, newState)
 	r := &compiledGuard{guardState: state, policy: p}
 	if p.Switch != "" {
 		r.gate = c.switches[p.Switch].switchState
@@ -106,8 +107,15 @@ func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStat
 
 func outcomesOf(n stats.Counts) Outcomes {
 	return Outcomes{
-		Success: n[stats.Succeeded], Failure: n[stats.Failed], Timeout: n[stats.TimedOut], Neutral: n[stats.Neutral] + n[stats.Cancelled],
-		Limited: n[stats.Limited], Open: n[stats.Open], Full: n[stats.Full], Degraded: n[stats.Degraded], Checked: n[stats.Checked],
+		Success:  n[stats.Succeeded],
+		Failure:  n[stats.Failed],
+		Timeout:  n[stats.TimedOut],
+		Neutral:  n[stats.Neutral] + n[stats.Cancelled],
+		Limited:  n[stats.Limited],
+		Open:     n[stats.Open],
+		Full:     n[stats.Full],
+		Degraded: n[stats.Degraded],
+		Checked:  n[stats.Checked],
 	}
 }
 

@@ -15,11 +15,14 @@ type handle[R any] struct {
 // A ref finds a name's compiled rule in the snapshot that is in force. It caches
 // the result until the snapshot changes, so a reload is one atomic step for every handle.
 type ref[R any] struct {
-	name   string
-	among  func(*snapshot) (map[string]*R, Kind) // nil if it is pinned
+	name  string
+	among func(*snapshot) (map[string]*R, Kind) // nil if it is pinned
+	// adapt, if set, is given each rule that is found, or nil if there is none, and returns the one to use.
+	adapt  func(*R) *R
 	cached atomic.Pointer[found[R]]
 }
 
+// found is the result of a look-up, which holds for one generation of the snapshot.
 type found[R any] struct {
 	generation uint64
 	rule       *R // nil if the name has none
@@ -35,6 +38,7 @@ func newRef[R any](name string, among func(*snapshot) (map[string]*R, Kind)) *re
 	return r
 }
 
+// pinnedRef returns a ref that always finds this rule.
 func pinnedRef[R any](name string, rule *R) *ref[R] {
 	r := &ref[R]{name: name}
 	r.cached.Store(&found[R]{rule: rule})
@@ -75,12 +79,17 @@ func (h handle[R]) ruleNow() (*R, int64) {
 	return h.lookUp(), now
 }
 
+// lookUp finds the rule in the snapshot that is in force, and caches it.
 func (h handle[R]) lookUp() *R {
 	snap := h.box.snapshot.Load()
 	all, kind := h.ref.among(snap)
 	rule := all[h.ref.name]
 	if rule == nil && h.box.unknown.add(kind, h.ref.name) {
-		h.box.log.Warn("fusebox: no rules have this name, so everything passes", kind.noun(), problem.Clip(h.ref.name, maxName))
+		name := problem.Clip(h.ref.name, maxName)
+		h.box.log.Warn("fusebox: no rules have this name, so everything passes", kind.noun(), name)
+	}
+	if h.ref.adapt != nil {
+		rule = h.ref.adapt(rule)
 	}
 	h.ref.cached.Store(&found[R]{snap.generation, rule})
 	return rule

@@ -161,7 +161,7 @@ func TestAPanicInAHedgedCallGoesOnInTheCaller(t *testing.T) {
 
 func TestAPermitAndItsHedgeGoToDifferentReplicasAndCountAsOneCall(t *testing.T) {
 	story(t, "guards: {g: {hedge: {after: 50ms, budget: 100%}}}", func(t *testing.T, r *rig) {
-		_, g := poolOf(r, "g", "a", "b")
+		g := newPool(r, "g", "a", "b")
 		for range 20 {
 			first := acquire(t, g.Idempotent())
 			after, _ := first.HedgeAfter()
@@ -199,7 +199,7 @@ func TestACallThatIsRetriedGetsOneHedgeAtMost(t *testing.T) {
 
 func TestAReplicasTrialIsNotHedged(t *testing.T) {
 	story(t, "guards: {g: {breaker: {consecutive: 1}, hedge: {after: 50ms}}}", func(t *testing.T, r *rig) {
-		_, g := poolOf(r, "g", "a", "b")
+		g := newPool(r, "g", "a", "b")
 		spread(g, 100, map[string]error{"a": errDown})
 		time.Sleep(time.Minute)
 		for trial := false; !trial; {
@@ -214,7 +214,7 @@ func TestAReplicasTrialIsNotHedged(t *testing.T) {
 
 func TestARetryAvoidsTheReplicaWhereTheHedgeFailed(t *testing.T) {
 	story(t, "guards: {g: {breaker: {consecutive: 100}, retry: {budget: none}, hedge: {after: 50ms, budget: 100%}}}", func(t *testing.T, r *rig) {
-		_, g := poolOf(r, "g", "a", "b", "c")
+		g := newPool(r, "g", "a", "b", "c")
 		for range 20 {
 			first := acquire(t, g.Idempotent())
 			second, _ := first.Hedge()

@@ -127,7 +127,12 @@ func parse(t *testing.T, yaml string) fusebox.Rules {
 	return r
 }
 
-func acquire(t *testing.T, g fusebox.Guard) fusebox.Permit {
+// An acquirer is a Guard or a Pool.
+type acquirer interface {
+	Acquire(context.Context) (fusebox.Permit, error)
+}
+
+func acquire[A acquirer](t *testing.T, g A) fusebox.Permit {
 	t.Helper()
 	p, err := g.Acquire(context.Background())
 	must(t, err)

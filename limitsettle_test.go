@@ -96,9 +96,9 @@ guards:
 		})
 		equal(t, r.spent("l", "retried"), 6)
 
-		pool, attempts := r.Pool("pooled"), 0
+		pool, attempts := r.NewPool("pooled", r.Guard("pooled")), 0
 		pool.SetReplicas([]string{"a", "b"})
-		must(t, pool.Guard(r.Guard("pooled")).By("k", "moved").Do(t.Context(), func(ctx context.Context) error {
+		must(t, pool.By("k", "moved").Do(t.Context(), func(ctx context.Context, _ string) error {
 			if attempts++; attempts == 1 {
 				return fusebox.Unsent(errDown)
 			}

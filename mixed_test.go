@@ -28,8 +28,8 @@ func mixedRules(draw *rand.Rand) string {
 		oneOf(draw, "", "obey_retry_after: 20ms,"))
 }
 
-// mixedCall makes one call of any kind, which may make another within it.
-func mixedCall(ctx context.Context, t *testing.T, g fusebox.Guard, seed uint64, depth int) error {
+// mixedCall makes one call of any kind, which may make another within it. It goes through pool, or if that is nil through g.
+func mixedCall(ctx context.Context, t *testing.T, g fusebox.Guard, pool *fusebox.Pool, seed uint64, depth int) error {
 	draw := rand.New(rand.NewPCG(seed, 0))
 	idempotent, sent, runs := draw.IntN(3) > 0, new(atomic.Int64), new(atomic.Uint64)
 	own := g.By("tenant", oneOf(draw, "", "a", "b", "c", "d", "e"))
@@ -44,7 +44,7 @@ func mixedCall(ctx context.Context, t *testing.T, g fusebox.Guard, seed uint64, 
 			t.Error("a call that is not idempotent was sent twice")
 		}
 		if depth < 2 && draw.IntN(4) == 0 {
-			return mixedCall(ctx, t, g, draw.Uint64(), depth+1)
+			return mixedCall(ctx, t, g, pool, draw.Uint64(), depth+1)
 		}
 		err := oneOf(draw, nil, nil, nil, nil, errDown, fusebox.Overloaded(errDown), fusebox.RetryAfter(errDown, 5*time.Millisecond), fusebox.Benign(errNotFound))
 		return taking(millis(draw, 0, 1, 10, 30, 200), err)(ctx)
@@ -52,14 +52,24 @@ func mixedCall(ctx context.Context, t *testing.T, g fusebox.Guard, seed uint64, 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer time.AfterFunc(millis(draw, 10, 50, 1000, 1000), cancel).Stop()
-	switch draw.IntN(3) {
-	case 0:
+	source, kind := acquirer(own), draw.IntN(3)
+	switch {
+	case pool != nil:
+		pooled := pool.WithLabelsOf(own)
+		if idempotent {
+			pooled = pooled.Idempotent()
+		}
+		if kind == 0 {
+			return pooled.Do(ctx, anywhere(fn))
+		}
+		source = pooled
+	case kind == 0:
 		return own.Do(ctx, fn)
-	case 1:
+	case kind == 1:
 		_, err := fusebox.Hedged(ctx, own, func(ctx context.Context) (int, error) { return 0, fn(ctx) })
 		return err
 	}
-	p, err := own.Acquire(ctx)
+	p, err := source.Acquire(ctx)
 	if err != nil {
 		return err
 	}
@@ -83,13 +93,12 @@ func TestCallsOfEveryKindGiveBackAllThatTheyTook(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			draw := rand.New(rand.NewPCG(seed, 0))
 			r := newRig(t, mixedRules(draw), fusebox.Options{OnAttempt: func(context.Context, fusebox.Attempt) {}})
-			pool, pooled := poolOf(r, "g", "a", "b")
+			pool := newPool(r, "g", "a", "b")
 			var calls sync.WaitGroup
 			for range 300 {
 				switch draw.IntN(60) {
 				case 0:
 					r.reload(mixedRules(draw))
-					pooled = pool.Guard(r.Guard("g"))
 				case 1:
 					pool.SetReplicas(oneOf(draw, []string{"a"}, []string{"a", "b", "c"}))
 				case 2:
@@ -98,8 +107,8 @@ func TestCallsOfEveryKindGiveBackAllThatTheyTook(t *testing.T) {
 					o.Name, o.Until = "g", time.Now().Add(100*time.Millisecond)
 					r.override(o)
 				}
-				g, seed := oneOf(draw, r.Guard("g"), pooled), draw.Uint64()
-				calls.Go(func() { mixedCall(t.Context(), t, g, seed, 0) })
+				through, seed := oneOf(draw, nil, &pool, new(pool.Pin())), draw.Uint64()
+				calls.Go(func() { mixedCall(t.Context(), t, r.Guard("g"), through, seed, 0) })
 				time.Sleep(millis(draw, 0, 1, 10))
 			}
 			calls.Wait()
@@ -114,7 +123,7 @@ func TestCallsOfEveryKindGiveBackAllThatTheyTook(t *testing.T) {
 			for _, tenant := range []string{"", "a", "b", "c", "d", "e"} {
 				must(t, r.Guard("g").By("tenant", tenant).Do(t.Context(), succeed))
 			}
-			must(t, pool.Guard(r.Guard("g")).Do(t.Context(), succeed))
+			must(t, pool.Do(t.Context(), anywhere(succeed)))
 			p := acquire(t, r.Guard("g"))
 			defer p.Done(nil)
 			time.Sleep(time.Minute)

@@ -26,60 +26,45 @@ type ReplicaStatus struct {
 	Failures int64         `json:"failures"`
 }
 
-// pools are a Box's, by name. Box.mu guards the map.
-type pools map[string]*Pool
-
 func (all pools) status(m clock.Moment) (list []PoolStatus) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		r := all[name].guard.Load()
-		s := PoolStatus{Name: name, Guard: r.ref.name, Replicas: []ReplicaStatus{}}
-		for _, replica := range all[name].replicas.Replicas() {
-			s.Replicas = append(s.Replicas, ReplicaStatus{
-				replica.Address, statusOf(replica.Breaker, r.keyOverride(replica.Address), m),
-				replica.InFlight.Load(), replica.Calls.Load(), replica.Failures.Load(),
-			})
-		}
-		list = append(list, s)
+		list = append(list, all[name].status(m))
 	}
 	return list
 }
 
-// of returns the pools whose calls pass the named guard.
-func (all pools) of(guard string) (list []*Pool) {
-	for _, p := range all {
-		if p.guard.Load().ref.name == guard {
-			list = append(list, p)
-		}
+func (p *poolState) status(m clock.Moment) PoolStatus {
+	s := PoolStatus{Name: p.name, Guard: p.guard, Replicas: []ReplicaStatus{}}
+	r := p.rules()
+	for _, replica := range p.replicas.Replicas() {
+		s.Replicas = append(s.Replicas, ReplicaStatus{
+			Address:  replica.Address,
+			Breaker:  statusOf(replica.Breaker, r.keyOverride(replica.Address), m),
+			InFlight: replica.InFlight.Load(),
+			Attempts: replica.Calls.Load(),
+			Failures: replica.Failures.Load(),
+		})
 	}
-	return list
-}
-
-// refusing reports whether one of the guard's pools rejects calls because every replica is open.
-func (all pools) refusing(r *compiledGuard, now int64) bool {
-	return r.breaker != nil && !r.policy.Breaker.DryRun && slices.ContainsFunc(all.of(r.ref.name), func(p *Pool) bool { return p.outFor(r, now) > 0 })
-}
-
-// closeHeld closes the replicas' breakers that an override holds closed, so that they are when it ends.
-func (all pools) closeHeld(now int64) {
-	for _, p := range all {
-		for _, replica := range p.replicas.Replicas() {
-			if o := p.guard.Load().overrideFor(replica.Address); o != nil && o.State == Closed {
-				replica.Breaker.Reset(now)
-			}
-		}
-	}
+	return s
 }
 
 // showInGuard gives a guard whose replicas are all open the state of the last of them to open.
 func (p PoolStatus) showInGuard(guards []GuardStatus) {
-	i, found := slices.BinarySearchFunc(guards, p.Guard, func(g GuardStatus, name string) int { return cmp.Compare(g.Name, name) })
-	if !found || len(p.Replicas) == 0 || slices.ContainsFunc(p.Replicas, func(r ReplicaStatus) bool { return r.Breaker.State == Closed }) {
+	byName := func(g GuardStatus, name string) int { return cmp.Compare(g.Name, name) }
+	i, found := slices.BinarySearchFunc(guards, p.Guard, byName)
+	closed := func(r ReplicaStatus) bool { return r.Breaker.State == Closed }
+	if !found || len(p.Replicas) == 0 || slices.ContainsFunc(p.Replicas, closed) {
 		return
 	}
-	if own := &guards[i].Breaker; own.State == Closed && !own.Overridden {
-		last := slices.MaxFunc(p.Replicas, func(a, b ReplicaStatus) int { return a.Breaker.OpenSince.Compare(b.Breaker.OpenSince) }).Breaker
-		last.DryRun, last.WouldRefuse, last.Overridden = own.DryRun, own.WouldRefuse, false
-		last.OpenCause = fmt.Sprintf("every replica of %s is open; at the last, %s", p.Name, last.OpenCause)
-		*own = last
+	own := &guards[i].Breaker
+	if own.State != Closed || own.Overridden {
+		return
 	}
+	byOpening := func(a, b ReplicaStatus) int { return a.Breaker.OpenSince.Compare(b.Breaker.OpenSince) }
+	last := slices.MaxFunc(p.Replicas, byOpening).Breaker
+	last.DryRun = own.DryRun
+	last.WouldRefuse = own.WouldRefuse
+	last.Overridden = false
+	last.OpenCause = fmt.Sprintf("every replica of %s is open; at the last, %s", p.Name, last.OpenCause)
+	*own = last
 }

@@ -140,6 +140,7 @@ func (b *Box) install(r Rules, cause string) {
 	b.applyOverrides(snap)
 	b.switches.update(snap)
 	b.snapshot.Store(snap)
+	b.pools.configure(b.clock.Now())
 	b.probes.planAll()
 	b.planTick()
 }

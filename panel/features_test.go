@@ -31,13 +31,17 @@ guards:
 
 func replicasAndKeys(t *testing.T, open opener) {
 	box := newBox(t, tenants, fusebox.Options{})
-	pool := box.Pool("search")
+	pool := box.NewPool("search", box.Guard("search"))
 	pool.SetReplicas([]string{"10.0.0.1:80", "10.0.0.2:80"})
-	for box.Status().Pools[0].Replicas[1].Breaker.State == fusebox.Closed {
-		permit := must(pool.Guard(box.Guard("search")).Acquire(t.Context()))
-		permit.Done(map[string]error{"10.0.0.2:80": errors.New("reset by peer")}[permit.Replica()])
+	search := func(_ context.Context, replica string) error {
+		return map[string]error{"10.0.0.2:80": errors.New("reset by peer")}[replica]
 	}
-	call(pool.Guard(box.Guard("search")), 100, nil)
+	for box.Status().Pools[0].Replicas[1].Breaker.State == fusebox.Closed {
+		_ = pool.Do(t.Context(), search)
+	}
+	for range 100 {
+		_ = pool.Do(t.Context(), search)
+	}
 	trip(box.Guard("hooks").By("tenant", "acme"), "no route to acme")
 	b := open(writable(box))
 	b.see(".trouble", "10.0.0.2:80", "reset by peer", "no route to acme")

@@ -221,13 +221,13 @@ func TestOpenKeysAreListedWithinBounds(t *testing.T) {
 
 func TestAnOpenReplicaIsTroubleWhileOthersServe(t *testing.T) {
 	story(t, "guards: {g: {breaker: {consecutive: 1}}}", func(r rig) {
-		pool := r.Pool("shop")
+		pool := r.NewPool("shop", r.Guard("g"))
 		defer pool.Close()
 		pool.SetReplicas([]string{"a:80", "b:80"})
-		g := pool.Guard(r.Guard("g"))
 		for range 100 {
-			p := r.acquire(g, 1)[0]
-			p.Done(map[string]error{"a:80": errRefused}[p.Replica()])
+			_ = pool.Do(t.Context(), func(_ context.Context, replica string) error {
+				return map[string]error{"a:80": errRefused}[replica]
+			})
 		}
 		r.want("1 replica open", `replica "a:80" of guard "g"`, "connection refused")
 		r.hold(fusebox.Override{Kind: fusebox.KindBreaker, Name: "g", Key: "a:80", State: fusebox.Open})

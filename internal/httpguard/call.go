@@ -146,6 +146,14 @@ func (c *Call) Do(ctx context.Context, g fusebox.Guard, permits Permits, next At
 	return c.run(ctx, g.Acquire, callRules{g.Attempts(), g.SettleFrom()}, permits, next)
 }
 
+// DoPool is [Call.Do] for a guard with replicas. [Permits.Replica] tells next where to send each attempt.
+func (c *Call) DoPool(ctx context.Context, p fusebox.Pool, permits Permits, next AttemptFunc) (*http.Response, error) {
+	if c.Idempotent {
+		p = p.Idempotent()
+	}
+	return c.run(ctx, p.Acquire, callRules{p.Attempts(), p.SettleFrom()}, permits, next)
+}
+
 // An acquireFunc admits a call.
 type acquireFunc func(context.Context) (fusebox.Permit, error)
 

@@ -14,13 +14,13 @@ import (
 
 func TestAnUnsentPostMovesToAnotherReplicaWithoutARetry(t *testing.T) {
 	echo := webtest.Serve(t, func(w http.ResponseWriter, r *http.Request) { io.Copy(w, r.Body) })
-	pool := webtest.NewBox(t, fusebox.Rules{}).Pool("p")
+	pool := webtest.NewBox(t, fusebox.Rules{}).NewPool("p", fusebox.Guard{})
 	pool.SetReplicas([]string{webtest.Refusing(t), webtest.Refusing(t), echo})
 	base := webtest.Client(t, false).Transport
 	for range 20 {
 		r, _ := http.NewRequest(http.MethodPost, "", io.NopCloser(strings.NewReader("pay")))
 		var call Call
-		res, err := call.Do(call.Begin(t.Context(), r, false, nil), pool.Guard(fusebox.Guard{}), Permits{}, func(ctx context.Context, permits Permits) (*http.Response, error) {
+		res, err := call.DoPool(call.Begin(t.Context(), r, false, nil), pool, Permits{}, func(ctx context.Context, permits Permits) (*http.Response, error) {
 			return call.Send(ctx, permits, base, func(out *http.Request) { out.URL, _ = url.Parse(permits.Replica()) })
 		})
 		call.End()

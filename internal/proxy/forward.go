@@ -79,12 +79,17 @@ func (x *exchange) try(ctx context.Context, permits httpguard.Permits, up *upstr
 		return x.send(ctx, permits, up) // so that the route's guard charges and counts a resend
 	}
 	guard := x.withLabels(up.Guard)
-	if x.session != nil {
-		guard = guard.By(label.Replica, x.session.Address(up.Name))
-	}
-	return x.call.Do(ctx, guard, permits, func(ctx context.Context, permits httpguard.Permits) (*http.Response, error) {
+	send := func(ctx context.Context, permits httpguard.Permits) (*http.Response, error) {
 		return x.send(ctx, permits, up)
-	})
+	}
+	if !up.IsPool() {
+		return x.call.Do(ctx, guard, permits, send)
+	}
+	pool := up.Pool.WithLabelsOf(guard)
+	if x.session != nil {
+		pool = pool.By(label.Replica, x.session.Address(up.Name))
+	}
+	return x.call.DoPool(ctx, pool, permits, send)
 }
 
 // bufferFailure reads a failed response into memory, which releases its connection and its permit.

@@ -17,8 +17,6 @@ type Replica struct {
 	Address                   string
 	Breaker                   *breaker.Breaker
 	InFlight, Calls, Failures atomic.Int64
-	// Probing is set while its health check has a timer.
-	Probing atomic.Bool
 }
 
 // A Pool is safe for concurrent use, but calls of Set must not overlap. The zero Pool is empty.
@@ -44,7 +42,8 @@ func (p *Pool) Set(addresses []string, now int64, newBreaker func(*Replica) *bre
 		r := known[address]
 		if r == nil {
 			r = &Replica{Address: address}
-			if r.Breaker = newBreaker(r); someStay {
+			r.Breaker = newBreaker(r)
+			if someStay {
 				r.Breaker.StartRamp(now)
 			}
 		}
@@ -72,14 +71,24 @@ func (p *Pool) Pick(now int64, usable func(*Replica) bool) *Replica {
 	return first
 }
 
+// draw returns one of the replicas that accept takes, each with the same chance, or nil if it takes none.
 func draw(all []*Replica, accept func(*Replica) bool) *Replica {
 	for range min(draws, 4*len(all)) {
 		if r := all[rand.N(len(all))]; accept(r) {
 			return r
 		}
 	}
-	if i := slices.IndexFunc(all, accept); i >= 0 {
-		return all[i]
+	// Few are accepted. Taking the first of them would send it most of the calls, just when the others are down.
+	var drawn *Replica
+	accepted := 0
+	for _, r := range all {
+		if !accept(r) {
+			continue
+		}
+		accepted++
+		if rand.N(accepted) == 0 {
+			drawn = r
+		}
 	}
-	return nil
+	return drawn
 }

@@ -40,11 +40,14 @@ type Config struct {
 // An Upstream is one version of an upstream's settings. It is safe for concurrent use once started.
 type Upstream struct {
 	Config
-	// Guard is the guard around each call. With replicas, its permits name the one to use.
+	// Guard is the guard around each call. If the upstream has replicas, calls pass it by way
+	// of Pool, whose permits name the replica to use. Both are pinned to this version's rules.
 	Guard fusebox.Guard
+	Pool  fusebox.Pool
 
-	urls     []*url.URL
-	header   http.Header // nil values remove
+	urls   []*url.URL
+	header http.Header // nil values remove
+	// pool follows reloads, so that the next version can take it over. It is nil without replicas.
 	pool     *fusebox.Pool
 	replicas atomic.Pointer[replicaSet]
 	// stopResolving returns once no look-up can change the replicas.
@@ -76,7 +79,8 @@ func New(ctx context.Context, cfg Config, old *Upstream) *Upstream {
 		u.urls = append(u.urls, parsed)
 	}
 	for name, value := range cfg.Headers {
-		if name = http.CanonicalHeaderKey(name); value == "" {
+		name = http.CanonicalHeaderKey(name)
+		if value == "" {
 			u.header[name] = nil
 		} else {
 			u.header[name] = []string{value}
@@ -112,7 +116,11 @@ func (u *Upstream) newReplicaSet(resolved map[string][]string, previous *replica
 }
 
 func (u *Upstream) newReplica(target *url.URL, address string, old *replica) *replica {
-	r := &replica{scheme: strings.Replace(target.Scheme, "h2c", "http", 1), host: target.Host, prefix: strings.TrimRight(target.EscapedPath(), "/")}
+	r := &replica{
+		scheme: strings.Replace(target.Scheme, "h2c", "http", 1),
+		host:   target.Host,
+		prefix: strings.TrimRight(target.EscapedPath(), "/"),
+	}
 	e := endpoint{
 		scheme: target.Scheme, address: address, serverName: cmp.Or(u.TLSConfig.ServerName, target.Hostname()),
 		tlsFiles: u.TLSFiles, onlyHTTP1: u.Protocol == section.HTTP1, idleTimeout: u.IdleTimeout,
@@ -138,8 +146,8 @@ func (u *Upstream) Start(box *fusebox.Box, old *Upstream) {
 	if !u.IsPool() {
 		return
 	}
-	u.pool = box.Pool(u.Name)
-	u.Guard = u.pool.Guard(u.Guard)
+	u.pool = u.takeOverPool(box, old)
+	u.Pool = u.pool.Pin()
 	u.pool.SetReplicas(u.replicas.Load().addresses)
 	if u.Health == "" {
 		u.pool.SetProbe(nil)
@@ -151,6 +159,17 @@ func (u *Upstream) Start(box *fusebox.Box, old *Upstream) {
 	}
 }
 
+// takeOverPool returns the pool of old, so that its replicas keep their state, or a new one if the guard is another.
+func (u *Upstream) takeOverPool(box *fusebox.Box, old *Upstream) *fusebox.Pool {
+	if old != nil && old.pool != nil {
+		if old.Guard.Name() == u.Guard.Name() {
+			return old.pool
+		}
+		old.pool.Close()
+	}
+	return new(box.NewPool(u.Name, u.Guard))
+}
+
 // Stop releases all that next, which may be nil, has not taken over. Requests under way can still be sent.
 func (u *Upstream) Stop(next *Upstream) {
 	u.stopResolving()
@@ -159,7 +178,7 @@ func (u *Upstream) Stop(next *Upstream) {
 		kept = next.replicas.Load()
 	}
 	u.replicas.Load().closeExcept(kept)
-	if u.pool != nil && (next == nil || next.pool == nil) {
+	if u.pool != nil && (next == nil || next.pool != u.pool) {
 		u.pool.Close()
 	}
 }
@@ -184,5 +203,6 @@ func (u *Upstream) replica(address string) *replica {
 
 // MayUseHTTP2 reports whether a request to it could go over HTTP/2.
 func (u *Upstream) MayUseHTTP2() bool {
-	return u.Protocol != section.HTTP1 && slices.ContainsFunc(u.urls, func(target *url.URL) bool { return target.Scheme != "http" })
+	secureOrH2C := func(target *url.URL) bool { return target.Scheme != "http" }
+	return u.Protocol != section.HTTP1 && slices.ContainsFunc(u.urls, secureOrH2C)
 }
