@@ -34,7 +34,8 @@ type Speller func(value any) (text string, ok bool)
 func Of(value any, spell Speller) Tree { return spell.tree(reflect.ValueOf(value), false) }
 
 func (spell Speller) tree(v reflect.Value, secret bool) Tree {
-	if v = reflect.Indirect(v); !v.IsValid() {
+	v = reflect.Indirect(v)
+	if !v.IsValid() {
 		return Tree{}
 	}
 	if spell != nil {
@@ -44,7 +45,8 @@ func (spell Speller) tree(v reflect.Value, secret bool) Tree {
 	}
 	if d, ok := v.Interface().(time.Duration); ok {
 		return Tree{text: units.FormatDuration(d)}
-	} else if s, ok := v.Interface().(fmt.Stringer); ok && !secret {
+	}
+	if s, ok := v.Interface().(fmt.Stringer); ok && !secret {
 		return Tree{text: s.String()}
 	}
 	t := Tree{fields: map[string]Tree{}}
@@ -72,7 +74,8 @@ func (spell Speller) tree(v reflect.Value, secret bool) Tree {
 
 func textTree(text string, secret bool) Tree {
 	shown := text
-	if u, err := url.Parse(text); secret && text != "" {
+	u, err := url.Parse(text)
+	if secret && text != "" {
 		shown = "(hidden)"
 	} else if err == nil && u.Host != "" && (u.User != nil || u.RawQuery != "") {
 		shown = u.Scheme + "://" + u.Host + u.Path + " (rest hidden)"
@@ -83,7 +86,8 @@ func textTree(text string, secret bool) Tree {
 // list makes a list one value. Routes are told apart by their match, so that adding one changes no other.
 func (spell Speller) list(v reflect.Value, secret bool) Tree {
 	var texts []string
-	byMatch, hash := map[string]Tree{}, sha256.New()
+	byMatch := map[string]Tree{}
+	hash := sha256.New()
 	for _, item := range v.Seq2() {
 		t := spell.tree(item, secret)
 		if match := t.fields["match"].text; match != "" {
@@ -139,7 +143,9 @@ func Compare(path string, before, after Tree) (changes []Change) {
 		}
 		return nil
 	}
-	for _, key := range slices.Compact(slices.Sorted(slices.Values(append(before.keys(), after.keys()...)))) {
+	keys := append(before.keys(), after.keys()...)
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
 		changes = append(changes, Compare(path+"."+quote(key), before.fields[key], after.fields[key])...)
 	}
 	return changes

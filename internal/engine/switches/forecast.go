@@ -8,7 +8,8 @@ import (
 // spansAhead is how many of a schedule's spans a forecast holds.
 const spansAhead = 32
 
-// A Forecast is when a switch will be off, if nothing unforeseen happens. It never changes, so forecasts may share memory.
+// A Forecast is when a switch will be off, if nothing unforeseen happens.
+// It never changes, so forecasts may share memory.
 type Forecast struct {
 	off   []span    // in order, with gaps between them
 	known time.Time // how far it reaches; zero if for ever
@@ -19,7 +20,8 @@ type span struct{ from, until time.Time }
 
 func (s span) endsBy(t time.Time) bool { return !s.until.IsZero() && !s.until.After(t) }
 
-// Forecast returns the plan's, given those of the switches that it follows. It comes after [Plan.At] for the same t.
+// Forecast returns the plan's forecast, given those of the switches that it follows.
+// Call it after [Plan.At] for the same t.
 func (p *Plan) Forecast(t time.Time, leader func(name string) Forecast) Forecast {
 	if p.Off {
 		return Forecast{off: []span{{from: t}}}
@@ -51,31 +53,33 @@ func (p *Plan) scheduledFrom(t time.Time) *Forecast {
 
 // and is off whenever either is.
 func (f Forecast) and(g Forecast) Forecast {
-	if f.known.IsZero() || !g.known.IsZero() && g.known.Before(f.known) {
-		f.known = g.known
-	}
+	f.known = firstOf(f.known, g.known)
 	if len(g.off) == 0 {
 		return f
-	} else if len(f.off) == 0 {
+	}
+	if len(f.off) == 0 {
 		return Forecast{g.off, f.known}
 	}
 	all := slices.Concat(f.off, g.off)
 	slices.SortFunc(all, func(a, b span) int { return a.from.Compare(b.from) })
 	f.off = all[:1]
 	for _, next := range all[1:] {
-		switch last := &f.off[len(f.off)-1]; {
-		case last.endsBy(next.from.Add(-1)) && len(f.off) > spansAhead:
-			return Forecast{f.off, f.and(Forecast{known: next.from}).known}
-		case last.endsBy(next.from.Add(-1)):
+		last := &f.off[len(f.off)-1]
+		touches := last.until.IsZero() || !next.from.After(last.until)
+		switch {
+		case touches:
+			last.until = lastOf(last.until, next.until)
+		case len(f.off) > spansAhead:
+			return Forecast{f.off, firstOf(f.known, next.from)}
+		default:
 			f.off = append(f.off, next)
-		case !last.until.IsZero() && !next.endsBy(last.until):
-			last.until = next.until
 		}
 	}
 	return f
 }
 
-// OffUntil returns the forecast of a switch that is also off from now until a time, or with no known end if that is zero.
+// OffUntil returns the forecast of a switch that is also off from now until a time.
+// A zero time means that no end is known.
 func (f Forecast) OffUntil(now, until time.Time) Forecast {
 	return f.and(Forecast{off: []span{{now, until}}})
 }

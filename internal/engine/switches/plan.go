@@ -22,18 +22,31 @@ type Position struct {
 // And combines two reasons to be off. The first that applies is the cause.
 func (p Position) And(q Position) Position {
 	switch {
-	case p.Off && q.Off:
-		if q.Until.IsZero() || !p.Until.IsZero() && q.Until.After(p.Until) {
-			p.Until = q.Until
-		}
+	case p.Off && q.Off: // it is back when both are
+		p.Until = lastOf(p.Until, q.Until)
 	case q.Off:
 		return q
-	case !p.Off:
-		if p.Cause = q.Cause; !q.Until.IsZero() && (p.Until.IsZero() || q.Until.Before(p.Until)) {
-			p.Until = q.Until
-		}
+	case !p.Off: // it goes off when either does
+		p.Cause = q.Cause
+		p.Until = firstOf(p.Until, q.Until)
 	}
 	return p
+}
+
+// firstOf returns the earlier of two times, where the zero Time stands for never.
+func firstOf(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// lastOf returns the later of two times, where the zero Time stands for never.
+func lastOf(a, b time.Time) time.Time {
+	if b.IsZero() || !a.IsZero() && b.After(a) {
+		return b
+	}
+	return a
 }
 
 // A cache remembers a position until it flips, or the clock steps back.
@@ -63,7 +76,8 @@ func (p *Plan) At(t time.Time, leader func(name string) Position) Position {
 	}
 	if c := &p.scheduled; !c.holdsAt(t) {
 		*c = cache{from: t}
-		if c.Off, c.Until = p.Schedule.At(t); c.Off {
+		c.Off, c.Until = p.Schedule.At(t)
+		if c.Off {
 			var span string
 			c.Since, span = p.Schedule.Began(t)
 			c.Cause = "its schedule has it off " + span
@@ -73,10 +87,11 @@ func (p *Plan) At(t time.Time, leader func(name string) Position) Position {
 	position := p.scheduled.Position
 	for _, name := range p.Follows {
 		l := leader(name)
-		if l.Cause, l.CPU = "", 0; l.Off {
-			l.Cause = fmt.Sprintf("it follows %q, which is off", name)
+		followed := Position{Off: l.Off, Since: l.Since, Until: l.Until}
+		if l.Off {
+			followed.Cause = fmt.Sprintf("it follows %q, which is off", name)
 		}
-		position = position.And(l)
+		position = position.And(followed)
 	}
 	return position
 }
