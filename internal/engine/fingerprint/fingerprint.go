@@ -37,7 +37,8 @@ func Parse(text string) (Sum, bool) {
 // Secret reports whether the values of a label, or of any in a list such as "route, header.Key", may be secrets.
 func Secret(labels string) bool {
 	for label := range strings.SplitSeq(labels, ",") {
-		if source, _, named := strings.Cut(strings.TrimSpace(label), "."); named && (source == "header" || source == "cookie" || source == "query") {
+		source, _, named := strings.Cut(strings.TrimSpace(label), ".")
+		if named && (source == "header" || source == "cookie" || source == "query") {
 			return true
 		}
 	}

@@ -51,8 +51,8 @@ func sameName(a, b string) bool {
 	return len(a) == len(b) && (a == b || strings.HasPrefix(b, "header.") && strings.EqualFold(a, b))
 }
 
-// HTTPSpelling returns a label in the letter case in which HTTP supplies it.
-// In any other, a header's keys would not be known for secrets.
+// HTTPSpelling returns a label in the letter case in which HTTP supplies it: "header.X-Key" for
+// "Header.X-Key". Only under that spelling are its values recognised as secrets.
 func HTTPSpelling(label string) string {
 	for _, start := range []string{"header.", "query.", "cookie.", "path."} {
 		if len(label) >= len(start) && strings.EqualFold(label[:len(start)], start) {
@@ -77,11 +77,15 @@ func Split(by string) []string {
 	return labels
 }
 
-// Preflight is the label of a CORS preflight. A browser sends that without credentials, so a limit whose key it lacks does not count it.
-const Preflight = "fusebox.preflight"
-
-// OwnRate is the label of a rate, such as 10/s, that one of Envoy's descriptors brings. In CheckAll it replaces the rate of the guard's limits.
-const OwnRate = "fusebox.rate"
-
-// Replica is the label with which a call asks a pool for the replica at an address. If that one is unusable, it gets another.
-const Replica = "fusebox.replica"
+// These labels are not a user's: they pass something from one part of Fusebox to another.
+const (
+	// Preflight marks a CORS preflight. A browser sends that without credentials,
+	// so a limit whose key it lacks does not count it.
+	Preflight = "fusebox.preflight"
+	// OwnRate holds a rate, such as 10/s, that one of Envoy's descriptors brings.
+	// In CheckAll it replaces the rate of the guard's limits.
+	OwnRate = "fusebox.rate"
+	// Replica holds the address of the replica that a call asks a pool for.
+	// If that one is unusable, the call gets another.
+	Replica = "fusebox.replica"
+)

@@ -17,7 +17,7 @@ type Counter interface {
 	// Adjust charges or refunds a key, whether or not there is room. Its error is an
 	// [ErrUnconfirmed] unless the adjustment was certainly not made.
 	Adjust(ctx context.Context, limitName, key string, a limit.Adjustment) error
-	// Correct is Adjust for many keys, with no call waiting for it. It returns the places of
+	// Correct is Adjust for many keys, with no call waiting for it. It returns the indexes of
 	// the corrections that were certainly not made. One whose reply was lost counts as made.
 	Correct(ctx context.Context, corrections []Correction) (unmade []int)
 	// Usage describes a key as it would be under spec, and changes nothing.
@@ -35,12 +35,13 @@ type Correction struct {
 	limit.Adjustment
 }
 
-// Deferred returns the claim that a window is charged with in place of the adjustment, if it is. A window's debt would
-// expire unpaid, so permits that it has no room for queue for its next periods.
+// Deferred reports whether the correction is to be charged as a claim that waits, and returns that claim.
+// A window's debt would expire unpaid, so permits that it has no room for queue for its next periods.
 func (c Correction) Deferred() (limit.Claim, bool) {
 	const periods = 3
-	s := c.Spec
-	return limit.Claim{Spec: s, Cost: c.Permits, MaxWait: periods * s.Per}, s.CarriesOver() && 0 < c.Permits && c.Permits <= s.N
+	claim := limit.Claim{Spec: c.Spec, Cost: c.Permits, MaxWait: periods * c.Spec.Per}
+	fitsOnePeriod := 0 < c.Permits && c.Permits <= c.Spec.N
+	return claim, c.Spec.CarriesOver() && fitsOnePeriod
 }
 
 // A Claim is one call's claim on one fleet limit.

@@ -4,8 +4,9 @@ import "context"
 
 type preconditionKey struct{}
 
-// WithPrecondition makes a Put or a Delete conditional. The store tells its Host of the latest overrides and calls
-// check. It returns check's error, or else makes the change before any other process can make one.
+// WithPrecondition makes a Put or a Delete conditional. The store first tells its Host of the
+// latest overrides, and calls check. If check fails, the store returns its error. Otherwise it
+// makes the change before any other process can make one.
 func WithPrecondition(ctx context.Context, check func() error) context.Context {
 	return context.WithValue(ctx, preconditionKey{}, check)
 }

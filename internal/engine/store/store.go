@@ -81,9 +81,10 @@ type Host interface {
 
 // Peers is what instances know of each other beyond their rules' versions.
 type Peers struct {
-	// SharedName is set while another live instance has this one's name. All but the first then have an Alias in the roster.
+	// SharedName is set while another live instance has this one's name.
 	SharedName bool
-	Alias      string
+	// Alias is this instance's name in the roster, if another had its own name first.
+	Alias string
 	// Sections has each instance's SectionsVersion, by its name in the roster.
 	Sections map[string]string
 	// Lost are instances that stopped without leaving. Only one instance is told of each.

@@ -2,7 +2,6 @@
 package units
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -18,10 +17,13 @@ const Day = 24 * time.Hour
 // and units in full: "1h30m", "2d", "1.5 Hours". It refuses negative ones.
 func ParseDuration(text string) (time.Duration, error) {
 	rest := strings.ToLower(strings.TrimSpace(text))
-	if n, err := strconv.ParseFloat(rest, 64); err == nil && n == 0 {
-		return 0, nil
-	} else if err == nil && n > 0 && !math.IsInf(n, 0) {
-		return 0, fmt.Errorf("%q has no unit: write %sms, %[2]ss or %[2]sm", text, rest)
+	if bare, err := strconv.ParseFloat(rest, 64); err == nil {
+		if bare == 0 {
+			return 0, nil
+		}
+		if bare > 0 && !math.IsInf(bare, 0) {
+			return 0, fmt.Errorf("%q has no unit: write %sms, %[2]ss or %[2]sm", text, rest)
+		}
 	}
 	if strings.HasPrefix(rest, "-") {
 		return 0, fmt.Errorf("%q is negative", text)
@@ -31,11 +33,13 @@ func ParseDuration(text string) (time.Duration, error) {
 		var number, name string
 		number, rest = cutWhile(rest, func(r rune) bool { return r == '.' || '0' <= r && r <= '9' })
 		name, rest = cutWhile(rest, unicode.IsLetter)
-		part, err := scale(number, unit(name))
-		if err != nil || total+part < total {
-			return 0, fmt.Errorf("%q is not a duration: write one such as 200ms, 5s, 30m, 2h or 1d, under 290 years", text)
+		part, ok := scale(number, unit(name))
+		if !ok || part > math.MaxInt64-total {
+			const advice = "write one such as 200ms, 5s, 30m, 2h or 1d, under 290 years"
+			return 0, fmt.Errorf("%q is not a duration: %s", text, advice)
 		}
-		if total += part; rest == "" {
+		total += part
+		if rest == "" {
 			return total, nil
 		}
 	}
@@ -47,17 +51,25 @@ func cutWhile(s string, match func(rune) bool) (head, rest string) {
 	return s[:len(s)-len(rest)], strings.TrimSpace(rest)
 }
 
-func scale(number string, unit time.Duration) (time.Duration, error) {
-	if whole, err := strconv.ParseInt(number, 10, 64); err == nil && unit > 0 && whole <= math.MaxInt64/int64(unit) {
-		return time.Duration(whole) * unit, nil
+// scale returns so many of a unit. It reports false if either is invalid, or the result does not fit.
+func scale(number string, unit time.Duration) (time.Duration, bool) {
+	if unit == 0 {
+		return 0, false
+	}
+	// A whole number is multiplied as such, since a float would lose nanoseconds.
+	whole, err := strconv.ParseInt(number, 10, 64)
+	if err == nil && whole <= math.MaxInt64/int64(unit) {
+		return time.Duration(whole) * unit, true
 	}
 	n, err := strconv.ParseFloat(number, 64)
-	if n *= float64(unit); err != nil || unit == 0 || n >= math.MaxInt64 {
-		return 0, errors.New("no such duration")
+	nanoseconds := n * float64(unit)
+	if err != nil || nanoseconds >= math.MaxInt64 {
+		return 0, false
 	}
-	return time.Duration(math.Round(n)), nil
+	return time.Duration(math.Round(nanoseconds)), true
 }
 
+// unit returns the length of the unit with this name, or zero if there is none.
 func unit(name string) time.Duration {
 	switch name {
 	case "ns", "nanosecond", "nanoseconds":
