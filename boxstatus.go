@@ -11,31 +11,57 @@ import (
 
 // Status returns a snapshot. Reading it changes nothing.
 func (b *Box) Status() Status {
-	b.now()
+	b.now() // ends what is overdue, such as an override that has run out
+
 	b.mu.Lock()
-	m, snap := b.clock.Moment(), b.snapshot.Load()
+	m := b.clock.Moment()
+	snap := b.snapshot.Load()
 	s := Status{
-		Time: m.Wall, Instance: b.events.instance, Rules: b.rulesStatus, Store: b.store.status,
-		DroppedEvents: b.events.dropped.Load(), Webhook: b.webhook,
+		Time:          m.Wall,
+		Instance:      b.events.instance,
+		Rules:         b.rulesStatus,
+		Store:         b.store.status,
+		Switches:      b.switchStatuses(snap),
+		Pools:         b.pools.status(m),
+		DroppedEvents: b.events.dropped.Load(),
+		Webhook:       b.webhook,
 	}
-	s.Pools = b.pools.status(m)
 	s.Overrides, s.KeyOverrides = b.overrides.split()
-	s.Switches = listed(snap.switches, b.unknown.of(KindSwitch), (*compiledSwitch).status,
-		func(name string) SwitchStatus { return SwitchStatus{Name: name, NoRules: true, State: On} })
 	b.mu.Unlock()
-	bounds := stats.Bounds()
-	s.Guards = listed(snap.guards, b.unknown.of(KindBreaker), func(r *compiledGuard) GuardStatus { return r.status(m, bounds[:]) },
-		func(name string) GuardStatus { return GuardStatus{Name: name, NoRules: true} })
-	s.Limits = listed(snap.limits, b.unknown.of(KindLimit), func(r *compiledLimit) LimitStatus { return r.status(m.Now) },
-		func(name string) LimitStatus {
-			return LimitStatus{Name: name, NoRules: true, Rate: Rate{Unlimited: true}}
-		})
+
+	// Guards and limits may be many, and have locks of their own.
+	s.Guards = b.guardStatuses(snap, m)
+	s.Limits = b.limitStatuses(snap, m)
 	for _, p := range s.Pools {
 		p.showInGuard(s.Guards)
 	}
 	requests, _ := b.requests.Calls()
-	s.Requests = RequestStatus{outcomesOf(requests), b.requests.Fallbacks.Load(), recentOf(&b.requests, m)}
+	s.Requests = RequestStatus{
+		Outcomes:  outcomesOf(requests),
+		Fallbacks: b.requests.Fallbacks.Load(),
+		Recent:    recentOf(&b.requests, m),
+	}
 	return s
+}
+
+func (b *Box) switchStatuses(snap *snapshot) []SwitchStatus {
+	noRules := func(name string) SwitchStatus { return SwitchStatus{Name: name, NoRules: true, State: On} }
+	return listed(snap.switches, b.unknown.of(KindSwitch), (*compiledSwitch).status, noRules)
+}
+
+func (b *Box) guardStatuses(snap *snapshot, m clock.Moment) []GuardStatus {
+	bounds := stats.Bounds()
+	describe := func(r *compiledGuard) GuardStatus { return r.status(m, bounds[:]) }
+	noRules := func(name string) GuardStatus { return GuardStatus{Name: name, NoRules: true} }
+	return listed(snap.guards, b.unknown.of(KindBreaker), describe, noRules)
+}
+
+func (b *Box) limitStatuses(snap *snapshot, m clock.Moment) []LimitStatus {
+	describe := func(r *compiledLimit) LimitStatus { return r.status(m.Now) }
+	noRules := func(name string) LimitStatus {
+		return LimitStatus{Name: name, NoRules: true, Rate: Rate{Unlimited: true}}
+	}
+	return listed(snap.limits, b.unknown.of(KindLimit), describe, noRules)
 }
 
 // CountRequest is for an adapter whose requests may pass several guards. It counts one in
@@ -76,7 +102,7 @@ func (b *Box) NoteWebhook(err error) {
 	case err == nil:
 		b.webhook = WebhookStatus{}
 	case b.webhook.Since.IsZero():
-		b.webhook = WebhookStatus{clock.Wall(), sampleOf(err)}
+		b.webhook = WebhookStatus{Since: clock.Wall(), Error: sampleOf(err)}
 	default:
 		b.webhook.Error = sampleOf(err)
 	}

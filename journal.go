@@ -26,7 +26,7 @@ const (
 // queue of its own, so none of them can hold up a call, or another of them.
 type eventLog struct {
 	instance string
-	version  atomic.Pointer[string]  // of the rules
+	version  atomic.Pointer[string]  // of the rules in force
 	local    []*journal.Queue[Event] // the log's and the listener's
 	stored   *journal.Queue[Event]   // nil without a store
 	backend  store.Store
@@ -34,25 +34,22 @@ type eventLog struct {
 	dropped  atomic.Int64
 
 	mu        sync.Mutex
-	recent    []Event
+	recent    []Event // oldest first
 	coalescer coalescer
-	latest    time.Time     // of the last event
+	latest    time.Time     // when the last event happened
 	waiting   chan struct{} // closed by the next event
 }
 
-func (j *eventLog) open(life context.Context, instance string, log *slog.Logger, listener func(Event), backend store.Store) {
-	j.instance, j.backend = instance, backend
-	j.coalescer = coalescer{map[subject]*outage{}, map[string]*flood{}}
-	each := func(handle func(Event)) {
-		j.local = append(j.local, journal.NewQueue(func(events []Event) {
-			for _, e := range events {
-				handle(e)
-			}
-		}, &j.dropped))
-	}
-	each(func(e Event) { logEvent(log, e) })
+// open sets up the queues. The listener and the backend may be nil.
+func (j *eventLog) open(
+	life context.Context, instance string, log *slog.Logger, listener func(Event), backend store.Store,
+) {
+	j.instance = instance
+	j.backend = backend
+	j.coalescer = newCoalescer()
+	j.subscribe(func(e Event) { logEvent(log, e) })
 	if listener != nil {
-		each(func(e Event) {
+		j.subscribe(func(e Event) {
 			defer logPanic(log, "the event listener")
 			listener(e)
 		})
@@ -62,6 +59,16 @@ func (j *eventLog) open(life context.Context, instance string, log *slog.Logger,
 	}
 }
 
+// subscribe gives handle every event, through a queue of its own.
+func (j *eventLog) subscribe(handle func(Event)) {
+	deliver := func(events []Event) {
+		for _, e := range events {
+			handle(e)
+		}
+	}
+	j.local = append(j.local, journal.NewQueue(deliver, &j.dropped))
+}
+
 // emit publishes an event. One that is not new is kept out of the store, where
 // another instance or an earlier run has put it.
 func (j *eventLog) emit(e Event, isNew bool) {
@@ -69,7 +76,10 @@ func (j *eventLog) emit(e Event, isNew bool) {
 	defer j.mu.Unlock()
 	j.stamp(&e)
 	for _, entry := range j.coalescer.add(e) {
-		j.recent = append(j.recent[max(len(j.recent)+1-recentEvents, 0):], entry)
+		if len(j.recent) == recentEvents {
+			j.recent = j.recent[1:]
+		}
+		j.recent = append(j.recent, entry)
 		if isNew && j.stored != nil {
 			j.stored.Push(entry)
 		}
@@ -91,6 +101,7 @@ func (j *eventLog) store(e Event) {
 	j.stored.Push(e)
 }
 
+// stamp fills in when and where e happened, and under which rules.
 func (j *eventLog) stamp(e *Event) {
 	if e.Time.IsZero() {
 		e.Time = clock.Wall()
@@ -99,7 +110,9 @@ func (j *eventLog) stamp(e *Event) {
 	if behind := j.latest.Sub(e.Time); behind > 0 && behind < time.Millisecond {
 		e.Time = j.latest
 	}
-	j.latest, e.Instance, e.RulesVersion = e.Time, j.instance, *j.version.Load()
+	j.latest = e.Time
+	e.Instance = j.instance
+	e.RulesVersion = *j.version.Load()
 }
 
 // awaitStored returns when the store has the entries so far, or ctx ends.
@@ -123,6 +136,7 @@ func (j *eventLog) next() <-chan struct{} {
 	return j.waiting
 }
 
+// flush stores the entries that were held back, and waits briefly for every queue to empty.
 func (j *eventLog) flush() {
 	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
 	defer cancel()
@@ -137,18 +151,30 @@ func (j *eventLog) flush() {
 	}
 }
 
+// isTrouble reports whether e is logged as a warning.
+func (e *Event) isTrouble() bool {
+	worsened := e.To == Open || e.To == Off || e.To == Down
+	holdsNothing := e.Override != nil && e.Override.NoRules
+	return worsened || holdsNothing || e.Error != ""
+}
+
 func logEvent(log *slog.Logger, e Event) {
 	level := slog.LevelInfo
-	if e.To == Open || e.To == Off || e.To == Down || e.Error != "" || e.Override != nil && e.Override.NoRules {
+	if e.isTrouble() {
 		level = slog.LevelWarn
 	}
 	message := "fusebox: " + string(e.Kind)
 	if e.To != "" {
 		message += " " + string(e.To)
 	}
-	attrs := slices.DeleteFunc([]slog.Attr{
-		slog.String("name", e.Name), slog.String("key", e.Key), slog.String("from", string(e.From)), slog.String("cause", e.Cause), slog.String("error", e.Error),
-	}, func(a slog.Attr) bool { return a.Value.String() == "" })
+	attrs := []slog.Attr{
+		slog.String("name", e.Name),
+		slog.String("key", e.Key),
+		slog.String("from", string(e.From)),
+		slog.String("cause", e.Cause),
+		slog.String("error", e.Error),
+	}
+	attrs = slices.DeleteFunc(attrs, func(a slog.Attr) bool { return a.Value.String() == "" })
 	for _, f := range e.Figures {
 		attrs = append(attrs, slog.Group(f.Name, "value", f.Value, "threshold", f.Threshold))
 	}
@@ -199,10 +225,12 @@ func (j *eventLog) heldBack() []Event {
 	return j.coalescer.unwritten()
 }
 
+// sampleOf returns the text of an error, cut to a length that suits a status or an event.
 func sampleOf(err error) string {
 	const longest = 500
 	if err == nil {
 		return ""
 	}
-	return problem.Clip(fmt.Sprint(err), longest) // which, unlike Error, survives a nil pointer
+	// Sprint, unlike Error, survives an error that is a nil pointer.
+	return problem.Clip(fmt.Sprint(err), longest)
 }

@@ -20,7 +20,7 @@ const (
 	On       State = "on"        // switch: the feature is available
 	Off      State = "off"       // switch: the feature is given up
 	Closed   State = "closed"    // breaker: calls pass
-	Open     State = "open"      // breaker: calls are refused
+	Open     State = "open"      // breaker: calls are rejected
 	HalfOpen State = "half-open" // breaker: only trials pass
 	Up       State = "up"        // store: it responds
 	Down     State = "down"      // store: it does not
@@ -29,9 +29,14 @@ const (
 // withDefaults returns a copy that shares no memory with r. Applying it twice changes nothing.
 // Each default is written once, beside its rule; other packages read them from Box.Rules.
 func (r Rules) withDefaults() Rules {
-	return Rules{mapped(r.Limits, Limit.withDefaults), mapped(r.Switches, Plan.withDefaults), mapped(r.Guards, Policy.withDefaults)}
+	return Rules{
+		Limits:   mapped(r.Limits, Limit.withDefaults),
+		Switches: mapped(r.Switches, Plan.withDefaults),
+		Guards:   mapped(r.Guards, Policy.withDefaults),
+	}
 }
 
+// mapped returns a map with the same names, and f of each value.
 func mapped[T any](in map[string]T, f func(T) T) map[string]T {
 	out := make(map[string]T, len(in))
 	for name, value := range in {
@@ -48,6 +53,7 @@ func copyOr[T any](p *T, def T) *T {
 	return &def
 }
 
+// copyOf returns a pointer to a copy of *p, or nil if p is nil.
 func copyOf[T any](p *T) *T {
 	if p == nil {
 		return nil

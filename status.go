@@ -57,7 +57,7 @@ type GuardStatus struct {
 	Bulkhead BulkheadStatus `json:"bulkhead,omitzero"`
 	InFlight int64          `json:"in_flight"`
 	Outcomes Outcomes       `json:"outcomes"`
-	// LimitedBy splits Outcomes.Limited by the limit that refused.
+	// LimitedBy splits Outcomes.Limited by the limit that rejected the call.
 	LimitedBy map[string]int64 `json:"limited_by,omitempty"`
 	Retries   int64            `json:"retries"`
 	Hedges    int64            `json:"hedges,omitempty"`
@@ -69,8 +69,9 @@ type GuardStatus struct {
 	BreakerKeys  int                `json:"breaker_keys,omitempty"`
 	OpenKeyCount int                `json:"open_key_count,omitempty"`
 	OpenKeys     []KeyBreakerStatus `json:"open_keys,omitempty"`
-	// MostShed estimates which values of the bulkhead's label were shed most in the last minutes, and MostLimited
-	// which were most often over its MaxPerKey. Each lists 10 at most. The empty key stands for calls without the label.
+	// MostShed estimates which values of the bulkhead's label were shed most in the last minutes, and
+	// MostLimited which were most often over its MaxPerKey. Each lists 10 at most. The empty key stands
+	// for calls without the label.
 	MostShed    []KeyCount  `json:"most_shed,omitempty"`
 	MostLimited []KeyCount  `json:"most_limited,omitempty"`
 	Recent      RecentCalls `json:"recent,omitzero"`
@@ -100,7 +101,8 @@ type RecentCalls struct {
 	PartialHang bool      `json:"partial_hang,omitempty"`
 }
 
-// RecentRejections describes a limit's last 10 seconds or so, if it rejected calls in them or, in a dry run, would have.
+// RecentRejections describes a limit's last 10 seconds or so, if it rejected
+// calls in them or, in a dry run, would have.
 type RecentRejections struct {
 	// Since is when the rejections began. The counts run from From.
 	Since    time.Time `json:"since"`
@@ -120,7 +122,7 @@ type Outcomes struct {
 	Failure int64 `json:"failure"`
 	Timeout int64 `json:"timeout"`
 	// Neutral calls say nothing of the dependency: the caller cancelled, an
-	// inner guard refused, or the error was marked [Neutral].
+	// inner guard rejected the call, or the error was marked [Neutral].
 	Neutral  int64 `json:"neutral"`
 	Limited  int64 `json:"limited"`
 	Open     int64 `json:"open"`
@@ -139,7 +141,8 @@ type Latency struct {
 	Counts []int64         `json:"counts"`
 	// Seconds is the sum of all attempts.
 	Seconds float64 `json:"seconds"`
-	// Fine counts the same attempts in narrower buckets, for quantiles. It lists those that are not empty, in order.
+	// Fine counts the same attempts in narrower buckets, for quantiles.
+	// It lists those that are not empty, in order.
 	Fine []LatencyCount `json:"-"`
 }
 

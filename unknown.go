@@ -19,24 +19,31 @@ type unknownNames struct {
 // add reports whether the name is new and there was room for it.
 func (s *unknownNames) add(kind Kind, name string) bool {
 	key := subject{kind: kind, name: name[:min(len(name), maxName)]}
+	// Every call under an unknown name may come here, so the usual case takes only the shared lock.
 	s.mu.RLock()
-	skip := s.names[key] || len(s.names) >= maxUnknown
+	wanted := s.wants(key)
 	s.mu.RUnlock()
-	if skip {
+	if !wanted {
 		return false
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.names[key] || len(s.names) >= maxUnknown {
+	if !s.wants(key) {
 		return false
 	}
 	if s.names == nil {
 		s.names = map[subject]bool{}
 	}
-	s.names[subject{kind: kind, name: strings.Clone(key.name)}] = true // a copy does not pin a long name
+	// Without the copy, the whole of a long name would stay in memory.
+	s.names[subject{kind: kind, name: strings.Clone(key.name)}] = true
 	return true
 }
 
+func (s *unknownNames) wants(key subject) bool {
+	return !s.names[key] && len(s.names) < maxUnknown
+}
+
+// of returns the names of one kind, in no order.
 func (s *unknownNames) of(kind Kind) (names []string) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	maxName        = 200
+	maxName        = 200 // bytes
 	maxWindowCalls = 100_000
 	maxWhole       = 1_000_000_000 // for the counts that have no bound of their own
 )
@@ -30,11 +30,13 @@ func (r Rules) Validate() error {
 	return v.Err()
 }
 
+// A validator collects the problems of some rules. It takes a zero value for valid, since that means the default.
 type validator struct {
 	problem.List
 	rules Rules
 }
 
+// validateAll checks each name and rule of one section, in order of name.
 func validateAll[T any](v *validator, section string, all map[string]T, validate func(problem.Path, T)) {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		at := problem.Path{section, name}
@@ -49,6 +51,7 @@ func isPlainText(s string) bool {
 	return s != "" && s == strings.TrimSpace(s) && utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl)
 }
 
+// references checks that a list names only known rules, and each of them once.
 func references[T any](v *validator, at problem.Path, noun string, names []string, known map[string]T) {
 	seen := make(map[string]bool, len(names))
 	for i, name := range names {
@@ -61,6 +64,7 @@ func references[T any](v *validator, at problem.Path, noun string, names []strin
 	}
 }
 
+// oneOf checks that the value of a key is among those allowed.
 func oneOf[T ~string](v *validator, at problem.Path, key string, value T, allowed ...T) {
 	if value == "" || slices.Contains(allowed, value) {
 		return
@@ -88,7 +92,8 @@ func (v *validator) duration(at problem.Path, key string, d *time.Duration) {
 }
 
 func (v *validator) ratio(at problem.Path, key string, r Ratio) {
-	if inRange := 0 <= r && r <= 1; !inRange { // NaN is not in range
+	inRange := 0 <= r && r <= 1 // false for NaN too
+	if !inRange {
 		v.Addf(at.To(key), "must be a share of a whole, such as 0.5 for 50%%")
 	}
 }
