@@ -27,9 +27,15 @@ func restore(t *testing.T, path string) *redistest.Server {
 	if err != nil {
 		t.Fatal(err)
 	}
-	var commands [][]string
 	later := strings.NewReplacer("2027-01-02T", "2200-01-02T", `"1798886669999 `, `"7258243469999 `)
-	if err := json.Unmarshal([]byte(later.Replace(string(text))), &commands); err != nil {
+	return serverWith(t, later.Replace(string(text)))
+}
+
+// serverWith starts a server and runs the commands of a sample on it. An argument that starts with "hex:" is binary.
+func serverWith(t *testing.T, sample string) *redistest.Server {
+	t.Helper()
+	var commands [][]string
+	if err := json.Unmarshal([]byte(sample), &commands); err != nil {
 		t.Fatal(err)
 	}
 	server := redistest.Start(t)
