@@ -48,7 +48,10 @@ func TestTheRootCompilesOnlyTheStandardLibrary(t *testing.T) {
 }
 
 func TestStateMachinesImportNoIO(t *testing.T) {
-	pure := []string{"internal/engine/breaker", "internal/engine/limit", "internal/engine/bulkhead", "internal/engine/retry", "internal/engine/schedule"}
+	pure := []string{
+		"internal/engine/breaker", "internal/engine/limit", "internal/engine/bulkhead", "internal/engine/retry",
+		"internal/engine/schedule", "internal/engine/overrides",
+	}
 	for _, p := range packages(t) {
 		name, _ := folder(p.ImportPath)
 		for _, imported := range p.Imports {
