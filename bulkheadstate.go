@@ -15,7 +15,7 @@ type BulkheadStatus struct {
 	Auto   bool `json:"auto,omitempty"`
 	InUse  int  `json:"in_use"`
 	Queued int  `json:"queued"`
-	// Shedding is set while it is refusing calls.
+	// Shedding is set while it is rejecting calls.
 	Shedding bool `json:"shedding"`
 	// By is the label whose values share the slots, and Keys counts the values with calls running or waiting.
 	By   string `json:"by,omitempty"`
@@ -32,27 +32,43 @@ const listedBulkheadKeys = 10
 type guardBulkhead struct {
 	bulkhead    *bulkhead.Bulkhead
 	bulkheadBy  string
-	perKeyScope Scope // empty without max_per_key
+	perKeyScope Scope         // empty without max_per_key
+	nesting     *nestingWatch // nil unless the limit is automatic
 }
 
 func (c *compiler) addBulkhead(r *compiledGuard) {
 	rule := r.policy.Bulkhead
-	config := bulkhead.Config{Max: max(int(rule.Max), 0), Auto: rule.Max == Auto, Fair: rule.By != "", Queue: rule.Queue, MaxWait: rule.MaxWait}
-	r.bulkhead = c.box.states.bulkheads.Get(r.ref.name, c.now, func() *bulkhead.Bulkhead { return bulkhead.New(config, c.box.clock.Now) })
+	config := bulkhead.Config{
+		Max: max(int(rule.Max), 0), Auto: rule.Max == Auto, Fair: rule.By != "",
+		Queue: rule.Queue, MaxWait: rule.MaxWait,
+	}
+	r.bulkhead = c.box.states.bulkheads.Get(r.ref.name, c.now, func() *bulkhead.Bulkhead {
+		return bulkhead.New(config, c.box.clock.Now)
+	})
 	r.bulkhead.Configure(config)
 	r.bulkheadBy = rule.By
 	r.needLabel(rule.By)
+	if config.Auto {
+		r.nesting = new(nestingWatch)
+	}
 	if rule.MaxPerKey > 0 {
 		c.addCaps(r, rule)
 	}
 }
 
 func (c *compiler) addCaps(r *compiledGuard, rule *Bulkhead) {
+	lessor, hasRedis := c.box.store.backend.(store.Lessor)
+	before := c.previous.rules.Guards[r.ref.name].Bulkhead
+	warned := before != nil && before.PerKeyScope == ScopeFleet
+
 	var leases func() store.Leases
 	r.perKeyScope = ScopeInstance
-	if lessor, ok := c.box.store.backend.(store.Lessor); ok && rule.PerKeyScope == ScopeFleet {
-		r.perKeyScope, leases = ScopeFleet, func() store.Leases { return lessor.Leases(r.ref.name) }
-	} else if before := c.previous.rules.Guards[r.ref.name].Bulkhead; rule.PerKeyScope == ScopeFleet && (before == nil || before.PerKeyScope != ScopeFleet) {
+	switch {
+	case rule.PerKeyScope != ScopeFleet:
+	case hasRedis:
+		r.perKeyScope = ScopeFleet
+		leases = func() store.Leases { return lessor.Leases(r.ref.name) }
+	case !warned:
 		c.box.log.Warn("fusebox: without Redis, max_per_key counts only this instance's calls", "guard", r.ref.name)
 	}
 	r.bulkhead.Caps.Configure(bulkhead.Config{Max: rule.MaxPerKey, Queue: rule.Queue, MaxWait: rule.MaxWait}, leases)
@@ -77,7 +93,8 @@ func (r *compiledGuard) describeBulkhead(s *GuardStatus, now int64) {
 		By: r.bulkheadBy, Keys: b.Keys, MaxPerKey: r.policy.Bulkhead.MaxPerKey, PerKeyScope: r.perKeyScope,
 	}
 	if r.bulkheadBy != "" {
-		s.MostShed, s.MostLimited = listKeys(&r.bulkhead.MostShed, now), listKeys(&r.bulkhead.Caps.MostRejected, now)
+		s.MostShed = listKeys(&r.bulkhead.MostShed, now)
+		s.MostLimited = listKeys(&r.bulkhead.Caps.MostRejected, now)
 	}
 }
 

@@ -22,13 +22,9 @@ type slotHold struct {
 	slot    bulkhead.Slot
 	hasSlot bool
 	place   bulkhead.Place // under max_per_key
+	mayNest bool           // the guard's [nestingWatch] wants it to lend its slot
 	shared  *outerAttempt  // what it offers to inner calls
 	lender  *outerAttempt  // whose slot it uses
-}
-
-// lendsSlot reports whether an inner call through the same guard may find no slot, or no place under max_per_key, but this attempt's.
-func (a *attempt) lendsSlot() bool {
-	return a.hasSlot && (a.slot.Last() || a.place.Last()) || a.lender != nil
 }
 
 func (c *call) bulkheadKey() string {
@@ -40,77 +36,115 @@ func (c *call) bulkheadKey() string {
 
 func priorityOf(ctx context.Context) int { return int(PriorityOf(ctx)) }
 
+// passBulkhead takes a place under max_per_key, if there is such a cap, and then a slot.
 func (a *attempt) passBulkhead(c *call) bool {
-	r, key, until := c.rules, c.bulkheadKey(), c.until
+	r := c.rules
+	key, arrived := c.bulkheadKey(), a.began
+	if r.nesting != nil {
+		a.mayNest = r.nesting.mayNest(c, arrived)
+	}
 	if r.perKeyScope != "" {
-		if wait := r.policy.Bulkhead.MaxWait; wait != nil && *wait > 0 { // for both waits together
-			until = min(until, a.began+int64(*wait))
-		}
-		if !a.passCap(c, key) {
+		if !a.tryPlace(c, key) && !a.awaitPlace(c, key, arrived) {
 			return false
-		} else if a.lender != nil {
+		}
+		if a.lender != nil { // it has its outer call's place, and so its slot
 			return true
 		}
 	}
-	a.slot, a.hasSlot = r.bulkhead.TryEnter(a.began, key)
-	return a.hasSlot || a.awaitSlot(c, key, until)
+	return a.trySlot(c, key) || a.awaitSlot(c, key, arrived)
 }
 
-func (a *attempt) awaitSlot(c *call, key string, until int64) bool {
+func (a *attempt) trySlot(c *call, key string) bool {
+	a.slot, a.hasSlot = c.rules.bulkhead.TryEnter(a.began, key)
+	return a.hasSlot
+}
+
+func (a *attempt) tryPlace(c *call, key string) (ok bool) {
+	a.place, ok = c.rules.bulkhead.Caps.TryEnter(c.ctx, a.began, key)
+	if ok && c.rules.perKeyScope == ScopeFleet { // the round trip is no part of the latency
+		a.began = c.box.clock.Now()
+	}
+	return ok
+}
+
+// waitEnds returns when a call must stop waiting at the bulkhead. All its waits there share one max_wait.
+func (c *call) waitEnds(arrived int64) int64 {
+	if wait := c.rules.policy.Bulkhead.MaxWait; wait != nil && *wait > 0 {
+		return min(c.until, arrived+int64(*wait))
+	}
+	return c.until
+}
+
+// awaitSlot borrows the outer call's slot, if this is an inner call, and otherwise queues for one.
+func (a *attempt) awaitSlot(c *call, key string, arrived int64) bool {
 	r := c.rules
 	if a.hedge {
 		return a.reject(stats.Full, r.reject(ErrFull, "bulkhead", retryFull))
 	}
-	err := waitUntil(c, until, func(ctx context.Context) (err error) {
-		if !a.borrowOuterSlot(ctx, c) {
-			a.slot, a.began, err = r.bulkhead.Enter(ctx, a.began, key, priorityOf)
-			a.hasSlot = err == nil
+	until := c.waitEnds(arrived)
+	took, err := a.borrow(c, c.outer(), until, func() bool { return a.trySlot(c, key) })
+	if !took && err == nil {
+		if a.began == arrived { // this is its first wait, which the queue bounds by itself
+			until = c.until
 		}
-		return err
-	})
+		err = waitUntil(c, until, func(ctx context.Context) (err error) {
+			a.slot, a.began, err = r.bulkhead.Enter(ctx, a.began, key, priorityOf)
+			return err
+		})
+		a.hasSlot = err == nil
+	}
 	if err == nil {
 		return true
-	} else if callerLeft(c.ctx) {
+	}
+	if callerLeft(c.ctx) {
 		return a.interrupt(c)
 	}
 	rejection := r.reject(ErrFull, "bulkhead", retryFull)
-	if !errors.Is(err, bulkhead.ErrFull) && (until == c.until || c.ctx.Err() != nil) {
-		rejection.detail = err
-	}
+	rejection.detail = c.outOfTime(err, until)
 	r.countKey(&r.bulkhead.MostShed, key, a.began)
 	return a.reject(stats.Full, rejection)
 }
 
-// passCap takes a place under max_per_key or, for an inner call with the outer one's key, that call's place and slot.
-func (a *attempt) passCap(c *call, key string) bool {
-	r, caps := c.rules, &c.rules.bulkhead.Caps
-	var ok bool
-	if a.place, ok = caps.TryEnter(c.ctx, a.began, key); ok {
-		if r.perKeyScope == ScopeFleet { // the round trip is no part of the latency
-			a.began = c.box.clock.Now()
-		}
-		return true
-	} else if a.hedge {
+// awaitPlace borrows the place and the slot of an outer call with the same key, and otherwise queues for a place.
+func (a *attempt) awaitPlace(c *call, key string, arrived int64) bool {
+	r := c.rules
+	if a.hedge {
 		return a.reject(stats.Limited, r.reject(ErrLimited, ruleMaxPerKey, retryFull))
 	}
-	err := waitUntil(c, c.until, func(ctx context.Context) (err error) {
-		if outer, ok := ctx.Value(r.guardState).(*outerAttempt); !ok || outer.key != key || !a.borrowOuterSlot(ctx, c) {
-			a.place, err = caps.Await(ctx, a.began, key, priorityOf)
-			a.began = c.box.clock.Now()
-		}
-		return err
-	})
+	outer := c.outer()
+	if outer != nil && outer.key != key {
+		outer = nil
+	}
+	until := c.waitEnds(arrived)
+	took, err := a.borrow(c, outer, until, func() bool { return a.tryPlace(c, key) })
+	if !took && err == nil {
+		until = c.until // the cap counts max_wait by itself
+		err = waitUntil(c, until, func(ctx context.Context) (err error) {
+			a.place, err = r.bulkhead.Caps.Await(ctx, a.began, key, priorityOf)
+			return err
+		})
+		a.began = c.box.clock.Now()
+	}
 	if err == nil {
 		return true
-	} else if callerLeft(c.ctx) {
+	}
+	if callerLeft(c.ctx) {
 		return a.interrupt(c)
 	}
 	rejection := r.reject(ErrLimited, ruleMaxPerKey, retryFull)
-	if !errors.Is(err, bulkhead.ErrCapped) {
-		rejection.detail = err
-	}
-	r.countKey(&caps.MostRejected, key, a.began)
+	rejection.detail = c.outOfTime(err, until)
+	r.countKey(&r.bulkhead.Caps.MostRejected, key, a.began)
 	return a.reject(stats.Limited, rejection)
+}
+
+// outOfTime returns err if the call's own deadline ended a wait, and nil if the bulkhead's rules did.
+func (c *call) outOfTime(err error, until int64) error {
+	rejected := errors.Is(err, bulkhead.ErrFull) || errors.Is(err, bulkhead.ErrCapped)
+	pastMaxWait := until < c.until && c.ctx.Err() == nil
+	if rejected || pastMaxWait {
+		return nil
+	}
+	return err
 }
 
 // waitUntil calls wait with the call's context, cut short at the given time.
@@ -123,30 +157,16 @@ func waitUntil(c *call, until int64, wait func(context.Context) error) error {
 	return wait(within)
 }
 
-// overloadAbsorbed reports whether the attempt got a "too busy" that an automatic bulkhead is dealing with. A breaker
-// that counted it would open, and reject the calls that fit as well. One key or replica may be the only one that
-// is busy, so their breakers are spared only once a lower limit has been shown to help. A trial always counts.
+// overloadAbsorbed reports whether the attempt got a "too busy" that an automatic bulkhead is dealing with.
+// A breaker that counted it would open, and reject the calls that fit as well. One key or replica may be the
+// only one that is busy, so their breakers are spared only once a lower limit has been shown to help.
+// A trial always counts.
 func (a *attempt) overloadAbsorbed(c *call, now int64) bool {
 	if !a.hasSlot || a.tickets[own].trial || a.tickets[ofReplica].trial || !errors.Is(a.marked, errOverloaded) {
 		return false
 	}
 	absorbs, proven := c.rules.bulkhead.Absorbs(now)
 	return absorbs && (proven || a.key == nil && a.replica == nil)
-}
-
-// borrowOuterSlot lets inner calls use the outer one's slot, one at a time.
-func (a *attempt) borrowOuterSlot(ctx context.Context, c *call) bool {
-	outer, ok := ctx.Value(c.rules.guardState).(*outerAttempt)
-	if !ok || outer.turn == nil {
-		return false
-	}
-	select {
-	case outer.turn <- struct{}{}:
-		a.lender, a.began = outer, c.box.clock.Now()
-	case <-outer.ended:
-	case <-ctx.Done():
-	}
-	return a.lender != nil
 }
 
 // releaseSlot frees the bulkhead slot: now, or once a detached function or an inner call is done with it.
@@ -160,18 +180,21 @@ func (a *attempt) releaseSlot(c *call, now int64, latency time.Duration) {
 		now = c.box.clock.Now()
 		latency = time.Duration(now-a.began) - a.paused
 	}
-	if a.outcome == stats.Succeeded && a.err == nil && latency >= 0 && a.shared == nil && a.lender == nil && !a.place.Held() {
+	succeeded := a.outcome == stats.Succeeded && a.err == nil && latency >= 0
+	onlySlot := a.shared == nil && a.lender == nil && !a.place.Held()
+	if succeeded && onlySlot { // the usual case
 		a.hasSlot = false
 		c.rules.bulkhead.Leave(a.slot, now, latency, bulkhead.Succeeded)
 		return
 	}
-	outcome := a.bulkheadOutcome(latency)
-	held := heldSlot{c.rules.bulkhead, a.slot, a.place, a.lender, a.shared}
-	a.hasSlot, a.place, a.lender = false, bulkhead.Place{}, nil
-	if a.established && a.running { // a stream counts against max_per_key until it is done
-		a.place, held.place = held.place, bulkhead.Place{}
+	held := heldSlot{bulkhead: c.rules.bulkhead, slot: a.slot, lender: a.lender, shared: a.shared}
+	a.hasSlot = false
+	a.lender = nil
+	if isStream := a.established && a.running; !isStream { // a stream counts against max_per_key until it is done
+		held.place = a.place
+		a.place = bulkhead.Place{}
 	}
-	held.release(a.err, &c.box.clock, now, latency, outcome)
+	held.release(a.err, &c.box.clock, now, latency, a.bulkheadOutcome(latency))
 }
 
 // A heldSlot is a bulkhead slot that may still be in use when its attempt ends.
@@ -182,8 +205,9 @@ type heldSlot struct {
 	lender, shared *outerAttempt
 }
 
-// release frees the slot once the function has returned, if err says that it was detached, and no inner call is using it.
-func (h heldSlot) release(err error, clock *clock.Clock, now int64, latency time.Duration, outcome bulkhead.Outcome) {
+// release frees the slot once no inner call is using it and, if err says that the function was detached, that has
+// returned.
+func (h heldSlot) release(err error, c *clock.Clock, now int64, latency time.Duration, outcome bulkhead.Outcome) {
 	detached, running := errors.AsType[*detachedError](err)
 	if !running && (h.shared == nil || h.shared.tryClose()) {
 		h.leave(now, latency, outcome)
@@ -194,40 +218,29 @@ func (h heldSlot) release(err error, clock *clock.Clock, now int64, latency time
 			<-detached.ended
 		}
 		if h.shared != nil {
-			h.shared.turn <- struct{}{}
-			close(h.shared.ended)
+			h.shared.close()
 		}
-		later := clock.Now()
+		later := c.Now()
 		h.leave(later, latency+time.Duration(later-now), outcome)
 	}()
 }
 
-// tryClose stops the lending of a slot that no inner call is using.
-func (o *outerAttempt) tryClose() bool {
-	select {
-	case o.turn <- struct{}{}:
-		close(o.ended)
-		return true
-	default:
-		return false
-	}
-}
-
 func (h heldSlot) leave(now int64, latency time.Duration, outcome bulkhead.Outcome) {
 	if h.lender != nil {
-		<-h.lender.turn
+		h.lender.giveBack()
 	} else {
 		h.bulkhead.Leave(h.slot, now, latency, outcome)
 	}
 	h.place.Leave()
 }
 
-// bulkheadOutcome says what the attempt's latency shows. An attempt that never ran, or has been counted already, has a negative one.
+// bulkheadOutcome says what the attempt's latency, which may be unmeasured, shows about the dependency.
 func (a *attempt) bulkheadOutcome(latency time.Duration) bulkhead.Outcome {
 	if latency < 0 {
 		return bulkhead.Unknown
 	}
-	if a.marked != nil && (a.outcome == stats.Failed || a.outcome == stats.Neutral || a.outcome == stats.Succeeded) && errors.Is(a.marked, errOverloaded) {
+	responded := a.outcome == stats.Failed || a.outcome == stats.Neutral || a.outcome == stats.Succeeded
+	if responded && errors.Is(a.marked, errOverloaded) {
 		return bulkhead.Overloaded
 	}
 	switch a.outcome {

@@ -2,20 +2,24 @@ package fusebox
 
 import (
 	"context"
+	"sync/atomic"
+	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
 )
 
-// A call may pass twice through one guard, as when GetOr wraps a guarded
-// transport. The inner call must not be rejected because the outer one holds the trial,
-// the last bulkhead slot or the last place under max_per_key. So those
-// attempts, and no others, put an outerAttempt in their context, under their guard's state.
+// A call may pass twice through one guard, as when GetOr wraps a guarded transport. The inner call must not
+// be rejected, or wait for ever, because the outer one holds the trial, the last bulkhead slot or the last
+// place under max_per_key. So those attempts put an outerAttempt in their context, under their guard's state.
+//
+// That allocates, so other attempts do not, and their inner calls look like any others. Those need a slot
+// of their own, and the bulkhead sees to it that they get one even after its limit has fallen.
 type outerAttempt struct {
 	breaker *breaker.Breaker
 	ticket  breaker.Ticket // of its trial, if it is one
 	turn    chan struct{}  // full while an inner call uses its slot; nil if it has none to lend
-	ended   chan struct{}
-	key     string // whose max_per_key it counts against
+	ended   chan struct{}  // closed once it lends the slot no more
+	key     string         // whose max_per_key it counts against
 }
 
 // A breakerError matches the rejections of one breaker.
@@ -26,19 +30,127 @@ func (breakerError) Error() string { return ErrOpen.Error() }
 func (a *attempt) shareWithInnerCalls(c *call) {
 	outer := new(outerAttempt)
 	if t := a.tickets[own]; t.trial {
-		outer.breaker, outer.ticket = t.breaker, t.ticket
+		outer.breaker = t.breaker
+		outer.ticket = t.ticket
 	}
 	if a.hasSlot || a.lender != nil {
 		outer.key = c.bulkheadKey()
-		outer.turn, outer.ended, a.shared = make(chan struct{}, 1), make(chan struct{}), outer
+		outer.turn = make(chan struct{}, 1)
+		outer.ended = make(chan struct{})
+		a.shared = outer
 	}
 	a.ctx = context.WithValue(a.ctx, c.rules.guardState, outer)
 }
 
+// outer returns the attempt of the same guard that the call is made in, or nil if none is known.
+func (c *call) outer() *outerAttempt {
+	outer, _ := c.ctx.Value(c.rules.guardState).(*outerAttempt)
+	return outer
+}
+
 // joinOuterTrial lets an inner call pass as part of the trial that it runs in. The first result of the two counts.
 func (t *ticket) joinOuterTrial(c *call) bool {
-	if outer, ok := c.ctx.Value(c.rules.guardState).(*outerAttempt); ok && outer.breaker == t.breaker && t.breaker.Valid(outer.ticket) {
-		t.ticket, t.trial, t.joined = outer.ticket, true, true
+	outer := c.outer()
+	if outer == nil || outer.breaker != t.breaker || !t.breaker.Valid(outer.ticket) {
+		return false
 	}
-	return t.trial
+	*t = ticket{breaker: t.breaker, ticket: outer.ticket, trial: true, joined: true}
+	return true
+}
+
+// lendsSlot reports whether an inner call may find no slot, or no place under max_per_key, but this attempt's.
+func (a *attempt) lendsSlot() bool {
+	return a.lender != nil || a.hasSlot && (a.slot.Last() || a.place.Last() || a.mayNest)
+}
+
+// A nestingWatch finds out whether a guard's calls make inner calls. An automatic limit needs to know: it can
+// fall, or hold calls, at any moment, so any attempt may turn out to have the only slot that its inner calls
+// can use. One attempt a second offers its slot, and once an inner call has seen such an offer, all of them do.
+type nestingWatch struct {
+	nextSample atomic.Int64
+	nestsUntil atomic.Int64
+}
+
+const (
+	sampleNestingEvery = int64(time.Second)
+	rememberNestingFor = int64(time.Minute)
+)
+
+// mayNest notes whether the call is an inner one, and reports whether it should offer its slot to inner calls.
+func (w *nestingWatch) mayNest(c *call, now int64) bool {
+	if c.outer() != nil {
+		w.nestsUntil.Store(now + rememberNestingFor)
+	}
+	if now < w.nestsUntil.Load() {
+		return true
+	}
+	next := w.nextSample.Load()
+	return now >= next && w.nextSample.CompareAndSwap(next, now+sampleNestingEvery)
+}
+
+// lookForOwnSlotEvery is how often an inner call that waits for its outer call's slot looks for a free one.
+const lookForOwnSlotEvery = 50 * time.Millisecond
+
+// borrow gives the attempt the slot of outer, which inner calls use one at a time. The one that has it may
+// not end before this one does, as when a query is made while rows are open. So meanwhile it calls takeOwn.
+// It reports whether either worked. If not, and without an error, outer has no slot to lend.
+func (a *attempt) borrow(c *call, outer *outerAttempt, until int64, takeOwn func() bool) (bool, error) {
+	if outer == nil || outer.turn == nil {
+		return false, nil
+	}
+	if outer.tryTurn() {
+		a.lender = outer
+		return true, nil
+	}
+	var took bool
+	err := waitUntil(c, until, func(ctx context.Context) error {
+		look := time.NewTicker(lookForOwnSlotEvery)
+		defer look.Stop()
+		for !took {
+			select {
+			case outer.turn <- struct{}{}:
+				a.lender = outer
+				a.began = c.box.clock.Now()
+				took = true
+			case <-look.C:
+				a.began = c.box.clock.Now()
+				took = takeOwn()
+			case <-outer.ended:
+				a.began = c.box.clock.Now()
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		return nil
+	})
+	return took, err
+}
+
+// tryTurn takes the use of the slot, unless an inner call has it or the lending is over.
+func (o *outerAttempt) tryTurn() bool {
+	select {
+	case o.turn <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+// giveBack ends an inner call's use of the slot.
+func (o *outerAttempt) giveBack() { <-o.turn }
+
+// tryClose stops the lending of a slot that no inner call is using.
+func (o *outerAttempt) tryClose() bool {
+	if !o.tryTurn() {
+		return false
+	}
+	close(o.ended)
+	return true
+}
+
+// close stops the lending once no inner call is using the slot.
+func (o *outerAttempt) close() {
+	o.turn <- struct{}{}
+	close(o.ended)
 }

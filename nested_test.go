@@ -189,6 +189,79 @@ func TestOnlyOneCallRunsPastALoweredLimitAndOnlyWhileTheOldCallsFillIt(t *testin
 	})
 }
 
+func TestAnInnerCallTakesAFreedSlotWhileAnotherKeepsTheOuterOnes(t *testing.T) {
+	for _, rule := range []string{"max: 2", "max: 2, queue: 9", "max: 9, by: tenant, max_per_key: 2"} {
+		story(t, "guards: {g: {bulkhead: {"+rule+"}}}", func(t *testing.T, r *rig) {
+			g := r.Guard("g")
+			other := acquire(t, g)
+			time.AfterFunc(time.Second, func() { other.Done(nil) })
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			must(t, g.Do(ctx, func(ctx context.Context) error {
+				rows, err := g.Acquire(ctx)
+				must(t, err)
+				defer rows.Done(nil)
+				return g.Do(ctx, succeed)
+			}))
+			equal(t, r.guard("g").Bulkhead.InUse, 0)
+		})
+	}
+}
+
+func TestAnInnerCallWaitsForTheOuterOnesSlotNoLongerThanMaxWait(t *testing.T) {
+	story(t, "guards: {g: {bulkhead: {max: 1, max_wait: 1s}}}", func(t *testing.T, r *rig) {
+		g := r.Guard("g")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		must(t, g.Do(ctx, func(ctx context.Context) error {
+			rows, err := g.Acquire(ctx)
+			must(t, err)
+			defer rows.Done(nil)
+			equal(t, took(func() { rejection(t, g.Do(ctx, succeed), fusebox.ErrFull) }), time.Second)
+			return nil
+		}))
+	})
+}
+
+func TestAnAutomaticLimitNeverHoldsAnInnerCall(t *testing.T) {
+	story(t, "guards: {g: {bulkhead: {max: auto}}}", func(t *testing.T, r *rig) {
+		g := r.Guard("g")
+		workers := make(chan struct{}, 10)
+		dependency := func(context.Context) error {
+			workers <- struct{}{}
+			time.Sleep(20 * time.Millisecond)
+			<-workers
+			return nil
+		}
+		var held atomic.Int64
+		outer := func(ctx context.Context) error {
+			time.Sleep(5 * time.Millisecond)
+			called, started := time.Now(), time.Time{}
+			err := g.Do(ctx, func(ctx context.Context) error {
+				started = time.Now()
+				return dependency(ctx)
+			})
+			if !started.Equal(called) {
+				held.Add(1)
+			}
+			return err
+		}
+		offerCalls(t.Context(), g, 10*time.Millisecond, 2*time.Second, outer)
+		served := offerCalls(t.Context(), g, 700*time.Microsecond, 4*time.Second, outer)
+		within(t, served, 0.2, 0.6) // so the limit has acted
+		equal(t, held.Load(), 0)
+	})
+}
+
+func TestCallsThatDoNotNestAllocateNothingUnderAnAutomaticLimit(t *testing.T) {
+	story(t, "guards: {g: {bulkhead: {max: auto}}}", func(t *testing.T, r *rig) {
+		g := r.Guard("g")
+		must(t, twice(t.Context(), g, succeed))
+		time.Sleep(2 * time.Minute)
+		equal(t, testing.AllocsPerRun(100, func() { must(t, g.Do(t.Context(), succeed)) }), 0)
+	})
+}
+
 func TestASlotStaysTakenWhileAnInnerCallOutlivesTheOuterOne(t *testing.T) {
 	story(t, `guards: {g: {bulkhead: {max: 1}}}`, func(t *testing.T, r *rig) {
 		g := r.Guard("g")
