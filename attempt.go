@@ -48,7 +48,8 @@ func (a *attempt) begin(c *call, now int64) bool {
 	a.number = c.begun
 	a.began = now
 	// A step that the rules lack is not even called: those calls would be a tenth of the cost.
-	admitted := (r.gate == nil && c.ctx.Err() == nil || a.passSwitch(c)) &&
+	alwaysOn := r.gate == nil && r.override.Load() == nil && r.keyOverrides.Load() == nil
+	admitted := (alwaysOn && c.ctx.Err() == nil || a.passSwitch(c)) &&
 		(r.holdBack == nil || a.passRetryAfter(c)) &&
 		a.passBreaker(c) &&
 		(len(r.limits) == 0 || a.moved || a.passLimits(c)) &&
@@ -97,10 +98,17 @@ func (a *attempt) interrupt(c *call) bool {
 	return a.reject(stats.Neutral, c.ctx.Err())
 }
 
+// passSwitch takes the attempt through the switch, and any override that holds its breaker open.
 func (a *attempt) passSwitch(c *call) bool {
-	if r := c.rules; r.gate != nil && r.gate.IsOff() && !callerLeft(c.ctx) {
-		return a.reject(stats.Degraded, r.reject(ErrDegraded, r.policy.Switch, r.gate.retryAfter(a.began)))
+	r := c.rules
+	override := r.overrideFor(c.labels.Get(r.breakerBy))
+	if outcome, rejection := r.turnedOff(override, a.began); rejection != nil {
+		if callerLeft(c.ctx) { // so that no fallback runs for nobody
+			return a.interrupt(c)
+		}
+		return a.reject(outcome, rejection)
 	}
+	a.heldClosed = override != nil
 	return c.ctx.Err() == nil || a.interrupt(c)
 }
 

@@ -22,10 +22,11 @@ const (
 
 // breakerHold is what an attempt has from its breakers.
 type breakerHold struct {
-	tickets [2]ticket
-	key     *keyed.Entry[breakerKey]
-	replica *pool.Replica
-	ramped  bool // a ramp has admitted it
+	tickets    [2]ticket
+	key        *keyed.Entry[breakerKey]
+	replica    *pool.Replica
+	ramped     bool // a ramp has admitted it
+	heldClosed bool // by an override, so no breaker is asked
 }
 
 // A ticket is an attempt's passage through one breaker. The zero ticket counts nowhere.
@@ -41,11 +42,8 @@ type ticket struct {
 func (a *attempt) passBreaker(c *call) bool {
 	r := c.rules
 	key := c.labels.Get(r.breakerBy)
-	o := r.overrideFor(key)
 	switch {
-	case o != nil && o.State == Open:
-		return a.reject(stats.Open, r.reject(ErrOpen, "breaker", max(time.Until(o.Until), 1)))
-	case o != nil: // held closed, so no breaker is asked
+	case a.heldClosed:
 	case key != "":
 		if a.key == nil {
 			a.key = r.breakerKeys.entry(key)
@@ -56,7 +54,7 @@ func (a *attempt) passBreaker(c *call) bool {
 	case r.pool == nil: // in a pool, the replicas' breakers take the place of the guard's
 		return a.takeTicket(c, r.breaker)
 	}
-	return r.pool == nil || a.pickReplica(c, o != nil)
+	return r.pool == nil || a.pickReplica(c, a.heldClosed)
 }
 
 // takeTicket takes the attempt through b, which may be nil.

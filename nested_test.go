@@ -66,6 +66,15 @@ func TestACallerThatHasLeftGetsNoFallbackFromASwitchThatIsOff(t *testing.T) {
 	})
 }
 
+func TestWorkThatOutlivesARemoteDeadlineDoesNotPassASwitchThatIsOff(t *testing.T) {
+	story(t, `{switches: {s: {state: off}}, guards: {g: {switch: s}}}`, func(t *testing.T, r *rig) {
+		ctx, cancel := context.WithTimeout(t.Context(), 0)
+		defer cancel()
+		err := r.Guard("g").Do(context.WithoutCancel(fusebox.WithRemoteDeadline(ctx)), succeed)
+		matches(t, err, context.DeadlineExceeded)
+	})
+}
+
 // twice passes through g, and inside that through g again.
 func twice(ctx context.Context, g fusebox.Guard, fn func(context.Context) error) error {
 	return g.Do(ctx, func(ctx context.Context) error { return g.Do(ctx, fn) })

@@ -157,6 +157,9 @@ func (a *attempt) waitOut(c *call, p *pause) bool {
 			return a.interrupt(c)
 		}
 		a.began = c.box.now()
+		if !a.passSwitch(c) {
+			return false
+		}
 	}
 	return true
 }
