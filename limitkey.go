@@ -1,7 +1,6 @@
 package fusebox
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -18,7 +17,8 @@ func (l Limiter) Peek(ctx context.Context, key string) (Decision, error) {
 	counters, err := l.counters(r, key)
 	if err != nil {
 		return Decision{}, err
-	} else if len(counters) > 1 {
+	}
+	if len(counters) > 1 {
 		return Decision{}, keyProblem("each client in a range has a count of its own: give one address")
 	}
 	u, err := counters[0].Usage(ctx, now)
@@ -26,7 +26,9 @@ func (l Limiter) Peek(ctx context.Context, key string) (Decision, error) {
 		return Decision{}, fmt.Errorf("the count could not be read: %w", err)
 	}
 	d := decisionOf(u.Quota, !u.Refused)
-	if d.Spent, d.Tier = u.Spent, u.Tier; d.Rate.Unlimited {
+	d.Spent = u.Spent
+	d.Tier = u.Tier
+	if d.Rate.Unlimited {
 		d.Remaining = math.MaxInt64
 	}
 	return d, nil
@@ -37,11 +39,15 @@ func (l Limiter) Peek(ctx context.Context, key string) (Decision, error) {
 func (l Limiter) Reset(ctx context.Context, key string) error {
 	r, _ := l.handle.ruleNow()
 	counters, err := l.counters(r, key)
+	if err != nil {
+		return err
+	}
 	var by Override
-	var v validator
 	by.Author, by.Reason = admission.AuthorOf(ctx)
-	if v.authorAndReason(by); err != nil || v.Err() != nil {
-		return cmp.Or(err, v.Err())
+	var v validator
+	v.authorAndReason(by)
+	if err := v.Err(); err != nil {
+		return err
 	}
 	for _, c := range counters {
 		if err := c.Reset(ctx); err != nil {
@@ -54,23 +60,32 @@ func (l Limiter) Reset(ctx context.Context, key string) error {
 	if key == "" && r.By != "" {
 		whose = " for the calls that have no " + r.By
 	}
-	l.handle.box.events.emit(Event{Kind: KindLimit, Name: r.Name, Key: by.Key, Cause: "count reset" + whose + by.attribution()}, true)
+	cause := "count reset" + whose + by.attribution()
+	l.handle.box.events.emit(Event{Kind: KindLimit, Name: r.Name, Key: by.Key, Cause: cause}, true)
 	return nil
 }
 
 func (l Limiter) counters(r *compiledLimit, key string) ([]admission.Counter, error) {
 	if r == nil {
-		var v validator
-		if l.handle.box == nil || l.handle.box.snapshot.Load().knows(&v, Override{Kind: KindLimit, Name: l.handle.ref.name}) {
-			v.Addf(nil, "the limiter has no rules")
-		}
-		return nil, v.Err()
+		return nil, l.noRules()
 	}
 	counters, err := r.Counters(key)
 	if err != nil {
 		return nil, keyProblem(err.Error())
 	}
 	return counters, nil
+}
+
+// noRules is the error of a limiter whose name the rules lack. It suggests a name that they have, if it can.
+func (l Limiter) noRules() error {
+	var v validator
+	if box := l.handle.box; box != nil {
+		box.snapshot.Load().knows(&v, Override{Kind: KindLimit, Name: l.handle.ref.name})
+	}
+	if v.Err() == nil {
+		v.Addf(nil, "the limiter has no rules")
+	}
+	return v.Err()
 }
 
 func keyProblem(message string) error {

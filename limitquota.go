@@ -44,7 +44,8 @@ func (l Limit) algorithm() Algorithm {
 }
 
 func (l Limit) withQuotaDefaults() Limit {
-	l.Algorithm, l.Rate = l.algorithm(), l.Rate.withDefaults()
+	l.Algorithm = l.algorithm()
+	l.Rate = l.Rate.withDefaults()
 	l.By = strings.Join(label.Split(l.By), ", ")
 	if l.Overrides != nil {
 		l.Overrides = mapped(l.Overrides, Rate.withDefaults)
@@ -71,19 +72,17 @@ func (v *validator) quota(at problem.Path, l Limit) {
 		labels = nil
 	}
 	for i, name := range labels {
-		if v.label(at.To("by"), name); name == "" || slices.Contains(labels[:i], name) {
+		v.label(at.To("by"), name)
+		if name == "" || slices.Contains(labels[:i], name) {
 			v.Addf(at.To("by"), "takes a list of different labels, such as [header.X-API-Key, route]")
 		}
 	}
 	if l.monthly() && l.algorithm() != FixedWindow {
-		v.Addf(at.To("algorithm"), "a month is counted in a fixed window: remove the algorithm, or write the rate for 30d")
+		v.Addf(at.To("algorithm"),
+			"a month is counted in a fixed window: remove the algorithm, or write the rate for 30d")
 	}
 	if l.Zone != "" {
-		if _, err := schedule.Zone(l.Zone); err != nil {
-			v.Addf(at.To("zone"), "%v", err)
-		} else if l.algorithm() != FixedWindow || !slices.ContainsFunc(l.rates(), func(r Rate) bool { return r.Monthly || r.Per == units.Day }) {
-			v.Addf(at.To("zone"), "only a fixed window of a day or a month has a zone: remove it, or use algorithm fixed-window with such a rate")
-		}
+		v.limitZone(at.To("zone"), l)
 	}
 	if l.Tiers != nil {
 		v.tiers(at.To("tiers"), *l.Tiers)
@@ -91,12 +90,25 @@ func (v *validator) quota(at problem.Path, l Limit) {
 	v.costs(at, l.withDefaults())
 }
 
+func (v *validator) limitZone(at problem.Path, l Limit) {
+	followsCalendar := slices.ContainsFunc(l.rates(), func(r Rate) bool { return r.Monthly || r.Per == units.Day })
+	if _, err := schedule.Zone(l.Zone); err != nil {
+		v.Addf(at, "%v", err)
+	} else if l.algorithm() != FixedWindow || !followsCalendar {
+		v.Addf(at, "only a fixed window of a day or a month has a zone: "+
+			"remove it, or use algorithm fixed-window with such a rate")
+	}
+}
+
 func (v *validator) tiers(at problem.Path, t Tiers) {
-	switch source, _, _ := strings.Cut(t.By, "."); {
+	source, _, _ := strings.Cut(t.By, ".")
+	fromClient := slices.Contains([]string{"query", "cookie", "path", "host", "method"}, source)
+	switch {
 	case t.By == "" || strings.Contains(t.By, ","):
 		v.Addf(at.To("by"), "needs the one label that names the tier, such as header.X-Plan")
-	case slices.Contains([]string{"query", "cookie", "path", "host", "method"}, source) || strings.EqualFold(t.By, "header.Host"):
-		v.Addf(at.To("by"), "with %s, a client could choose its own tier: use a label from code, or a header that your gateway sets", t.By)
+	case fromClient || strings.EqualFold(t.By, "header.Host"):
+		v.Addf(at.To("by"), "with %s, a client could choose its own tier: "+
+			"use a label from code, or a header that your gateway sets", t.By)
 	default:
 		v.label(at.To("by"), t.By)
 	}
@@ -108,7 +120,8 @@ func (v *validator) tiers(at problem.Path, t Tiers) {
 		if err := t.Rates[name].check(); err != nil {
 			v.Addf(at.To("rates").To(name), "%v", err)
 		} else if !validName(name) {
-			v.Addf(at.To("rates").To(name), "a name needs 1 to %d bytes, with no control characters and no space at its ends", maxName)
+			v.Addf(at.To("rates").To(name),
+				"a name needs 1 to %d bytes, with no control characters and no space at its ends", maxName)
 		}
 	}
 }
@@ -116,18 +129,22 @@ func (v *validator) tiers(at problem.Path, t Tiers) {
 func (v *validator) costs(at problem.Path, l Limit) {
 	v.count(at, "cost", l.Cost, maxCount)
 	if l.Cost > 0 && l.Rate.check() == nil {
-		rule, least := l.admissionRule(""), l.Cost
+		rule := l.admissionRule("")
+		least := l.Cost
 		for _, r := range l.rates() {
 			if r.N > 0 && r.check() == nil {
 				least = min(least, rule.Holds(admission.Rate(r)))
 			}
 		}
 		if least < l.Cost {
-			v.Addf(at.To("cost"), "is more than the %d permits that one of the limit's rates holds, so no call would pass at that rate", least)
+			v.Addf(at.To("cost"), "is more than the %d permits that one of the limit's rates holds, "+
+				"so no call would pass at that rate", least)
 		}
 	}
-	if l.Settle != "" && !regexp.MustCompile(`^(code|header\.[\w!#$%&'*+.^|~-]+|json(\.[^.\s]+)+)$`).MatchString(l.Settle) {
-		v.Addf(at.To("settle"), "%q is not code, a header such as header.X-Cost, or a path such as json.usage.total_tokens", l.Settle)
+	const settleSource = `^(code|header\.[\w!#$%&'*+.^|~-]+|json(\.[^.\s]+)+)$`
+	if l.Settle != "" && !regexp.MustCompile(settleSource).MatchString(l.Settle) {
+		v.Addf(at.To("settle"), "%q is not code, a header such as header.X-Cost, "+
+			"or a path such as json.usage.total_tokens", l.Settle)
 	}
 	for i, on := range l.ChargeOn {
 		if !regexp.MustCompile(`^(failure|[1-5](\d\d|xx))$`).MatchString(on) {
@@ -135,6 +152,7 @@ func (v *validator) costs(at problem.Path, l Limit) {
 		}
 	}
 	if l.WarmUp != 0 && (l.Settle != "" || len(l.ChargeOn) > 0) {
-		v.Addf(at.To("warm_up"), "a permit's price changes as the bucket warms, so it cannot be refunded: remove warm_up, or settle and charge_on")
+		v.Addf(at.To("warm_up"), "a permit's price changes as the bucket warms, so it cannot be refunded: "+
+			"remove warm_up, or settle and charge_on")
 	}
 }

@@ -29,7 +29,7 @@ type Limit struct {
 	// WarmUp makes a token bucket start at a third of its rate and reach it
 	// over this time. Calls are then evenly spaced, so it takes no Burst.
 	WarmUp time.Duration `json:"warm_up,omitempty"`
-	// MaxWait is how long a guard queues a call before it refuses: not at all
+	// MaxWait is how long a guard queues a call before it rejects it: not at all
 	// by default, or one period for a leaky bucket or with WarmUp.
 	MaxWait *time.Duration `json:"max_wait,omitempty"`
 	// Overrides give other rates to keys, fingerprints of keys or, with
@@ -44,7 +44,7 @@ type Limit struct {
 	OnStoreError OnStoreError `json:"on_store_error,omitempty"`
 	// MaxKeys bounds the keys held in memory, 1,000,000 by default.
 	MaxKeys int `json:"max_keys,omitempty"`
-	// DryRun counts and reports what would be refused, but lets it through.
+	// DryRun counts and reports what would be rejected, but lets it through.
 	DryRun bool `json:"dry_run,omitempty"`
 	// Zone is the time zone in which a fixed window of a day or a month begins, UTC by default.
 	Zone string `json:"zone,omitempty"`
@@ -81,7 +81,7 @@ type MissingKey string
 // What to do with calls that lack the label.
 const (
 	MissingKeyShare  MissingKey = "share"  // count them together
-	MissingKeyRefuse MissingKey = "refuse" // refuse them
+	MissingKeyRefuse MissingKey = "refuse" // reject them
 	MissingKeySkip   MissingKey = "skip"   // let them through uncounted
 )
 
@@ -101,7 +101,7 @@ type OnStoreError string
 const (
 	StoreErrorShare  OnStoreError = "share"  // enforce this instance's share of the rate
 	StoreErrorAllow  OnStoreError = "allow"  // fail open: let every call through
-	StoreErrorRefuse OnStoreError = "refuse" // fail closed: refuse every call
+	StoreErrorRefuse OnStoreError = "refuse" // fail closed: reject every call
 )
 
 const defaultMaxKeys = 1_000_000
@@ -153,7 +153,8 @@ func (v *validator) limit(at problem.Path, l Limit) {
 	case l.WarmUp != 0 && !tokens:
 		v.Addf(at.To("warm_up"), "only a token bucket warms up: remove it, or change the algorithm")
 	case l.WarmUp > 0 && l.WarmUp < gap:
-		v.Addf(at.To("warm_up"), "is over before a second call can come: make it at least %s", units.FormatDuration(gap))
+		v.Addf(at.To("warm_up"),
+			"is over before a second call can come: make it at least %s", units.FormatDuration(gap))
 	}
 	v.overrides(at.To("overrides"), l)
 }
@@ -163,11 +164,13 @@ func (v *validator) prefetch(at problem.Path, l Limit) {
 	case l.Scope != ScopeFleet:
 		v.Addf(at, "only a fleet limit takes permits from Redis: remove it, or set scope: fleet")
 	case l.Algorithm == LeakyBucket || l.WarmUp != 0:
-		v.Addf(at, "calls are evenly spaced with leaky-bucket or warm_up, so permits cannot come in batches: remove it, or use a plain token bucket")
+		v.Addf(at, "calls are evenly spaced with leaky-bucket or warm_up, so permits cannot come in batches: "+
+			"remove it, or use a plain token bucket")
 	case l.Algorithm == SlidingLog:
 		v.Addf(at, "a sliding log is exact, and batches are not: remove it, or use sliding-window")
 	case l.Settle != "" || len(l.ChargeOn) > 0:
-		v.Addf(at, "with settle or charge_on, each call goes to Redis when it ends, so batches save little: remove one or the other")
+		v.Addf(at, "with settle or charge_on, each call goes to Redis when it ends, so batches save little: "+
+			"remove one or the other")
 	}
 }
 
@@ -175,20 +178,22 @@ func (v *validator) overrides(at problem.Path, l Limit) {
 	seen := map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(l.Overrides)) {
 		clean, err := admission.CleanKey(l.By, key)
-		here, same := at.To(admission.Redact(l.By, key)), fingerprint.Of(clean).String()
+		here := at.To(admission.Redact(l.By, key))
 		if err != nil {
 			v.Addf(here, "%v", err)
 			continue
 		}
+		same := fingerprint.Of(clean).String() // what all spellings of the key have in common
 		if sum, ok := fingerprint.Parse(key); ok {
 			same = sum.String()
 		}
 		if l.By == "ip" {
 			net, err := clientip.ParseRange(key)
-			if same = net.String(); err != nil {
+			if err != nil {
 				v.Addf(here, "is not an address or a CIDR range, such as 192.0.2.7 or 10.0.0.0/8")
 				continue
 			}
+			same = net.String()
 		}
 		if err := l.Overrides[key].check(); err != nil {
 			v.Addf(here, "%v", err)

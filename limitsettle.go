@@ -13,8 +13,10 @@ import (
 // ends, the difference from the first charge is refunded, or charged even into debt. A negative cost
 // is ignored, and so is a limit that did not count the call.
 func Settle(ctx context.Context, limit string, cost int) {
-	for b := billOf(ctx); b != nil && !b.Set(limit, int64(cost), b.box.clock.Now()); {
-		b = b.outer
+	for b := billOf(ctx); b != nil; b = b.outer {
+		if b.Set(limit, int64(cost), b.box.clock.Now()) {
+			return
+		}
 	}
 }
 
@@ -54,11 +56,14 @@ func (a *attempt) endBill(c *call, err error, timedOut bool) {
 
 // closeBill settles an attempt that has ended, and will not move to another replica. Only the first call counts.
 func (a *attempt) closeBill(c *call, cutShort bool) {
-	bill, how := a.bill, admission.Failed
+	stopped := cutShort || a.outcome == stats.TimedOut || a.outcome == stats.Cancelled
+	abandoned := errors.Is(a.err, errLost) || errors.Is(a.err, errAborted)
+	// A function whose caller has left may have given up without saying so.
+	mayHaveGivenUp := c.ctx.Err() != nil && (a.outcome != stats.Succeeded || !a.bill.HasStatus())
+
+	how := admission.Failed
 	switch {
-	case cutShort || a.outcome == stats.TimedOut || a.outcome == stats.Cancelled || errors.Is(a.err, errLost) || errors.Is(a.err, errAborted):
-		how = admission.Interrupted
-	case c.ctx.Err() != nil && (a.outcome != stats.Succeeded || !bill.HasStatus()): // it may have given up without saying so
+	case stopped || abandoned || mayHaveGivenUp:
 		how = admission.Interrupted
 	case a.outcome == stats.Succeeded:
 		how = admission.Succeeded
@@ -67,7 +72,7 @@ func (a *attempt) closeBill(c *call, cutShort bool) {
 	case a.outcome == stats.Neutral:
 		how = admission.Neutral
 	}
-	bill.Close(how, c.box.clock.Now())
+	a.bill.Close(how, c.box.clock.Now())
 }
 
 // SettleFrom returns where in a response the guard's limits find the real cost, such as "header.X-Cost"

@@ -48,7 +48,8 @@ func (p *Priority) UnmarshalText(text []byte) error {
 	names := priorityNames()
 	i := slices.Index(names, strings.ToLower(strings.TrimSpace(string(text))))
 	if i < 0 {
-		return fmt.Errorf("%q is not critical, high, normal or low%s", text, problem.Suggest(string(text), slices.Values(names)))
+		suggestion := problem.Suggest(string(text), slices.Values(names))
+		return fmt.Errorf("%q is not critical, high, normal or low%s", text, suggestion)
 	}
 	*p = Low + Priority(i)
 	return nil

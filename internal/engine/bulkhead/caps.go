@@ -61,7 +61,8 @@ func (c *Caps) Configure(cfg Config, leases func() store.Leases) {
 	defer c.mu.Unlock()
 	c.config = Config{Max: cfg.Max, Queue: new(0)}
 	if cfg.MaxWait != nil && *cfg.MaxWait > 0 {
-		c.config.MaxWait, *c.config.Queue = cfg.MaxWait, DefaultQueue
+		c.config.MaxWait = cfg.MaxWait
+		*c.config.Queue = DefaultQueue
 		if cfg.Queue != nil {
 			*c.config.Queue = *cfg.Queue
 		}
@@ -71,7 +72,8 @@ func (c *Caps) Configure(cfg Config, leases func() store.Leases) {
 	} else if c.leases == nil {
 		c.leases = leases()
 	}
-	if c.spare = nil; c.keys == nil {
+	c.spare = nil
+	if c.keys == nil {
 		c.keys = map[string]*keyCap{}
 	}
 	for _, k := range c.keys {
@@ -83,12 +85,14 @@ func (c *Caps) Configure(cfg Config, leases func() store.Leases) {
 func (c *Caps) TryEnter(ctx context.Context, now int64, key string) (Place, bool) {
 	p, cfg, leases := c.join(key)
 	var ok bool
-	if p.slot, ok = p.of.TryEnter(now, ""); !ok {
+	p.slot, ok = p.of.TryEnter(now, "")
+	if !ok {
 		c.part(p.of)
 		return Place{}, false
 	}
 	if leases != nil {
-		if p.release, ok = leases.Acquire(ctx, key, cfg.Max); !ok {
+		p.release, ok = leases.Acquire(ctx, key, cfg.Max)
+		if !ok {
 			p.Leave()
 			return Place{}, false
 		}
@@ -104,18 +108,22 @@ func (c *Caps) Await(ctx context.Context, now int64, key string, priority func(c
 	defer c.stopWaiting()
 	p, cfg, leases := c.join(key)
 	var err error
-	if p.slot, _, err = p.of.Enter(ctx, now, "", priority); err != nil {
-		if c.part(p.of); errors.Is(err, ErrFull) {
+	p.slot, _, err = p.of.Enter(ctx, now, "", priority)
+	if err != nil {
+		c.part(p.of)
+		if errors.Is(err, ErrFull) {
 			err = ErrCapped
 		}
 		return Place{}, err
 	}
 	for pause := firstLeasePause; leases != nil; pause = min(2*pause, lastLeasePause) {
 		var ok bool
-		if p.release, ok = leases.Acquire(ctx, key, cfg.Max); ok {
+		p.release, ok = leases.Acquire(ctx, key, cfg.Max)
+		if ok {
 			break
 		}
-		if err = ErrCapped; cfg.MaxWait != nil {
+		err = ErrCapped
+		if cfg.MaxWait != nil {
 			if left := *cfg.MaxWait - time.Duration(c.clock()-now); left > 0 {
 				err = clock.Sleep(ctx, min(left, pause/2+rand.N(pause/2))) //nolint:gosec // jitter
 			}
@@ -180,7 +188,8 @@ func (c *Caps) join(key string) (Place, Config, store.Leases) {
 		} else {
 			k = &keyCap{Bulkhead: New(c.config, c.clock), caps: c}
 		}
-		k.key, c.keys[key] = key, k
+		k.key = key
+		c.keys[key] = k
 	}
 	k.users++
 	return Place{of: k}, c.config, c.leases
@@ -189,11 +198,13 @@ func (c *Caps) join(key string) (Place, Config, store.Leases) {
 func (c *Caps) part(k *keyCap) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if k.users--; k.users > 0 {
+	k.users--
+	if k.users > 0 {
 		return
 	}
 	delete(c.keys, k.key)
-	if k.key = ""; len(c.spare) < spareKeys {
+	k.key = ""
+	if len(c.spare) < spareKeys {
 		c.spare = append(c.spare, k)
 	}
 }
