@@ -15,7 +15,9 @@ import (
 // A panic goes on in the caller. If the caller has left, it is logged to [slog.Default].
 func Detach[T any](fn func(context.Context) (T, error)) func(context.Context) (T, error) {
 	return func(ctx context.Context) (T, error) {
-		d := &detachedCall[T]{returned: make(chan struct{}), callerLeft: make(chan struct{}), ended: make(chan struct{})}
+		d := &detachedCall[T]{
+			returned: make(chan struct{}), callerLeft: make(chan struct{}), ended: make(chan struct{}),
+		}
 		go d.run(ctx, fn)
 		select {
 		case <-d.returned:

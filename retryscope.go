@@ -31,8 +31,8 @@ func (s *retryScope) Value(key any) any {
 	return s.Context.Value(key)
 }
 
-// retryNesting decides which attempts get a [retryScope]. With a timeout, the scope shares that one allocation. Without,
-// it would be the call's only one, so a first attempt has a scope only once the guard has shown signs of nesting.
+// retryNesting decides which attempts get a [retryScope]. With a timeout, the scope shares its allocation.
+// Without, it would be the call's only one, so a first attempt gets a scope only once the guard shows signs of nesting.
 type retryNesting struct {
 	seen atomic.Bool
 	// adapterRetries is the first sign: one of them during an attempt that has no scope may have been its inner call's.
@@ -77,7 +77,7 @@ func (c *call) outerScopes(yield func(*retryScope) bool) {
 	}
 }
 
-// retriedElsewhere says why a retry of a would multiply those of a call around it or in it. It is empty if it would not.
+// retriedElsewhere says why a retry of a would multiply those of a call around it or in it, if it would.
 func (c *call) retriedElsewhere(a *attempt) string {
 	const byInner = "an inner call through the same guard was retried"
 	nesting := &c.rules.retryNesting

@@ -29,7 +29,8 @@ type call struct {
 	permit   fusebox.Permit
 	classify func(error) error
 	failure  error // of its steps so far; one that counts against the database takes the place of any other
-	// cancelled is set once its caller has cancelled a step. Drivers then close the connection, so later errors say nothing.
+	// cancelled is set once its caller has cancelled a step. Drivers then close
+	// the connection, so later errors say nothing.
 	cancelled bool
 }
 
@@ -73,7 +74,8 @@ func (c *connector) noteStep(guard fusebox.Guard, kind work, err error) {
 }
 
 // setupResult is the result of connecting or preparing, when that went well. It is usually neutral, since statements
-// may still hang. But a breaker that those steps opened must close again, also if only writes follow, through another guard.
+// may still hang. But a breaker that those steps opened must close again, also if only writes follow,
+// through another guard.
 func (c *connector) setupResult() error {
 	if c.setupFailed.Load() {
 		return nil

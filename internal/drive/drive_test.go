@@ -42,7 +42,8 @@ func TestTheVerdictDecidesWhatBecomesOfThePermit(t *testing.T) {
 				attempts++
 				return permit, attempts
 			}, func(fusebox.Permit, int) drive.Verdict { return c.verdict })
-			if got := box.Status().Guards[0]; attempts != c.attempts || got.InFlight != c.held || got.Outcomes != c.want {
+			got := box.Status().Guards[0]
+			if attempts != c.attempts || got.InFlight != c.held || got.Outcomes != c.want {
 				t.Errorf("%+v: %d attempts, %d held, %+v", c.verdict, attempts, got.InFlight, got.Outcomes)
 			}
 		})

@@ -64,7 +64,7 @@ type Call struct {
 	Idempotent bool
 	// Hedge lets a guard's hedge run a second attempt beside a slow one. See [CanHedge].
 	Hedge bool
-	// Untraced declares that every RoundTripper reports with [ErrNotSent] and its like, so that none needs to be traced.
+	// Untraced declares that every RoundTripper reports with [ErrNotSent] and its like, so none need be traced.
 	Untraced bool
 	// BodyIdleTimeout, if set, closes a response body that is not read for this long. Streams are exempt.
 	BodyIdleTimeout time.Duration
@@ -88,8 +88,12 @@ type Call struct {
 
 // Begin starts a call for r, and returns the context to make it with. If
 // another attempt may follow, the body is kept for it. End must be called.
-func (c *Call) Begin(ctx context.Context, r *http.Request, mayRepeat bool, onInformational Informational) context.Context {
-	c.request, c.onInformational, c.callerTrace = r, onInformational, httptrace.ContextClientTrace(ctx)
+func (c *Call) Begin(
+	ctx context.Context, r *http.Request, mayRepeat bool, onInformational Informational,
+) context.Context {
+	c.request = r
+	c.onInformational = onInformational
+	c.callerTrace = httptrace.ContextClientTrace(ctx)
 	if hasBody(r) && r.GetBody == nil {
 		c.body = &replayableBody{body: r.Body, length: r.ContentLength, budget: c.Budget}
 		c.keepBody = c.Idempotent && mayRepeat
@@ -115,7 +119,8 @@ func (c *Call) Sent() bool { return c.sends.Load() > 0 }
 func (c *Call) Err() error {
 	if err := c.requestErr.Load(); err != nil {
 		return *err
-	} else if c.body != nil {
+	}
+	if c.body != nil {
 		return c.body.readErr()
 	}
 	return nil
@@ -268,7 +273,8 @@ func retryable(res *http.Response, err error) bool {
 // classify returns the outcome of an attempt, to report to a guard.
 func (c *Call) classify(res *http.Response, err error, delivered bool) error {
 	if err == nil {
-		if err = Classify(res.StatusCode, res.Header); err == nil {
+		err = Classify(res.StatusCode, res.Header)
+		if err == nil {
 			return nil
 		}
 	}

@@ -78,7 +78,8 @@ func (p *ConnPool) RoundTrip(r *http.Request) (*http.Response, error) {
 		host.protocol.Store(int32(res.ProtoMajor))
 		host.responses.Add(1)
 	} else if host.protocol.Load() != 1 {
-		// The caller may have given up, by its context or a client's Timeout, before the silence had lasted long enough to tell.
+		// The caller may have given up, by its context or a client's Timeout,
+		// before the silence had lasted long enough to tell.
 		time.AfterFunc(silentAfter-time.Since(start), retire)
 	}
 	return res, err
@@ -89,8 +90,12 @@ func (p *ConnPool) pick(r *http.Request) (transport, *hostConns) {
 	defer p.mu.Unlock()
 	if p.shared == nil || time.Since(p.born) >= maxConnAge {
 		go closeIdle(p.transports())
-		p.born, p.shared, p.brief, p.hosts = time.Now(), p.newTransport(), p.newTransport(), map[hostKey]*hostConns{}
-		p.brief.IdleConnTimeout, p.ownHTTP2 = briefIdle, p.shared.TLSNextProto["h2"] != nil
+		p.born = time.Now()
+		p.shared = p.newTransport()
+		p.brief = p.newTransport()
+		p.hosts = map[hostKey]*hostConns{}
+		p.brief.IdleConnTimeout = briefIdle
+		p.ownHTTP2 = p.shared.TLSNextProto["h2"] != nil
 	}
 	var host *hostConns
 	h2c := p.shared.Protocols != nil && p.shared.Protocols.UnencryptedHTTP2() && !p.shared.Protocols.HTTP1()

@@ -44,7 +44,8 @@ func (d *directConns) connFor(r *http.Request) (*http.ClientConn, error) {
 	if conn := d.reserve(); conn != nil {
 		return conn, nil
 	}
-	address, err := httpguts.PunycodeHostPort(net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), defaultPort(r.URL.Scheme))))
+	port := cmp.Or(r.URL.Port(), defaultPort(r.URL.Scheme))
+	address, err := httpguts.PunycodeHostPort(net.JoinHostPort(r.URL.Hostname(), port))
 	if err != nil {
 		return nil, err
 	}

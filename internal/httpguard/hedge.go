@@ -21,7 +21,9 @@ func CanHedge(r *http.Request) bool {
 }
 
 // hedge is [Call.attempt] with a second attempt beside the first, if that takes longer than after.
-func (c *Call) hedge(first fusebox.Permit, after time.Duration, outer Permits, next AttemptFunc) (fusebox.Permit, reply) {
+func (c *Call) hedge(
+	first fusebox.Permit, after time.Duration, outer Permits, next AttemptFunc,
+) (fusebox.Permit, reply) {
 	outer.racing = true
 	race := drive.Race[reply]{
 		Try: func(ctx context.Context, permit fusebox.Permit) (reply, bool) {

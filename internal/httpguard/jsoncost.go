@@ -57,7 +57,8 @@ func newCostScanner(sources []string, events bool) *costScanner {
 	s := &costScanner{pipe: w, done: make(chan struct{}), found: map[string]int64{}}
 	for _, source := range sources {
 		if isJSONSource(source) {
-			s.sources, s.paths = append(s.sources, source), append(s.paths, strings.Split(source, ".")[1:])
+			s.sources = append(s.sources, source)
+			s.paths = append(s.paths, strings.Split(source, ".")[1:])
 		}
 	}
 	go func() {
@@ -85,7 +86,8 @@ func (s *costScanner) run(body io.Reader, events bool) {
 		if err != nil {
 			return
 		}
-		r = bufio.NewReader(&countingReader{Reader: inflated, limit: func() int64 { return compressed.n + maxInflation }})
+		limit := func() int64 { return compressed.n + maxInflation }
+		r = bufio.NewReader(&countingReader{Reader: inflated, limit: limit})
 	}
 	if start, _ := r.Peek(len("\ufeff")); string(start) == "\ufeff" {
 		_, _ = r.Discard(len(start))
@@ -173,11 +175,13 @@ func (s *costScanner) scanEvents(r *bufio.Reader) {
 		case c == '\n' || c == '\r':
 			if column == 0 {
 				s.scanEvent(data)
-				data, clip = data[:0], stringClipper{}
+				data = data[:0]
+				clip = stringClipper{}
 			}
 			column, isData = 0, true
 		case column < len(field):
-			column, isData = column+1, isData && c == field[column]
+			isData = isData && c == field[column]
+			column++
 		case isData && clip.keep(c) && len(data) < maxEvent:
 			data = append(data, c)
 		}
@@ -186,7 +190,8 @@ func (s *costScanner) scanEvents(r *bufio.Reader) {
 }
 
 func (s *costScanner) scanEvent(data []byte) {
-	if data = bytes.TrimSpace(data); len(data) == 0 {
+	data = bytes.TrimSpace(data)
+	if len(data) == 0 {
 		return
 	}
 	s.whole = string(data) == "[DONE]"

@@ -14,7 +14,8 @@ type stringClipper struct {
 func (s *stringClipper) keep(c byte) bool {
 	switch {
 	case s.escaped:
-		if s.escaped = false; c == 'u' {
+		s.escaped = false
+		if c == 'u' {
 			s.digits = 4
 		}
 	case s.digits > 0:
@@ -23,7 +24,8 @@ func (s *stringClipper) keep(c byte) bool {
 		*s = stringClipper{inString: !s.inString}
 	case s.inString: // a string is cut only here, outside any escape
 		s.length++
-		s.escaped, s.dropping = c == '\\', s.length > maxString
+		s.escaped = c == '\\'
+		s.dropping = s.length > maxString
 	}
 	return !s.dropping
 }

@@ -62,7 +62,9 @@ func WithLabels(g fusebox.Guard, value func(name string) string) fusebox.Guard {
 
 // WithRequestLabels is [WithLabels] for a request that a server received. It
 // leaves out a header that picks a tier, unless the peer is trusted to have set it.
-func WithRequestLabels(g fusebox.Guard, r *http.Request, trustedPeer bool, value func(name string) string) fusebox.Guard {
+func WithRequestLabels(
+	g fusebox.Guard, r *http.Request, trustedPeer bool, value func(name string) string,
+) fusebox.Guard {
 	return WithLabels(WithPreflight(g, r), func(name string) string {
 		if !trustedPeer && IsTierHeader(g, name) {
 			return ""
@@ -86,10 +88,15 @@ func IsTrusted(peer string, trusted clientip.Trusted) bool {
 // WithPreflight tells g if r is a CORS preflight. A browser sends that without
 // credentials, so a limit whose key it lacks does not count it.
 func WithPreflight(g fusebox.Guard, r *http.Request) fusebox.Guard {
-	if r.Method == http.MethodOptions && r.ContentLength == 0 && r.Header.Get("Origin") != "" && r.Header.Get("Access-Control-Request-Method") != "" {
+	if isPreflight(r) {
 		return g.By(label.Preflight, "true")
 	}
 	return g
+}
+
+func isPreflight(r *http.Request) bool {
+	return r.Method == http.MethodOptions && r.ContentLength == 0 &&
+		r.Header.Get("Origin") != "" && r.Header.Get("Access-Control-Request-Method") != ""
 }
 
 // Host returns a host in lower case, without a trailing dot or a default port.
@@ -98,7 +105,8 @@ func Host(host string, defaultPorts ...string) string {
 	if colon := strings.LastIndexByte(host, ':'); colon > strings.LastIndexByte(host, ']') {
 		host, port = host[:colon], strings.TrimLeft(host[colon+1:], "0")
 	}
-	if host = strings.TrimSuffix(host, "."); port == "" || slices.Contains(defaultPorts, port) {
+	host = strings.TrimSuffix(host, ".")
+	if port == "" || slices.Contains(defaultPorts, port) {
 		return host
 	}
 	return host + ":" + port

@@ -44,13 +44,17 @@ func ProblemOf(err error) Problem {
 	cause := CauseOf(err)
 	p := Problem{Status: cause.Status(), Reason: cause, Detail: detail(cause)}
 	if rejection, ok := errors.AsType[*fusebox.Rejection](err); ok {
-		p.Guard, p.Rule, p.RetryAfter = rejection.Guard, rejection.Rule, max(1, seconds(rejection.RetryAfter))
+		p.Guard = rejection.Guard
+		p.Rule = rejection.Rule
+		p.RetryAfter = max(1, seconds(rejection.RetryAfter))
 		if Hopeless(rejection) {
-			p.Detail, p.RetryAfter = "A limit admits no such request, so waiting will not help.", 0
+			p.Detail = "A limit admits no such request, so waiting will not help."
+			p.RetryAfter = 0
 		}
 	}
 	if errors.Is(err, fusebox.ErrCost) {
-		p.Detail, p.RetryAfter = "This request costs more than the limit ever allows at once, so it can never fit.", 0
+		p.Detail = "This request costs more than the limit ever allows at once, so it can never fit."
+		p.RetryAfter = 0
 	}
 	return p
 }

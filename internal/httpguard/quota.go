@@ -20,7 +20,10 @@ func QuotaOf(err error) fusebox.Decision {
 
 // quotaHeaders are the X-RateLimit headers, then those of the IETF's draft.
 func quotaHeaders() [5]string {
-	return [...]string{"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset", "Ratelimit-Policy", "Ratelimit"}
+	return [...]string{
+		"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset",
+		"Ratelimit-Policy", "Ratelimit",
+	}
 }
 
 func hasQuota(d fusebox.Decision) bool { return d.Limit != "" && !d.Rate.Unlimited && d.Rate.Per > 0 }

@@ -26,7 +26,8 @@ func (b *BodyBudget) change(n int) bool {
 		used := b.used.Load()
 		if used+int64(n) > MaxBufferedTotal {
 			return false
-		} else if b.used.CompareAndSwap(used, used+int64(n)) {
+		}
+		if b.used.CompareAndSwap(used, used+int64(n)) {
 			break
 		}
 	}
@@ -100,14 +101,16 @@ func (b *replayableBody) reserve(size int) bool {
 	if size > MaxBuffered || !b.budget.change(size-b.reserved) {
 		return false
 	}
-	b.buffer, b.reserved = append(make([]byte, 0, size), b.buffer...), size
+	b.buffer = append(make([]byte, 0, size), b.buffer...)
+	b.reserved = size
 	return true
 }
 
 // stopBuffering gives the buffer's room back to the budget.
 func (b *replayableBody) stopBuffering() {
 	b.budget.change(-b.reserved)
-	b.buffering, b.reserved = false, 0
+	b.buffering = false
+	b.reserved = 0
 }
 
 // replayable reports whether the body can be sent again from its start.
@@ -146,7 +149,8 @@ func (b *replayableBody) release() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.stopBuffering()
-	if b.last = true; b.current == nil {
+	b.last = true
+	if b.current == nil {
 		b.close()
 	} else if b.current.offset >= len(b.buffer) && !b.reading {
 		b.buffer = nil
@@ -155,7 +159,8 @@ func (b *replayableBody) release() {
 
 func (b *replayableBody) close() {
 	if !b.closed {
-		b.closed, b.buffer = true, nil
+		b.closed = true
+		b.buffer = nil
 		_ = b.body.Close() // nothing that was read depends on it
 	}
 }
@@ -167,7 +172,8 @@ func (a *attemptBody) Read(p []byte) (int, error) {
 	defer a.readMu.Unlock()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.started = true; a.unread == a && !a.closed {
+	a.started = true
+	if a.unread == a && !a.closed {
 		a.current, a.unread = a, nil
 	}
 	switch {
@@ -181,7 +187,8 @@ func (a *attemptBody) Read(p []byte) (int, error) {
 		return 0, a.err
 	}
 
-	a.reading, a.discarded = true, !a.buffering
+	a.reading = true
+	a.discarded = !a.buffering
 	a.mu.Unlock()
 	n, err := a.body.Read(p)
 	a.mu.Lock()
@@ -196,10 +203,12 @@ func (a *attemptBody) Read(p []byte) (int, error) {
 		a.buffer = append(a.buffer, p[:n]...)
 	case a.current == a:
 		a.stopBuffering()
-		a.buffer, a.discarded = nil, true
+		a.buffer = nil
+		a.discarded = true
 	case !a.closed: // the next attempt may have begun, and needs these bytes even if there is no room
 		a.stopBuffering()
-		a.buffer, a.discarded = append(a.buffer, p[:n]...), true
+		a.buffer = append(a.buffer, p[:n]...)
+		a.discarded = true
 	}
 	return n, err
 }
@@ -214,7 +223,8 @@ func (a *attemptBody) Close() error {
 	if !a.started {
 		a.unread = a
 	}
-	if a.current = nil; a.last || a.reading && !a.buffering {
+	a.current = nil
+	if a.last || a.reading && !a.buffering {
 		a.close()
 	} else if a.reading {
 		time.AfterFunc(closeGrace, a.interrupt)

@@ -84,7 +84,8 @@ func (c *Call) attachPermit(res *http.Response, permit fusebox.Permit, sources [
 	}
 	ctx := permit.Context()
 	body.stopWatch = context.AfterFunc(ctx, func() { body.cutShort(drive.OrTimeout(ctx, ctx.Err())) })
-	if res.Body = body; c.BodyIdleTimeout > 0 && !body.stream {
+	res.Body = body
+	if c.BodyIdleTimeout > 0 && !body.stream {
 		res.Body = newIdleTimeoutBody(body, c.BodyIdleTimeout)
 	}
 }
@@ -134,7 +135,8 @@ func (b *permitBody) finish(err error) {
 
 // cutShort ends the permit of a body that broke off with err or, if that is nil, was closed.
 func (b *permitBody) cutShort(err error) {
-	if err = b.watch.Abandon(err); err == nil || b.outcome != nil {
+	err = b.watch.Abandon(err)
+	if err == nil || b.outcome != nil {
 		err = b.outcome // which may carry a Retry-After
 	} else if b.upload != nil && b.upload.readErr() != nil {
 		err = ClientFault(err)

@@ -173,14 +173,18 @@ func rpcTimeout(h http.Header) (time.Duration, bool) {
 	if millis := h.Get("Connect-Timeout-Ms"); millis != "" {
 		text = millis + "m"
 	}
-	if text != "" {
-		units := [...]time.Duration{time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond}
-		unit := strings.IndexByte("HMSmun", text[len(text)-1])
-		if n, err := strconv.ParseInt(text[:len(text)-1], 10, 64); err == nil && unit >= 0 && n >= 0 && n < int64(math.MaxInt64/units[unit]) {
-			return time.Duration(n) * units[unit], true
-		}
+	if text == "" {
+		return math.MaxInt64, false
 	}
-	return math.MaxInt64, false
+	units := [...]time.Duration{
+		time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, time.Nanosecond,
+	}
+	unit := strings.IndexByte("HMSmun", text[len(text)-1])
+	n, err := strconv.ParseInt(text[:len(text)-1], 10, 64)
+	if err != nil || unit < 0 || n < 0 || n >= int64(math.MaxInt64/units[unit]) {
+		return math.MaxInt64, false
+	}
+	return time.Duration(n) * units[unit], true
 }
 
 // WithRPCDeadline ends ctx at the deadline that an RPC's client announced. Guards count its

@@ -33,14 +33,16 @@ type frameScanner struct {
 func (s *frameScanner) write(p []byte) {
 	if s.framing == grpcFraming {
 		return // its status is in trailers
-	} else if s.framing != grpcWebText {
+	}
+	if s.framing != grpcWebText {
 		s.scan(p)
 		return
 	}
 	// Each chunk is padded by itself, so the groups are decoded one by one.
 	var decoded [3]byte
 	for _, c := range p {
-		if s.text = append(s.text, c); len(s.text) == 4 {
+		s.text = append(s.text, c)
+		if len(s.text) == 4 {
 			n, _ := base64.StdEncoding.Decode(decoded[:], s.text) // a client fails on what cannot be decoded
 			s.scan(decoded[:n])
 			s.text = s.text[:0]
@@ -51,7 +53,9 @@ func (s *frameScanner) write(p []byte) {
 func (s *frameScanner) scan(p []byte) {
 	for len(p) > 0 && !s.ended() {
 		if len(s.header) < frameHeaderSize {
-			if s.header, p = append(s.header, p[0]), p[1:]; len(s.header) < frameHeaderSize {
+			s.header = append(s.header, p[0])
+			p = p[1:]
+			if len(s.header) < frameHeaderSize {
 				continue
 			}
 			s.left = int64(binary.BigEndian.Uint32(s.header[1:]))
@@ -61,7 +65,9 @@ func (s *frameScanner) scan(p []byte) {
 		if s.last && len(s.payload)+n <= maxLastFrame {
 			s.payload = append(s.payload, p[:n]...)
 		}
-		if s.left, p = s.left-int64(n), p[n:]; s.left == 0 && !s.last {
+		s.left -= int64(n)
+		p = p[n:]
+		if s.left == 0 && !s.last {
 			s.header = s.header[:0]
 		}
 	}
@@ -74,7 +80,8 @@ func (s *frameScanner) status() (rpcCode, http.Header, bool) {
 	payload, trailer := s.payload, http.Header{}
 	if !s.ended() {
 		return 0, nil, false
-	} else if s.header[0]&compressedFlag != 0 {
+	}
+	if s.header[0]&compressedFlag != 0 {
 		payload = gunzip(payload, maxLastFrame)
 	}
 	if s.framing != connectStream {

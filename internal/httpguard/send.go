@@ -34,7 +34,9 @@ type Informational func(status int, header textproto.MIMEHeader) error
 // the request to be sent, but not what they point to.
 //
 // If an HTTP/2 server says that it did not process the request, Send sends it again, whatever its method.
-func (c *Call) Send(ctx context.Context, permits Permits, rt http.RoundTripper, adjust func(*http.Request)) (*http.Response, error) {
+func (c *Call) Send(
+	ctx context.Context, permits Permits, rt http.RoundTripper, adjust func(*http.Request),
+) (*http.Response, error) {
 	for sends := 1; ; sends++ {
 		res, err := c.send(ctx, permits, rt, adjust)
 		if err == nil || !unprocessed(err) || sends == maxUnprocessed || ctx.Err() != nil || !c.rewindBody() {
@@ -43,8 +45,11 @@ func (c *Call) Send(ctx context.Context, permits Permits, rt http.RoundTripper, 
 	}
 }
 
-func (c *Call) send(ctx context.Context, permits Permits, rt http.RoundTripper, adjust func(*http.Request)) (*http.Response, error) {
-	trace, first := &c.firstTrace, c.sends.Add(1) == 1
+func (c *Call) send(
+	ctx context.Context, permits Permits, rt http.RoundTripper, adjust func(*http.Request),
+) (*http.Response, error) {
+	trace := &c.firstTrace
+	first := c.sends.Add(1) == 1
 	if !first {
 		trace = new(attemptTrace) // an earlier send's hooks may still be running
 		ctx = trace.attach(withoutFirstTrace{ctx, c}, c)
@@ -59,7 +64,8 @@ func (c *Call) send(ctx context.Context, permits Permits, rt http.RoundTripper, 
 		out.Body = c.body.newAttempt(permits)
 	} else if !first && hasBody(out) {
 		body, err := out.GetBody()
-		if out.Body = body; err != nil {
+		out.Body = body
+		if err != nil {
 			c.requestErr.Store(new(err))
 			return nil, fmt.Errorf("rewinding the request's body: %w", err)
 		}
@@ -70,7 +76,8 @@ func (c *Call) send(ctx context.Context, permits Permits, rt http.RoundTripper, 
 	out.Header = ReadableEncoding(out.Header, permits.sources)
 	if standard && !c.Idempotent && hasBody(out) && out.GetBody != nil {
 		// With GetBody, net/http would also resend after a reset that promises nothing.
-		out.Body, out.GetBody = &reopeningBody{body: out.Body, reopen: out.GetBody}, nil
+		out.Body = &reopeningBody{body: out.Body, reopen: out.GetBody}
+		out.GetBody = nil
 	}
 	if !c.Idempotent && !c.Untraced && (!hasBody(out) || out.GetBody != nil) {
 		forbidResend(out, trace)
@@ -78,7 +85,8 @@ func (c *Call) send(ctx context.Context, permits Permits, rt http.RoundTripper, 
 
 	res, err := rt.RoundTrip(out)
 	if err == nil {
-		if c.deliveries.Add(1); res.Body == nil {
+		c.deliveries.Add(1)
+		if res.Body == nil {
 			res.Body = http.NoBody
 		}
 		return res, nil
@@ -121,7 +129,8 @@ func unprocessed(err error) bool {
 	}
 	return strings.HasPrefix(text, "http2: Transport received Server's graceful shutdown GOAWAY") ||
 		text == "http: server closed idle connection" || text == "http2: client conn not usable" ||
-		text == "net/http: cannot rewind body after connection loss" // without GetBody, only if the connection was unusable
+		// Without GetBody, this comes only if the connection was unusable.
+		text == "net/http: cannot rewind body after connection loss"
 }
 
 // forbidResend stops net/http's automatic retry of a request whose body is
@@ -158,7 +167,8 @@ func (b *reopeningBody) Read(p []byte) (int, error) {
 			b.mu.Unlock()
 			return 0, err
 		}
-		b.body, b.closed = body, false
+		b.body = body
+		b.closed = false
 	}
 	body := b.body
 	b.reopen = nil

@@ -28,8 +28,12 @@ type attemptTrace struct {
 
 // attach returns a context that reports to t.
 func (t *attemptTrace) attach(ctx context.Context, c *Call) context.Context {
-	if t.body, t.hooks.Got1xxResponse = c.body, c.onInformational; !c.Untraced {
-		t.hooks.GetConn, t.hooks.GotConn, t.hooks.WroteHeaderField = func(string) { t.wantedConn.Store(true) }, t.gotConn, t.wroteHeaderField
+	t.body = c.body
+	t.hooks.Got1xxResponse = c.onInformational
+	if !c.Untraced {
+		t.hooks.GetConn = func(string) { t.wantedConn.Store(true) }
+		t.hooks.GotConn = t.gotConn
+		t.hooks.WroteHeaderField = t.wroteHeaderField
 	}
 	return httptrace.WithClientTrace(ctx, &t.hooks)
 }
@@ -53,7 +57,8 @@ func (t *attemptTrace) wroteHeaderField(name string, _ []string) {
 	case "Host":
 		t.wroteHTTP1.Store(true)
 	case ":method":
-		if t.wroteHTTP2.Store(true); t.body != nil {
+		t.wroteHTTP2.Store(true)
+		if t.body != nil {
 			t.body.keep() // in case of a GOAWAY
 		}
 	}

@@ -45,7 +45,10 @@ func NewUpload(w http.ResponseWriter, r *http.Request, stall time.Duration) *Upl
 	if r.Body == nil || r.Body == http.NoBody || r.ContentLength == 0 && r.ProtoMajor > 1 {
 		return nil
 	}
-	return &Upload{body: r.Body, trailer: r.Trailer, control: *http.NewResponseController(w), http1: r.ProtoMajor == 1, stall: stall, credit: stall}
+	return &Upload{
+		body: r.Body, trailer: r.Trailer, control: *http.NewResponseController(w),
+		http1: r.ProtoMajor == 1, stall: stall, credit: stall,
+	}
 }
 
 func (u *Upload) Read(p []byte) (int, error) {
@@ -67,7 +70,8 @@ func (u *Upload) Read(p []byte) (int, error) {
 		return n, u.err
 	}
 	u.credit = min(u.stall, u.credit-time.Since(start)+time.Duration(n)*creditPerByte)
-	u.err, u.broken = err, err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, http.ErrBodyReadAfterClose)
+	u.err = err
+	u.broken = err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, http.ErrBodyReadAfterClose)
 	if !u.broken {
 		u.setDeadline(time.Time{})
 	}

@@ -50,7 +50,8 @@ func WatchResponse(permit fusebox.Permit, sources []string, status int, h http.H
 			rpc: &frameScanner{framing: framingOf(h)}, stream: time.AfterFunc(rpcStreamAfter, permit.Established),
 		}
 	}
-	if permit.SetStatus(status); IsStream(status, h) {
+	permit.SetStatus(status)
+	if IsStream(status, h) {
 		permit.Established()
 	}
 	if len(sources) == 0 || status == http.StatusSwitchingProtocols {
@@ -144,7 +145,8 @@ func (w *ResponseWatch) End(trailer http.Header, outcome error) error {
 	return outcome
 }
 
-// Abandon declares that the body broke off with err or, if that is nil, was closed early. It returns the error to count.
+// Abandon declares that the body broke off with err or, if that is nil, was closed early.
+// It returns the error to count.
 func (w *ResponseWatch) Abandon(err error) error {
 	if w == nil {
 		return err
@@ -175,7 +177,8 @@ func (w *ResponseWatch) Abandon(err error) error {
 }
 
 func (w *ResponseWatch) stop() {
-	if w.ended = true; w.stream != nil {
+	w.ended = true
+	if w.stream != nil {
 		w.stream.Stop()
 	}
 	if w.costs != nil {

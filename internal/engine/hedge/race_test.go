@@ -129,7 +129,8 @@ func TestARaceHasOneWinnerAndEndsTheOtherPermitOnce(t *testing.T) {
 			first: runner{takes: 9 * s}, hedge: runner{takes: s, then: boom}, want: "boom at 2s/lost/panicked",
 		},
 		"the hedge exits": {
-			first: runner{takes: 9 * s}, hedge: runner{takes: s, then: runtime.Goexit}, want: "exit at 2s/lost/panicked",
+			first: runner{takes: 9 * s}, hedge: runner{takes: s, then: runtime.Goexit},
+			want: "exit at 2s/lost/panicked",
 		},
 		"the loser panics": {
 			first: runner{takes: 9 * s, deaf: true, then: boom}, hedge: runner{takes: s},
