@@ -10,6 +10,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
 // Trailers.
@@ -109,10 +110,12 @@ func acquireStatus(err error) error {
 
 // setStatus gives a permit the HTTP status that stands for a call's code, for charge_on.
 func setStatus(permit fusebox.Permit, err error) {
-	permit.SetStatus(httpguard.StatusOfCode(uint32(status.Code(err))))
+	permit.SetStatus(httpguard.RPCCode(status.Code(err)).Status())
 }
 
 // settle gives a permit the costs in a response's metadata.
 func settle(permit fusebox.Permit, sources []string, header, trailer metadata.MD) {
-	httpguard.SettleFromHeader(permit, sources, func(name string) []string { return slices.Concat(header.Get(name), trailer.Get(name)) })
+	httpwatch.SettleFromHeader(permit, sources, func(name string) []string {
+		return slices.Concat(header.Get(name), trailer.Get(name))
+	})
 }

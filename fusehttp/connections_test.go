@@ -23,7 +23,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/fusehttp"
-	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/testkit/testtool"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
@@ -63,7 +63,7 @@ func TestNoPostFailsOrArrivesTwiceWhenNginxSendsGoaway(t *testing.T) {
 	const callers, each = 20, 30
 	box := guarded(t, fusebox.Policy{})
 	client := clientOf(t, box, base)
-	pooled := clientOf(t, box, &http.Client{Transport: httpguard.NewConnPool(base.Transport.(*http.Transport))}) // as the default Base
+	pooled := clientOf(t, box, &http.Client{Transport: httpsend.NewConnPool(base.Transport.(*http.Transport))}) // as the default Base
 	defer pooled.CloseIdleConnections()
 	var load sync.WaitGroup
 	for caller := range callers {
@@ -128,7 +128,7 @@ func TestAPostWithoutABodyIsResentOnlyIfItsStreamWasRefused(t *testing.T) {
 		var requests atomic.Int64
 		url := listen(t, func(conn net.Conn) { resetEveryStream(conn, &requests, code) })
 		box := guarded(t, fusebox.Policy{})
-		client := clientOf(t, box, &http.Client{Transport: httpguard.NewConnPool(webtest.Client(t, true).Transport.(*http.Transport))})
+		client := clientOf(t, box, &http.Client{Transport: httpsend.NewConnPool(webtest.Client(t, true).Transport.(*http.Transport))})
 		if a := webtest.Do(client, "POST", url, nil); a.Err == nil || requests.Load() != want {
 			t.Errorf("reset with %d: sent %d times, error %v", code, requests.Load(), a.Err)
 		}
@@ -147,7 +147,7 @@ func TestAPostWithoutABodyThatTimesOutOverHTTP2IsNotRetried(t *testing.T) {
 	})
 	policy := retrying()
 	policy.Timeout = brief
-	client := clientOf(t, guarded(t, policy), &http.Client{Transport: httpguard.NewConnPool(webtest.Client(t, true).Transport.(*http.Transport))})
+	client := clientOf(t, guarded(t, policy), &http.Client{Transport: httpsend.NewConnPool(webtest.Client(t, true).Transport.(*http.Transport))})
 	defer client.CloseIdleConnections()
 	if err := webtest.Do(client, "POST", url, nil).Err; !errors.Is(err, fusebox.ErrTimeout) || requests.Load() > 1 {
 		t.Errorf("sent %d times, error %v", requests.Load(), err)
@@ -240,7 +240,7 @@ func TestAPostWithoutABodyGoesThroughAnotherHTTP2Implementation(t *testing.T) {
 	template := &http.Transport{TLSClientConfig: server.Client().Transport.(*http.Transport).TLSClientConfig.Clone()}
 	webtest.Must(t, http2.ConfigureTransport(template)) //nolint:staticcheck // programs still do it
 	defer template.CloseIdleConnections()
-	client := clientOf(t, guarded(t, fusebox.Policy{}), &http.Client{Transport: httpguard.NewConnPool(template)})
+	client := clientOf(t, guarded(t, fusebox.Policy{}), &http.Client{Transport: httpsend.NewConnPool(template)})
 	for range 2 {
 		webtest.Do(client, "POST", server.URL, nil).Want(t, 200, "HTTP/2")
 	}

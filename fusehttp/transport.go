@@ -7,6 +7,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 )
 
 // TransportOptions adjust [Transport]. Every field may be left out.
@@ -42,9 +43,10 @@ func Transport(g fusebox.Guard, opts *TransportOptions) http.RoundTripper {
 		t.opts = *opts
 	}
 	if standard, ok := http.DefaultTransport.(*http.Transport); ok && t.opts.Base == nil {
-		pool := httpguard.NewConnPool(standard)
+		pool := httpsend.NewConnPool(standard)
 		t.opts.Base = pool
-		runtime.AddCleanup(t, (*httpguard.ConnPool).CloseIdleConnections, pool) // a program may make a transport for each request
+		// A program may make a transport for each request.
+		runtime.AddCleanup(t, (*httpsend.ConnPool).CloseIdleConnections, pool)
 	} else if t.opts.Base == nil {
 		t.opts.Base = http.DefaultTransport
 	}
@@ -54,23 +56,24 @@ func Transport(g fusebox.Guard, opts *TransportOptions) http.RoundTripper {
 type transport struct {
 	guard  fusebox.Guard
 	opts   TransportOptions
-	bodies httpguard.BodyBudget
+	bodies httpsend.BodyBudget
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	g := t.guardFor(r)
-	call := &httpguard.Call{
+	call := &httpsend.Call{
 		Idempotent: httpguard.IsIdempotent(r.Method) || t.opts.Idempotent != nil && t.opts.Idempotent(r),
-		Hedge:      httpguard.CanHedge(r), Budget: &t.bodies,
+		Hedge:      httpsend.CanHedge(r), Budget: &t.bodies,
 	}
 	if timeout := g.Timeout(); timeout > 0 {
 		call.BodyIdleTimeout = max(timeout, httpguard.DefaultStallTimeout)
 	}
 	ctx := call.Begin(r.Context(), r, g.Attempts() > 1, nil)
 	defer call.End()
-	res, err := call.Do(ctx, g, httpguard.Permits{}, func(ctx context.Context, permits httpguard.Permits) (*http.Response, error) {
+	send := func(ctx context.Context, permits httpsend.Permits) (*http.Response, error) {
 		return call.Send(ctx, permits, t.opts.Base, nil)
-	})
+	}
+	res, err := call.Do(ctx, g, httpsend.Permits{}, send)
 	if res != nil {
 		res.Request = r
 	}

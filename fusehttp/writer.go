@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
 // A writer stands between a handler and the server's ResponseWriter.
@@ -39,7 +39,7 @@ type writer struct {
 
 	stall    atomic.Int64 // of a write, in nanoseconds; 0 leaves the deadline alone
 	flushed  bool
-	watch    *httpguard.ResponseWatch
+	watch    *httpwatch.ResponseWatch
 	writeErr error // a write failed
 
 	mu       sync.Mutex
@@ -70,7 +70,7 @@ func newWriter(m *middleware, base http.ResponseWriter, r *http.Request, permit 
 		w.header, inner = w.header.Clone(), r.Clone(ctx)
 		w.stopWatch = context.AfterFunc(ctx, w.onTimeout)
 	}
-	inner.Header = httpguard.ReadableEncoding(inner.Header, w.sources)
+	inner.Header = httpwatch.ReadableEncoding(inner.Header, w.sources)
 	if w.upload != nil {
 		inner.Body = pausedBody{w.upload, permit}
 	}
@@ -125,7 +125,7 @@ func (w *writer) claim(status int) bool {
 }
 
 func (w *writer) begin(status int) {
-	w.status, w.watch = status, httpguard.WatchResponse(w.permit, w.sources, status, w.header)
+	w.status, w.watch = status, httpwatch.WatchResponse(w.permit, w.sources, status, w.header)
 	if left := w.header["X-Ratelimit-Remaining"]; len(left) > 0 && !slices.Equal(left, w.quotaLeft) {
 		httpguard.SetQuota(w.header, w.permit.Quota()) // the handler has set a quota of its own
 	}
@@ -179,7 +179,7 @@ func (w *writer) outcome() error {
 		if err := w.request.Context().Err(); err != nil {
 			return err
 		}
-		w.status, w.watch = http.StatusOK, httpguard.WatchResponse(w.permit, w.sources, http.StatusOK, w.header)
+		w.status, w.watch = http.StatusOK, httpwatch.WatchResponse(w.permit, w.sources, http.StatusOK, w.header)
 	}
 	err := httpguard.Classify(w.status, w.header)
 	switch left := cmp.Or(w.writeErr, w.permit.Context().Err()); {
@@ -191,8 +191,8 @@ func (w *writer) outcome() error {
 	default:
 		err = w.watch.End(trailers(w.header), err)
 	}
-	switch section.Cause(w.header.Get(httpguard.ReasonHeader)) {
-	case "", section.Timeout, section.Failure:
+	switch httpguard.Cause(w.header.Get(httpguard.ReasonHeader)) {
+	case "", httpguard.Timeout, httpguard.Failure:
 		return err
 	}
 	return fusebox.Neutral(err) // an inner guard's refusal

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 // setScalar reads text by the type of v, never by what YAML would guess: so
@@ -132,8 +132,8 @@ func choices(t reflect.Type) []string {
 		return texts(fusebox.ScopeInstance, fusebox.ScopeFleet)
 	case reflect.TypeFor[fusebox.OnStoreError]():
 		return texts(fusebox.StoreErrorShare, fusebox.StoreErrorAllow, fusebox.StoreErrorRefuse)
-	case reflect.TypeFor[section.Cause]():
-		return texts(section.Causes()...)
+	case reflect.TypeFor[httpguard.Cause]():
+		return texts(httpguard.Causes()...)
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package httpguard
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"strconv"
@@ -9,13 +8,12 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/config/section"
 )
 
-// A statusError is a response that is not a success.
-type statusError int
+// A StatusError is a response that is not a success.
+type StatusError int
 
-func (s statusError) Error() string {
+func (s StatusError) Error() string {
 	return strings.TrimSpace("HTTP " + strconv.Itoa(int(s)) + " " + http.StatusText(int(s)))
 }
 
@@ -26,23 +24,32 @@ func Failed(status int) bool {
 
 // FailedResponse is [Failed] for a whole response, which may carry a gRPC status in its header.
 func FailedResponse(res *http.Response) bool {
-	code, ok := headerCode(res.StatusCode, res.Header)
+	code, ok := HeaderCode(res.StatusCode, res.Header)
 	return Failed(res.StatusCode) || ok && code.failed()
 }
 
+// Retryable reports whether another attempt might get a better response: this one is a failure, or says "too many".
+func Retryable(res *http.Response) bool {
+	code, _ := HeaderCode(res.StatusCode, res.Header)
+	return FailedResponse(res) || res.StatusCode == http.StatusTooManyRequests || code == codeResourceExhausted
+}
+
+// ClientFault marks an error as caused by the client: it is not retried, and does not count against the server.
+func ClientFault(err error) error { return fusebox.Permanent(fusebox.Neutral(err)) }
+
 // Classify returns the outcome of a response, to report to a guard.
 func Classify(status int, h http.Header) error {
-	if code, ok := headerCode(status, h); ok {
-		return code.outcome(h)
+	if code, ok := HeaderCode(status, h); ok {
+		return code.Outcome(h)
 	}
 	var err error
 	switch {
 	case status == http.StatusTooManyRequests:
-		err = fusebox.Overloaded(fusebox.Neutral(statusError(status)))
+		err = fusebox.Overloaded(fusebox.Neutral(StatusError(status)))
 	case status == http.StatusServiceUnavailable:
-		err = fusebox.Overloaded(statusError(status))
+		err = fusebox.Overloaded(StatusError(status))
 	case Failed(status):
-		err = statusError(status)
+		err = StatusError(status)
 	default:
 		return nil
 	}
@@ -63,33 +70,17 @@ func retryAfter(text string) time.Duration {
 	return 0
 }
 
-// CauseOf returns the cause behind an error from a guard or an upstream.
-func CauseOf(err error) section.Cause {
-	switch {
-	case errors.Is(err, fusebox.ErrLimited):
-		return section.Limited
-	case errors.Is(err, fusebox.ErrOpen):
-		return section.Open
-	case errors.Is(err, fusebox.ErrFull):
-		return section.Full
-	case errors.Is(err, fusebox.ErrDegraded):
-		return section.Degraded
-	case errors.Is(err, context.DeadlineExceeded):
-		return section.Timeout
-	}
-	return section.Failure
-}
-
 // IsStream reports whether a response may have no natural end, so that no timeout
 // cuts it: an upgraded connection, an event stream or an RPC.
 func IsStream(status int, h http.Header) bool {
 	if status != http.StatusOK {
 		return status == http.StatusSwitchingProtocols
 	}
-	return isEventStream(h) || framingOf(h) != notFramed
+	return IsEventStream(h) || FramingOf(h) != NotFramed
 }
 
-func isEventStream(h http.Header) bool { return hasMediaType(h, "text/event-stream") }
+// IsEventStream reports whether a response is of server-sent events.
+func IsEventStream(h http.Header) bool { return hasMediaType(h, "text/event-stream") }
 
 func hasMediaType(h http.Header, prefix string) bool {
 	values := h["Content-Type"]

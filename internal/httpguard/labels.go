@@ -1,6 +1,5 @@
-// Package httpguard is what the middleware, the transport and the proxy share:
-// how a request is labelled, how a response is classified, when a request may be sent
-// again, how a slow client is told from a slow upstream, and how a refusal is written.
+// Package httpguard says what HTTP means to a guard, for the adapters and the servers alike: how a request is
+// labelled, how a response is classified, how a slow client is bounded, and how rejections and quotas are written.
 package httpguard
 
 import (

@@ -11,22 +11,21 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/engine/admission"
 )
 
-// ReasonHeader carries the [section.Cause] of a response.
+// ReasonHeader carries the [Cause] of a response.
 const ReasonHeader = "Fusebox-Reason"
 
 // A Problem is an error response from Fusebox itself, in the format of RFC 9457.
 type Problem struct {
-	Title      string        `json:"title"`
-	Status     int           `json:"status"`
-	Detail     string        `json:"detail"`
-	Reason     section.Cause `json:"reason,omitempty"`
-	Guard      string        `json:"guard,omitempty"`
-	Rule       string        `json:"rule,omitempty"`
-	RetryAfter int64         `json:"retry_after,omitempty"`
+	Title      string `json:"title"`
+	Status     int    `json:"status"`
+	Detail     string `json:"detail"`
+	Reason     Cause  `json:"reason,omitempty"`
+	Guard      string `json:"guard,omitempty"`
+	Rule       string `json:"rule,omitempty"`
+	RetryAfter int64  `json:"retry_after,omitempty"`
 }
 
 // Hopeless reports whether a call would be rejected again, however long it waited.
@@ -59,17 +58,17 @@ func ProblemOf(err error) Problem {
 	return p
 }
 
-func detail(cause section.Cause) string {
+func detail(cause Cause) string {
 	switch cause {
-	case section.Limited:
+	case Limited:
 		return "There have been too many requests."
-	case section.Open:
+	case Open:
 		return "The service has been failing, and is being given time to recover."
-	case section.Full:
+	case Full:
 		return "The service is at its capacity."
-	case section.Degraded:
+	case Degraded:
 		return "This feature is switched off for now."
-	case section.Timeout:
+	case Timeout:
 		return "The service did not answer in time."
 	default:
 		return "The service could not be reached, or its answer broke off."

@@ -14,60 +14,63 @@ import (
 	"github.com/fusebox/fusebox"
 )
 
-// A framing is one of the RPC protocols that send a stream of messages, and then a status.
-type framing int
+// A Framing is one of the RPC protocols that send a stream of messages, and then a status.
+type Framing int
 
+// The framings.
 const (
-	notFramed     framing = iota
-	grpcFraming           // the status is in trailers
-	grpcWeb               // it is in a last frame, as header lines
-	grpcWebText           // the same, in base64
-	connectStream         // it is in a last frame, as JSON
+	NotFramed     Framing = iota
+	GRPC                  // the status is in trailers
+	GRPCWeb               // it is in a last frame, as header lines
+	GRPCWebText           // the same, in base64
+	ConnectStream         // it is in a last frame, as JSON
 )
 
-func framingOf(h http.Header) framing {
+// FramingOf returns the framing that a header's Content-Type names.
+func FramingOf(h http.Header) Framing {
 	switch {
 	case hasMediaType(h, "application/connect+"):
-		return connectStream
+		return ConnectStream
 	case !hasMediaType(h, "application/grpc"):
-		return notFramed
+		return NotFramed
 	case hasMediaType(h, "application/grpc-web-text"):
-		return grpcWebText
+		return GRPCWebText
 	case hasMediaType(h, "application/grpc-web"):
-		return grpcWeb
+		return GRPCWeb
 	}
-	return grpcFraming
+	return GRPC
 }
 
 // IsRPC reports whether a request's header is that of a gRPC, gRPC-Web or Connect call.
 func IsRPC(h http.Header) bool {
-	return framingOf(h) != notFramed || h["Connect-Protocol-Version"] != nil
+	return FramingOf(h) != NotFramed || h["Connect-Protocol-Version"] != nil
 }
 
 // StreamsMessages reports whether a request's body may be a stream of RPC messages, which can be quiet for any time.
 func StreamsMessages(r *http.Request) bool {
-	return r.ContentLength < 0 && r.ProtoMajor > 1 && framingOf(r.Header) != notFramed
+	return r.ContentLength < 0 && r.ProtoMajor > 1 && FramingOf(r.Header) != NotFramed
 }
 
 // Suits reports whether the client that sent a request can read a response. One of gRPC, gRPC-Web
 // or a Connect stream needs its own protocol.
 func Suits(request, response http.Header) bool {
-	return framingOf(request) == notFramed || framingOf(request) == framingOf(response)
+	return FramingOf(request) == NotFramed || FramingOf(request) == FramingOf(response)
 }
 
-// An rpcCode is a gRPC status code. As an error, it is a call that ended with that code.
-type rpcCode int
+// An RPCCode is a gRPC status code. As an error, it is a call that ended with that code.
+type RPCCode int
 
+// The codes that Fusebox gives, or treats apart.
 const (
-	codeCanceled          rpcCode = 1
-	codeUnknown           rpcCode = 2
-	codeDeadlineExceeded  rpcCode = 4
-	codeResourceExhausted rpcCode = 8
-	codeUnimplemented     rpcCode = 12
-	codeInternal          rpcCode = 13
-	codeUnavailable       rpcCode = 14
-	codeDataLoss          rpcCode = 15
-	codeUnauthenticated   rpcCode = 16
+	codeCanceled          RPCCode = 1
+	codeUnknown           RPCCode = 2
+	codeDeadlineExceeded  RPCCode = 4
+	codeResourceExhausted RPCCode = 8
+	codeUnimplemented     RPCCode = 12
+	CodeInternal          RPCCode = 13
+	codeUnavailable       RPCCode = 14
+	codeDataLoss          RPCCode = 15
+	codeUnauthenticated   RPCCode = 16
 )
 
 // codeInfo is a code's name in Connect, and the HTTP status that stands for it.
@@ -76,7 +79,7 @@ type codeInfo struct {
 	status int
 }
 
-func (c rpcCode) info() codeInfo {
+func (c RPCCode) info() codeInfo {
 	if c < 0 || c > codeUnauthenticated {
 		c = codeUnknown
 	}
@@ -88,10 +91,11 @@ func (c rpcCode) info() codeInfo {
 	}[c]
 }
 
-// StatusOfCode returns the HTTP status that stands for a gRPC code.
-func StatusOfCode(code uint32) int { return rpcCode(code).info().status }
+// Status returns the HTTP status that stands for the code.
+func (c RPCCode) Status() int { return c.info().status }
 
-func codeNamed(name string) rpcCode {
+// CodeNamed returns the code with a name in Connect, or that of an unknown error.
+func CodeNamed(name string) RPCCode {
 	for c := codeCanceled; c <= codeUnauthenticated; c++ {
 		if c.info().name == name {
 			return c
@@ -100,12 +104,12 @@ func codeNamed(name string) rpcCode {
 	return codeUnknown
 }
 
-func (c rpcCode) Error() string { return "gRPC " + strings.ToUpper(c.info().name) }
+func (c RPCCode) Error() string { return "gRPC " + strings.ToUpper(c.info().name) }
 
-func (c rpcCode) failed() bool { return Failed(c.info().status) }
+func (c RPCCode) failed() bool { return Failed(c.Status()) }
 
-// outcome returns what a call that ended with c and these trailers counts as.
-func (c rpcCode) outcome(trailer http.Header) error {
+// Outcome returns what a call that ended with c and these trailers counts as.
+func (c RPCCode) Outcome(trailer http.Header) error {
 	var err error = c
 	switch {
 	case c == codeCanceled:
@@ -150,21 +154,22 @@ func Pushback(wait, timeLeft time.Duration) string {
 	return strconv.FormatInt((wait-1).Milliseconds()+1, 10)
 }
 
-// headerCode returns the gRPC status of a response that has it in its header, and so has no messages.
-func headerCode(status int, h http.Header) (rpcCode, bool) {
-	if status != http.StatusOK || h["Grpc-Status"] == nil || framingOf(h) == notFramed {
+// HeaderCode returns the gRPC status of a response that has it in its header, and so has no messages.
+func HeaderCode(status int, h http.Header) (RPCCode, bool) {
+	if status != http.StatusOK || h["Grpc-Status"] == nil || FramingOf(h) == NotFramed {
 		return 0, false
 	}
-	return trailerCode(h)
+	return TrailerCode(h)
 }
 
-func trailerCode(trailer http.Header) (rpcCode, bool) {
+// TrailerCode returns the gRPC status in a response's trailers, if there is one.
+func TrailerCode(trailer http.Header) (RPCCode, bool) {
 	text := trailer.Get("Grpc-Status")
 	code, err := strconv.Atoi(text)
 	if err != nil {
 		return codeUnknown, text != ""
 	}
-	return rpcCode(code), true
+	return RPCCode(code), true
 }
 
 // rpcTimeout returns the timeout that an RPC's client announced, or the longest duration if it has none.
@@ -201,15 +206,18 @@ func WithRPCDeadline(ctx context.Context, r *http.Request) (context.Context, con
 	return ctx, func() {}
 }
 
-// A connectError is the body of a Connect call that failed, and part of a stream's last frame.
-type connectError struct {
+// A ConnectError is the body of a Connect call that failed, and part of a stream's last frame.
+type ConnectError struct {
 	Code    string `json:"code"`
 	Message string `json:"message,omitempty"`
 }
 
-// A connectEnd is the last frame of a Connect stream.
-type connectEnd struct {
-	Error    *connectError       `json:"error"`
+// ConnectEndFlag marks the frame that holds a [ConnectEnd].
+const ConnectEndFlag = 0x02
+
+// A ConnectEnd is the last frame of a Connect stream.
+type ConnectEnd struct {
+	Error    *ConnectError       `json:"error"`
 	Metadata map[string][]string `json:"metadata,omitempty"`
 }
 
@@ -225,18 +233,18 @@ func (p Problem) writeRPC(w http.ResponseWriter, r *http.Request) {
 	case http.StatusNotFound:
 		code = codeUnimplemented
 	}
-	h, failure := w.Header(), &connectError{code.info().name, p.Detail}
+	h, failure := w.Header(), &ConnectError{code.info().name, p.Detail}
 	h.Set("Content-Type", r.Header.Get("Content-Type"))
 	h.Set("Cache-Control", "no-store")
-	switch framingOf(r.Header) {
-	case notFramed:
+	switch FramingOf(r.Header) {
+	case NotFramed:
 		h.Set("Content-Type", "application/json")
-		w.WriteHeader(code.info().status)
+		w.WriteHeader(code.Status())
 		_ = json.NewEncoder(w).Encode(failure) // fails only if the client has gone
-	case connectStream:
-		end, _ := json.Marshal(connectEnd{Error: failure}) //nolint:errchkjson // strings always encode
+	case ConnectStream:
+		end, _ := json.Marshal(ConnectEnd{Error: failure}) //nolint:errchkjson // strings always encode
 		w.WriteHeader(http.StatusOK)
-		_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{connectEndFlag}, uint32(len(end))), end...))
+		_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{ConnectEndFlag}, uint32(len(end))), end...))
 	default:
 		h.Set("Grpc-Status", strconv.Itoa(int(code)))
 		h.Set("Grpc-Message", url.PathEscape(p.Detail))

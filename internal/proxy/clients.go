@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clientip"
-	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
 )
 
@@ -99,7 +99,7 @@ func (c *clientConn) Close() error {
 }
 
 // CloseWrite lets the server end a connection without losing its last response to a reset.
-func (c *clientConn) CloseWrite() error { return httpguard.CloseWrite(c.Conn) }
+func (c *clientConn) CloseWrite() error { return httpsend.CloseWrite(c.Conn) }
 
 // A clientListener adds each connection to its clients.
 type clientListener struct {

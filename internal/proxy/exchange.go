@@ -14,6 +14,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
@@ -39,7 +40,7 @@ type exchange struct {
 
 	match      route.Match
 	route      *compiledRoute
-	call       httpguard.Call
+	call       httpsend.Call
 	out        http.Request                      // what upstreams are sent, before their own settings apply
 	upstream   atomic.Pointer[upstream.Upstream] // the last one tried
 	dropped    atomic.Bool                       // an attempt has met a closing connection
@@ -47,7 +48,7 @@ type exchange struct {
 	forwarding [4]string                         // the values of its X-Forwarded headers and X-Real-IP
 	grpcBody   grpcBody
 	buffer     *buffer
-	buffered   httpguard.BufferedBody
+	buffered   httpsend.BufferedBody
 
 	// Until responding is set, a transport's goroutine may use w for a 1xx response.
 	mu         sync.Mutex

@@ -49,7 +49,7 @@ func contentType(file string, body []byte) string {
 }
 
 // fallbackFor returns the first fallback for a cause that has a response which the client can read.
-func (x *exchange) fallbackFor(cause section.Cause) *fallback {
+func (x *exchange) fallbackFor(cause httpguard.Cause) *fallback {
 	for i := range x.route.fallbacks {
 		f := &x.route.fallbacks[i]
 		if !f.Answers(cause) {

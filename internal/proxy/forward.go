@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/http1"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
@@ -38,19 +38,19 @@ func (x *exchange) forward(ctx context.Context) (*http.Response, error) {
 		ctx = fusebox.WithPriority(ctx, x.route.Priority)
 	}
 	x.call.Idempotent = x.route.Idempotent || httpguard.IsIdempotent(r.Method)
-	x.call.Hedge = x.session == nil && httpguard.CanHedge(&x.out)
+	x.call.Hedge = x.session == nil && httpsend.CanHedge(&x.out)
 	x.call.Budget, x.call.Untraced = &x.proxy.bodies, !x.route.mayUseHTTP2
 	ctx = x.call.Begin(ctx, &x.out, x.route.mayRepeat, x.relayInformational)
 	defer x.call.End()
 	if x.route.Guard == "" {
-		return x.failOver(ctx, httpguard.Permits{})
+		return x.failOver(ctx, httpsend.Permits{})
 	}
-	return x.call.Do(ctx, x.withLabels(x.route.guard), httpguard.Permits{}, x.failOver)
+	return x.call.Do(ctx, x.withLabels(x.route.guard), httpsend.Permits{}, x.failOver)
 }
 
 // failOver tries the route's upstreams in order. If all fail, it returns the result
 // of the last one that was called, in preference to a later one's refusal.
-func (x *exchange) failOver(ctx context.Context, permits httpguard.Permits) (best *http.Response, bestErr error) {
+func (x *exchange) failOver(ctx context.Context, permits httpsend.Permits) (best *http.Response, bestErr error) {
 	called := false
 	for i, up := range x.route.to {
 		res, err := x.try(ctx, permits, up)
@@ -58,7 +58,8 @@ func (x *exchange) failOver(ctx context.Context, permits httpguard.Permits) (bes
 			return res, nil
 		}
 		cause := httpguard.CauseOf(err)
-		tryNext := i+1 < len(x.route.to) && cause != section.Limited && cause != section.Degraded && ctx.Err() == nil && x.call.CanResend()
+		deliberate := cause == httpguard.Limited || cause == httpguard.Degraded
+		tryNext := i+1 < len(x.route.to) && !deliberate && ctx.Err() == nil && x.call.CanResend()
 		if tryNext && err == nil {
 			res, err = bufferFailure(res)
 		}
@@ -73,13 +74,13 @@ func (x *exchange) failOver(ctx context.Context, permits httpguard.Permits) (bes
 }
 
 // try calls one upstream under its guard.
-func (x *exchange) try(ctx context.Context, permits httpguard.Permits, up *upstream.Upstream) (*http.Response, error) {
+func (x *exchange) try(ctx context.Context, permits httpsend.Permits, up *upstream.Upstream) (*http.Response, error) {
 	x.upstream.Store(up)
 	if x.route.Guard != "" && up.Upstream.Guard == "" && !up.IsPool() {
 		return x.send(ctx, permits, up) // so that the route's guard charges and counts a resend
 	}
 	guard := x.withLabels(up.Guard)
-	send := func(ctx context.Context, permits httpguard.Permits) (*http.Response, error) {
+	send := func(ctx context.Context, permits httpsend.Permits) (*http.Response, error) {
 		return x.send(ctx, permits, up)
 	}
 	if !up.IsPool() {
@@ -94,7 +95,7 @@ func (x *exchange) try(ctx context.Context, permits httpguard.Permits, up *upstr
 
 // bufferFailure reads a failed response into memory, which releases its connection and its permit.
 func bufferFailure(res *http.Response) (*http.Response, error) {
-	buffered, err := httpguard.Buffer(res)
+	buffered, err := httpsend.Buffer(res)
 	if buffered {
 		return res, nil
 	}
@@ -106,7 +107,7 @@ func bufferFailure(res *http.Response) (*http.Response, error) {
 }
 
 // send makes one attempt at an upstream.
-func (x *exchange) send(ctx context.Context, permits httpguard.Permits, up *upstream.Upstream) (*http.Response, error) {
+func (x *exchange) send(ctx context.Context, permits httpsend.Permits, up *upstream.Upstream) (*http.Response, error) {
 	for name := range x.r.Trailer {
 		if !route.IsToken(name) {
 			return nil, httpguard.ClientFault(errMalformedTrailer)
@@ -142,10 +143,10 @@ func (x *exchange) send(ctx context.Context, permits httpguard.Permits, up *upst
 
 // attemptError logs why an attempt failed, and marks the error for the guards.
 func (x *exchange) attemptError(ctx context.Context, up *upstream.Upstream, err error) error {
-	if errors.Is(err, httpguard.ErrDropped) || errors.Is(err, httpguard.ErrStaleConn) {
+	if errors.Is(err, httpsend.ErrDropped) || errors.Is(err, httpsend.ErrStaleConn) {
 		x.dropped.Store(true)
 	}
-	if ctx.Err() != nil || x.call.Err() != nil || errors.Is(err, httpguard.ErrStaleConn) {
+	if ctx.Err() != nil || x.call.Err() != nil || errors.Is(err, httpsend.ErrStaleConn) {
 		return err
 	}
 	if strings.Contains(err.Error(), "request header list larger than peer's advertised limit") { // net/http tells that only in words

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
 )
 
@@ -88,7 +88,7 @@ func (r *compiledRoute) timesOneMethod() bool {
 
 // postponeTimeouts stops the permits' clocks for a call that may be a stream, and returns what starts them again.
 // A gRPC method that may as well be unary still times out, just before its client's deadline, which would count for nothing.
-func (x *exchange) postponeTimeouts(ctx context.Context, permits httpguard.Permits) (resume func()) {
+func (x *exchange) postponeTimeouts(ctx context.Context, permits httpsend.Permits) (resume func()) {
 	timeout := permits.TimeLeft()
 	permits.Pause()
 	deadline, set := ctx.Deadline()

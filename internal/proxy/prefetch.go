@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 )
 
 // prefetch reads a short response at once, which is the usual case. Its permits
@@ -29,7 +30,7 @@ func (x *exchange) prefetch(res *http.Response, racing bool) error {
 		return body.Close()
 	}
 	if x.refusedUpload(res) {
-		if _, err := httpguard.Buffer(res); err != nil {
+		if _, err := httpsend.Buffer(res); err != nil {
 			res.Body, res.ContentLength, res.Trailer = http.NoBody, 0, nil
 			res.Header.Del("Content-Length")
 			res.Header.Del("Content-Encoding")
@@ -44,17 +45,17 @@ func (x *exchange) prefetch(res *http.Response, racing bool) error {
 		return nil // closing an HTTP/2 response would wait for the client's next bytes
 	}
 	if status >= http.StatusTooManyRequests {
-		_, err := httpguard.Buffer(res) // another attempt may need the exchange's buffer
+		_, err := httpsend.Buffer(res) // another attempt may need the exchange's buffer
 		return err
 	}
 	if racing { // the other attempt is reading too
-		return readWhole(res, make([]byte, res.ContentLength+1), new(httpguard.BufferedBody))
+		return readWhole(res, make([]byte, res.ContentLength+1), new(httpsend.BufferedBody))
 	}
 	return readWhole(res, x.scratch(), &x.buffered)
 }
 
 // readWhole reads a response's body into buf, which is longer, and replaces it with buffered.
-func readWhole(res *http.Response, buf []byte, buffered *httpguard.BufferedBody) error {
+func readWhole(res *http.Response, buf []byte, buffered *httpsend.BufferedBody) error {
 	body := res.Body
 	defer body.Close()
 	for length := 0; ; {

@@ -17,6 +17,7 @@ import (
 	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
@@ -55,7 +56,7 @@ type Proxy struct {
 	opts    Options
 	buffers sync.Pool // of *buffer
 	headers sync.Pool // of empty http.Header
-	bodies  httpguard.BodyBudget
+	bodies  httpsend.BodyBudget
 	clients clients
 	methods grpcMethods
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 )
 
@@ -40,7 +41,8 @@ func (x *exchange) relay(res *http.Response) {
 
 	grpc := isNativeGRPC(x.r.Header)
 	complete := true
-	if buffered, ok := res.Body.(*httpguard.BufferedBody); ok && buffered.Len() <= httpguard.ChunkSize && recording == nil && !grpc {
+	buffered, inMemory := res.Body.(*httpsend.BufferedBody)
+	if inMemory && buffered.Len() <= httpguard.ChunkSize && recording == nil && !grpc {
 		x.setWriteDeadline()
 		_, _ = buffered.WriteTo(x.w) // fails only if the client has gone
 	} else {
@@ -123,7 +125,7 @@ func (x *exchange) tunnel(res *http.Response) {
 	go func() {
 		defer close(stopped)
 		defer hangUp()
-		if _, err := io.Copy(upstream, buffered); err == nil && httpguard.CloseWrite(upstream) == nil {
+		if _, err := io.Copy(upstream, buffered); err == nil && httpsend.CloseWrite(upstream) == nil {
 			// The client may have half-closed, and still be reading.
 			select {
 			case <-ended:

@@ -10,6 +10,7 @@ import (
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 // Proxy says where the proxy listens, and how it finds the client's address.
@@ -111,8 +112,8 @@ func Route(r section.Route) []string {
 }
 
 // handledCauses lists the causes that can reach the fallback at index i. A last good response may be missing, so it hides none.
-func handledCauses(fallbacks []section.Fallback, i int) []section.Cause {
-	return slices.DeleteFunc(section.Causes(), func(c section.Cause) bool {
+func handledCauses(fallbacks []section.Fallback, i int) []httpguard.Cause {
+	return slices.DeleteFunc(httpguard.Causes(), func(c httpguard.Cause) bool {
 		return !fallbacks[i].Answers(c) || slices.ContainsFunc(fallbacks[:i], func(f section.Fallback) bool { return f.LastGood == 0 && f.Answers(c) })
 	})
 }

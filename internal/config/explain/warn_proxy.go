@@ -10,6 +10,7 @@ import (
 	"github.com/fusebox/fusebox/internal/config/section"
 	labels "github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
 
@@ -74,17 +75,18 @@ func (a *linter) route(at problem.Path, r section.Route, guards []string) {
 		a.Addf(at.To("strip_prefix"), "the route's pattern does not start with it, and a path that lacks it is forwarded whole")
 	}
 	var limits []string
-	possible := map[section.Cause]bool{section.Timeout: true, section.Failure: true}
+	possible := map[httpguard.Cause]bool{httpguard.Timeout: true, httpguard.Failure: true}
 	for _, name := range guards {
 		p := a.rules.Guards[name]
 		limits = append(limits, p.Limits...)
-		for cause, has := range map[section.Cause]bool{
-			section.Limited: len(p.Limits) > 0, section.Open: p.Breaker != nil, section.Full: p.Bulkhead != nil, section.Degraded: p.Switch != "",
+		for cause, has := range map[httpguard.Cause]bool{
+			httpguard.Limited: len(p.Limits) > 0, httpguard.Open: p.Breaker != nil,
+			httpguard.Full: p.Bulkhead != nil, httpguard.Degraded: p.Switch != "",
 		} {
 			possible[cause] = possible[cause] || has
 		}
 	}
-	if r.Priority != fusebox.Normal && !possible[section.Full] {
+	if r.Priority != fusebox.Normal && !possible[httpguard.Full] {
 		a.Addf(at.To("priority"), "priorities act only in a bulkhead, and no guard of this route or its upstreams has one")
 	}
 	for i := range r.Fallback {
@@ -93,7 +95,7 @@ func (a *linter) route(at problem.Path, r section.Route, guards []string) {
 			a.Addf(here, "last_good keeps only responses to GET, so it never answers")
 		} else if causes := handledCauses(r.Fallback, i); len(causes) == 0 {
 			a.Addf(here, "those before it take all its causes, so it never answers")
-		} else if !slices.ContainsFunc(causes, func(c section.Cause) bool { return possible[c] }) {
+		} else if !slices.ContainsFunc(causes, func(c httpguard.Cause) bool { return possible[c] }) {
 			a.Addf(here, "no guard of this route or its upstreams can cause %s, so it never answers", join(causes, "or"))
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clientip"
 	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
 
@@ -96,9 +97,9 @@ func (c *compiler) route(at problem.Path, index int) {
 
 func (c *compiler) fallback(at problem.Path, f Fallback) {
 	for i, cause := range f.When {
-		if !slices.Contains(Causes(), cause) {
+		if !slices.Contains(httpguard.Causes(), cause) {
 			var names []string
-			for _, known := range Causes() {
+			for _, known := range httpguard.Causes() {
 				names = append(names, string(known))
 			}
 			c.problems.Addf(at.To("when", strconv.Itoa(i)), "%q is not one of %s%s",

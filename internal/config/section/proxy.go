@@ -2,11 +2,11 @@
 package section
 
 import (
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 // DefaultListen is where the proxy listens unless told otherwise.
@@ -48,7 +48,7 @@ type Route struct {
 
 // A Fallback responds in place of the upstreams. Its Status is that of the cause by default.
 type Fallback struct {
-	When    []Cause           `json:"when,omitempty"`
+	When    []httpguard.Cause `json:"when,omitempty"`
 	Status  int               `json:"status,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
 	Body    string            `json:"body,omitempty"`
@@ -58,39 +58,9 @@ type Fallback struct {
 }
 
 // Answers reports whether the fallback is for this cause.
-func (f *Fallback) Answers(cause Cause) bool {
+func (f *Fallback) Answers(cause httpguard.Cause) bool {
 	if len(f.When) == 0 {
-		return cause != Limited
+		return cause != httpguard.Limited
 	}
 	return slices.Contains(f.When, cause)
-}
-
-// A Cause is why a request got no real response, as the Fusebox-Reason header spells it.
-type Cause string
-
-// The causes.
-const (
-	Limited  Cause = "limited"
-	Open     Cause = "open"
-	Full     Cause = "full"
-	Degraded Cause = "degraded"
-	Timeout  Cause = "timeout"
-	Failure  Cause = "failure"
-)
-
-// Causes lists every cause.
-func Causes() []Cause { return []Cause{Limited, Open, Full, Degraded, Timeout, Failure} }
-
-// Status returns the HTTP status that stands for the cause.
-func (c Cause) Status() int {
-	switch c {
-	case Limited:
-		return http.StatusTooManyRequests
-	case Open, Full, Degraded:
-		return http.StatusServiceUnavailable
-	case Timeout:
-		return http.StatusGatewayTimeout
-	default:
-		return http.StatusBadGateway
-	}
 }

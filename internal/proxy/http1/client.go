@@ -16,7 +16,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 )
 
 const (
@@ -75,8 +75,8 @@ type Options struct {
 }
 
 // Do sends r as a [net/http.RoundTripper] would, and passes 1xx responses to r's
-// [net/http/httptrace.ClientTrace]. Its error wraps [httpguard.ErrNotSent],
-// [httpguard.ErrStaleConn] or [httpguard.ErrDropped] where one of those applies.
+// [net/http/httptrace.ClientTrace]. Its error wraps [httpsend.ErrNotSent],
+// [httpsend.ErrStaleConn] or [httpsend.ErrDropped] where one of those applies.
 func (c *Client) Do(r *http.Request, opts Options) (*http.Response, error) {
 	now := time.Now()
 	var cn *conn
@@ -90,7 +90,7 @@ func (c *Client) Do(r *http.Request, opts Options) (*http.Response, error) {
 			if hasBody(r) && !errors.Is(err, ErrOtherProtocol) {
 				_ = r.Body.Close() // it was never read
 			}
-			return nil, fmt.Errorf("%w: %w", httpguard.ErrNotSent, err)
+			return nil, fmt.Errorf("%w: %w", httpsend.ErrNotSent, err)
 		}
 		now = cn.opened
 	}
@@ -99,11 +99,11 @@ func (c *Client) Do(r *http.Request, opts Options) (*http.Response, error) {
 	defer c.putBuffer(out)
 	if *out, err = encode((*out)[:0], r); err != nil {
 		c.put(cn, now)
-		return nil, fmt.Errorf("%w: %w", httpguard.ErrNotSent, err)
+		return nil, fmt.Errorf("%w: %w", httpsend.ErrNotSent, err)
 	}
 	if hasBody(r) && !streamsBody(r) {
 		if cn, now, err = c.afterWait(r.Context(), cn, now); err != nil {
-			return nil, fmt.Errorf("%w: %w", httpguard.ErrNotSent, err)
+			return nil, fmt.Errorf("%w: %w", httpsend.ErrNotSent, err)
 		}
 	}
 
@@ -115,9 +115,9 @@ func (c *Client) Do(r *http.Request, opts Options) (*http.Response, error) {
 	// A reset means that the server closed with the request unread. Caution bounds how often that is believed.
 	if _, reset := errors.AsType[*net.OpError](err); overdue || reset && mayResend {
 		c.beCautious(now)
-		return nil, fmt.Errorf("%w: %w", httpguard.ErrStaleConn, err)
+		return nil, fmt.Errorf("%w: %w", httpsend.ErrStaleConn, err)
 	}
-	return nil, fmt.Errorf("%w: %w", httpguard.ErrDropped, err)
+	return nil, fmt.Errorf("%w: %w", httpsend.ErrDropped, err)
 }
 
 // afterWait replaces a connection that has become unsafe while a slow client sent its body.

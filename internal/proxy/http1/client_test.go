@@ -18,7 +18,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
@@ -158,12 +158,12 @@ func TestAnErrorSaysWhatBecameOfTheRequest(t *testing.T) {
 		for _, c := range []struct {
 			idle time.Duration
 			want error
-		}{{0, httpguard.ErrDropped}, {2 * time.Second, httpguard.ErrStaleConn}, {2 * time.Second, errNoResponse}} {
+		}{{0, httpsend.ErrDropped}, {2 * time.Second, httpsend.ErrStaleConn}, {2 * time.Second, errNoResponse}} {
 			send(s.Client, "GET", nil).Want(t, 200, "ok")
 			time.Sleep(c.idle)
 			err := send(s.Client, "GET", nil).Err
 			// After one stale connection, the next that has been idle is not used, so its loss excuses nothing.
-			if !errors.Is(err, c.want) || errors.Is(err, httpguard.ErrNotSent) || errors.Is(c.want, errNoResponse) && errors.Is(err, httpguard.ErrStaleConn) {
+			if !errors.Is(err, c.want) || errors.Is(err, httpsend.ErrNotSent) || errors.Is(c.want, errNoResponse) && errors.Is(err, httpsend.ErrStaleConn) {
 				t.Errorf("got %v, want %v", err, c.want)
 			}
 		}
@@ -171,7 +171,7 @@ func TestAnErrorSaysWhatBecameOfTheRequest(t *testing.T) {
 			t.Errorf("%d of 6 arrived", arrived.Load())
 		}
 		refused := &Client{Dial: func(context.Context) (net.Conn, error) { return nil, io.ErrClosedPipe }}
-		if err := send(refused, "POST", strings.NewReader("pay")).Err; !errors.Is(err, httpguard.ErrNotSent) {
+		if err := send(refused, "POST", strings.NewReader("pay")).Err; !errors.Is(err, httpsend.ErrNotSent) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -278,7 +278,7 @@ func FuzzRequest(f *testing.F) {
 			return "HTTP/1.1 204 No Content\r\n\r\n"
 		})
 		got := webtest.Read(s.Do(r, Options{}))
-		if errors.Is(got.Err, httpguard.ErrNotSent) && len(arrived) == 0 {
+		if errors.Is(got.Err, httpsend.ErrNotSent) && len(arrived) == 0 {
 			return
 		}
 		if got.Want(t, 204, ""); len(arrived) != 1 || <-arrived != describe(r, body) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
+	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
 
@@ -175,7 +176,7 @@ func TestEveryFaultIsReportedAtOnce(t *testing.T) {
 			"d":   {URL: "https://d:70000", TLS: &section.ClientTLS{Cert: "a"}},
 		},
 		Routes: []section.Route{{Match: "/a"}, {Match: "/b", To: []string{"ap", "b", "b"}, Fallback: []section.Fallback{
-			{When: []section.Cause{"opne"}, Status: 99, Body: "a", File: "b", Headers: map[string]string{"a b": "", "c": "\n", "content-length": "1"}},
+			{When: []httpguard.Cause{"opne"}, Status: 99, Body: "a", File: "b", Headers: map[string]string{"a b": "", "c": "\n", "content-length": "1"}},
 			{Status: 204, Body: "a"},
 		}}},
 	}, fusebox.Rules{

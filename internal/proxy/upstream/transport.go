@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/http1"
 )
 
@@ -39,7 +39,7 @@ type transport struct {
 	http1 *http1.Client
 	// upgrades never negotiates HTTP/2, which cannot upgrade. It is http1 itself if that does not either.
 	upgrades *http1.Client
-	http2    *httpguard.ConnPool
+	http2    *httpsend.ConnPool
 	useHTTP2 atomic.Bool
 }
 
@@ -93,12 +93,12 @@ func (t *transport) newHTTP1(protocols ...string) *http1.Client {
 	}}
 }
 
-func (t *transport) newHTTP2() *httpguard.ConnPool {
+func (t *transport) newHTTP2() *httpsend.ConnPool {
 	protocols := new(http.Protocols)
 	protocols.SetHTTP1(t.tls != nil) // for the request that finds that the server has dropped HTTP/2
 	protocols.SetHTTP2(t.tls != nil)
 	protocols.SetUnencryptedHTTP2(t.tls == nil)
-	return httpguard.NewConnPool(&http.Transport{
+	return httpsend.NewConnPool(&http.Transport{
 		DialContext:            func(ctx context.Context, _, _ string) (net.Conn, error) { return t.connect(ctx) },
 		TLSClientConfig:        t.tls.Clone(),
 		TLSHandshakeTimeout:    connectTimeout,

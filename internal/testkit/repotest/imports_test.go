@@ -13,7 +13,8 @@ func layerOf(importPath string) int {
 	layers := [][]string{
 		{"internal/engine"},
 		{"."},
-		{"internal/config", "internal/drive", "internal/httpguard", "internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
+		{"internal/config", "internal/drive", "internal/httpguard", "internal/httpsend", "internal/httpwatch",
+			"internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
 			"rules", "fusehttp", "fusegrpc", "fusesql", "fuseprom", "fuseotel", "diskstore", "redisstore"},
 		{"internal/proxy", "internal/decide", "internal/replay", "internal/cli", "internal/notify", "panel"},
 		{"cmd", "examples"},
@@ -57,6 +58,19 @@ func TestStateMachinesImportNoIO(t *testing.T) {
 		for _, imported := range p.Imports {
 			if slices.Contains(pure, name) && slices.Contains([]string{"os", "net", "net/http", "log", "log/slog"}, imported) {
 				t.Errorf("%s imports %s", name, imported)
+			}
+		}
+	}
+}
+
+// A program that uses an adapter must not compile the reader of rules files.
+func TestTheHTTPPackagesImportNoConfig(t *testing.T) {
+	shared := []string{"internal/drive", "internal/httpguard", "internal/httpsend", "internal/httpwatch"}
+	for _, p := range packages(t) {
+		name, _ := folder(p.ImportPath)
+		for _, dep := range p.Deps {
+			if slices.Contains(shared, name) && strings.HasPrefix(dep, module+"/internal/config") {
+				t.Errorf("%s compiles %s", name, dep)
 			}
 		}
 	}

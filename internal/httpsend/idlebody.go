@@ -1,4 +1,4 @@
-package httpguard
+package httpsend
 
 import (
 	"fmt"
@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 var errUnread = fmt.Errorf("%w: the answer's body lay unread for too long", fusebox.ErrTimeout)
@@ -23,7 +24,7 @@ func newIdleTimeoutBody(inner *permitBody, timeout time.Duration) *idleTimeoutBo
 	b := &idleTimeoutBody{inner: inner, timeout: timeout}
 	b.timer = time.AfterFunc(timeout, func() {
 		b.expired.Store(true)
-		inner.finish(ClientFault(errUnread))
+		inner.finish(httpguard.ClientFault(errUnread))
 		_ = inner.body.Close() // nobody is waiting for it
 	})
 	return b

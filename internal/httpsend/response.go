@@ -1,4 +1,4 @@
-package httpguard
+package httpsend
 
 import (
 	"bytes"
@@ -11,6 +11,8 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
 // bufferTimeout is how long reading a failed response's body may delay the next attempt.
@@ -41,7 +43,7 @@ func Buffer(res *http.Response) (bool, error) {
 	timer := time.AfterFunc(bufferTimeout, func() { _ = body.Close() })
 	data, err := io.ReadAll(io.LimitReader(body, MaxBuffered+1))
 	if !timer.Stop() {
-		return false, fmt.Errorf("%w, and its body took over %v", statusError(res.StatusCode), bufferTimeout)
+		return false, fmt.Errorf("%w, and its body took over %v", httpguard.StatusError(res.StatusCode), bufferTimeout)
 	}
 	if err == nil && len(data) > MaxBuffered {
 		res.Body = struct {
@@ -59,7 +61,7 @@ func Buffer(res *http.Response) (bool, error) {
 
 // watchBuffered returns the outcome of a response that has arrived whole.
 func watchBuffered(res *http.Response, permit fusebox.Permit, sources []string, outcome error) error {
-	watch := WatchResponse(permit, sources, res.StatusCode, res.Header)
+	watch := httpwatch.WatchResponse(permit, sources, res.StatusCode, res.Header)
 	if body, ok := res.Body.(*BufferedBody); ok && watch != nil {
 		unread := body.Reader
 		_, _ = unread.WriteTo(watch) // it never fails
@@ -75,7 +77,8 @@ func (c *Call) attachPermit(res *http.Response, permit fusebox.Permit, sources [
 	}
 	body := &permitBody{
 		body: res.Body, res: res, permit: permit, outcome: outcome, upload: c.body,
-		watch: WatchResponse(permit, sources, res.StatusCode, res.Header), stream: IsStream(res.StatusCode, res.Header),
+		watch:  httpwatch.WatchResponse(permit, sources, res.StatusCode, res.Header),
+		stream: httpguard.IsStream(res.StatusCode, res.Header),
 	}
 	permit.Pause()
 	if conn, ok := res.Body.(io.Writer); ok && res.StatusCode == http.StatusSwitchingProtocols {
@@ -95,7 +98,7 @@ type permitBody struct {
 	body      io.ReadCloser
 	res       *http.Response // for its trailers
 	permit    fusebox.Permit
-	watch     *ResponseWatch
+	watch     *httpwatch.ResponseWatch
 	outcome   error // from the header
 	upload    *replayableBody
 	stream    bool
@@ -139,7 +142,7 @@ func (b *permitBody) cutShort(err error) {
 	if err == nil || b.outcome != nil {
 		err = b.outcome // which may carry a Retry-After
 	} else if b.upload != nil && b.upload.readErr() != nil {
-		err = ClientFault(err)
+		err = httpguard.ClientFault(err)
 	}
 	b.permit.Done(err)
 }

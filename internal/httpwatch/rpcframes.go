@@ -1,4 +1,4 @@
-package httpguard
+package httpwatch
 
 import (
 	"bytes"
@@ -9,12 +9,13 @@ import (
 	"io"
 	"net/http"
 	"strings"
+
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 const (
 	frameHeaderSize = 5
 	compressedFlag  = 0x01
-	connectEndFlag  = 0x02
 	webTrailerFlag  = 0x80
 	// maxLastFrame bounds the frame that is kept for its status.
 	maxLastFrame = 64 << 10
@@ -22,7 +23,7 @@ const (
 
 // A frameScanner passes over the messages of a gRPC-Web or Connect body, and keeps the frame that ends it.
 type frameScanner struct {
-	framing framing
+	framing httpguard.Framing
 	text    []byte // base64 that is short of a group of four
 	header  []byte
 	left    int64 // of the current frame
@@ -31,10 +32,10 @@ type frameScanner struct {
 }
 
 func (s *frameScanner) write(p []byte) {
-	if s.framing == grpcFraming {
+	if s.framing == httpguard.GRPC {
 		return // its status is in trailers
 	}
-	if s.framing != grpcWebText {
+	if s.framing != httpguard.GRPCWebText {
 		s.scan(p)
 		return
 	}
@@ -59,7 +60,7 @@ func (s *frameScanner) scan(p []byte) {
 				continue
 			}
 			s.left = int64(binary.BigEndian.Uint32(s.header[1:]))
-			s.last = s.header[0]&(connectEndFlag|webTrailerFlag) != 0
+			s.last = s.header[0]&(httpguard.ConnectEndFlag|webTrailerFlag) != 0
 		}
 		n := int(min(s.left, int64(len(p))))
 		if s.last && len(s.payload)+n <= maxLastFrame {
@@ -76,7 +77,7 @@ func (s *frameScanner) scan(p []byte) {
 func (s *frameScanner) ended() bool { return s.last && s.left == 0 }
 
 // status returns the code and the trailers of the last frame, if that has come and can be read.
-func (s *frameScanner) status() (rpcCode, http.Header, bool) {
+func (s *frameScanner) status() (httpguard.RPCCode, http.Header, bool) {
 	payload, trailer := s.payload, http.Header{}
 	if !s.ended() {
 		return 0, nil, false
@@ -84,15 +85,15 @@ func (s *frameScanner) status() (rpcCode, http.Header, bool) {
 	if s.header[0]&compressedFlag != 0 {
 		payload = gunzip(payload, maxLastFrame)
 	}
-	if s.framing != connectStream {
+	if s.framing != httpguard.ConnectStream {
 		for line := range bytes.Lines(payload) {
 			name, value, _ := strings.Cut(string(line), ":")
 			trailer.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 		}
-		code, ok := trailerCode(trailer)
+		code, ok := httpguard.TrailerCode(trailer)
 		return code, trailer, ok
 	}
-	var end connectEnd
+	var end httpguard.ConnectEnd
 	if json.Unmarshal(payload, &end) != nil {
 		return 0, nil, false
 	}
@@ -102,7 +103,7 @@ func (s *frameScanner) status() (rpcCode, http.Header, bool) {
 	if end.Error == nil {
 		return 0, trailer, true
 	}
-	return codeNamed(end.Error.Code), trailer, true
+	return httpguard.CodeNamed(end.Error.Code), trailer, true
 }
 
 // gunzip returns as much of data as it can decompress, up to limit bytes.

@@ -1,4 +1,6 @@
-package httpguard
+// Package httpwatch reads what a guard needs from a response as it passes: its real cost, in headers, JSON or
+// events, and the status that ends an RPC.
+package httpwatch
 
 import (
 	"cmp"
@@ -11,13 +13,14 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 // rpcStreamAfter is how long after its header an RPC is taken for a stream that may never end, and counted
 // as a success. Until then it waits for its status, which also holds up a breaker's trial.
 const rpcStreamAfter = 5 * time.Second
 
-var errRPCAbandoned = ClientFault(errors.New("the call was abandoned before its status"))
+var errRPCAbandoned = httpguard.ClientFault(errors.New("the call was abandoned before its status"))
 
 // A ResponseWatch gives a guard what it needs of a response as that passes: the status, and the real
 // cost. It is safe for concurrent use. A nil one has nothing to look for beyond the header.
@@ -39,25 +42,26 @@ type ResponseWatch struct {
 // [fusebox.Guard.SettleFrom]. The watch must be ended, by End or Abandon, before the permit is.
 func WatchResponse(permit fusebox.Permit, sources []string, status int, h http.Header) *ResponseWatch {
 	SettleFromHeader(permit, sources, h.Values)
-	switch code, judged := headerCode(status, h); {
+	switch code, judged := httpguard.HeaderCode(status, h); {
 	case judged:
-		permit.SetStatus(code.info().status)
+		permit.SetStatus(code.Status())
 		return nil
-	case status == http.StatusOK && framingOf(h) != notFramed:
+	case status == http.StatusOK && httpguard.FramingOf(h) != httpguard.NotFramed:
 		permit.Pause()
 		return &ResponseWatch{
 			permit: permit, sources: sources,
-			rpc: &frameScanner{framing: framingOf(h)}, stream: time.AfterFunc(rpcStreamAfter, permit.Established),
+			rpc:    &frameScanner{framing: httpguard.FramingOf(h)},
+			stream: time.AfterFunc(rpcStreamAfter, permit.Established),
 		}
 	}
 	permit.SetStatus(status)
-	if IsStream(status, h) {
+	if httpguard.IsStream(status, h) {
 		permit.Established()
 	}
 	if len(sources) == 0 || status == http.StatusSwitchingProtocols {
 		return nil
 	}
-	return &ResponseWatch{permit: permit, sources: sources, events: isEventStream(h), lines: isJSONLines(h)}
+	return &ResponseWatch{permit: permit, sources: sources, events: httpguard.IsEventStream(h), lines: isJSONLines(h)}
 }
 
 // SettleFromHeader gives a permit the costs that a header or a trailer has. Of several values the last counts.
@@ -133,11 +137,11 @@ func (w *ResponseWatch) End(trailer http.Header, outcome error) error {
 	if w.rpc == nil {
 		return outcome
 	}
-	code, ok := trailerCode(trailer)
-	if w.rpc.framing != grpcFraming {
+	code, ok := httpguard.TrailerCode(trailer)
+	if w.rpc.framing != httpguard.GRPC {
 		code, trailer, ok = w.rpc.status()
 	} else if !ok {
-		code, ok = codeInternal, true // as its client will report
+		code, ok = httpguard.CodeInternal, true // as its client will report
 	}
 	if ok {
 		return w.rpcOutcome(code, trailer)
@@ -194,8 +198,8 @@ func (w *ResponseWatch) settleFromBody() {
 	}
 }
 
-func (w *ResponseWatch) rpcOutcome(code rpcCode, trailer http.Header) error {
-	w.permit.SetStatus(code.info().status)
+func (w *ResponseWatch) rpcOutcome(code httpguard.RPCCode, trailer http.Header) error {
+	w.permit.SetStatus(code.Status())
 	SettleFromHeader(w.permit, w.sources, trailer.Values)
-	return code.outcome(trailer)
+	return code.Outcome(trailer)
 }

@@ -1,4 +1,6 @@
-package httpguard
+// Package httpsend sends a request through guards, for the transport and the proxy. It sends one again only when that
+// is safe, keeps its body for that, and looks after the connections.
+package httpsend
 
 import (
 	"context"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 // Permits are the permits under which a request is sent: in the proxy, its route's and its upstream's.
@@ -199,7 +202,7 @@ func (c *Call) attempts(
 ) (*http.Response, error) {
 	permit, err := acquire(ctx)
 	if err != nil {
-		c.recordQuota(QuotaOf(err))
+		c.recordQuota(httpguard.QuotaOf(err))
 		return nil, err
 	}
 	if len(rules.sources) > 0 {
@@ -266,21 +269,20 @@ func retryable(res *http.Response, err error) bool {
 	if err != nil {
 		return !errors.Is(err, fusebox.ErrRejected)
 	}
-	code, _ := headerCode(res.StatusCode, res.Header)
-	return FailedResponse(res) || res.StatusCode == http.StatusTooManyRequests || code == codeResourceExhausted
+	return httpguard.Retryable(res)
 }
 
 // classify returns the outcome of an attempt, to report to a guard.
 func (c *Call) classify(res *http.Response, err error, delivered bool) error {
 	if err == nil {
-		err = Classify(res.StatusCode, res.Header)
+		err = httpguard.Classify(res.StatusCode, res.Header)
 		if err == nil {
 			return nil
 		}
 	}
 	switch requestErr := c.Err(); {
 	case requestErr != nil:
-		return ClientFault(requestErr)
+		return httpguard.ClientFault(requestErr)
 	case errors.Is(err, ErrStaleConn):
 		return fusebox.Neutral(err)
 	case !delivered && !errors.Is(err, fusebox.ErrRejected):
@@ -288,9 +290,6 @@ func (c *Call) classify(res *http.Response, err error, delivered bool) error {
 	}
 	return err
 }
-
-// ClientFault marks an error as caused by the client: it is not retried, and does not count against the server.
-func ClientFault(err error) error { return fusebox.Permanent(fusebox.Neutral(err)) }
 
 func (c *Call) recordQuota(d fusebox.Decision) {
 	if d.Limit == "" || d.Rate.Unlimited {

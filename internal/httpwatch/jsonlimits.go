@@ -1,6 +1,8 @@
-package httpguard
+package httpwatch
 
-import "io"
+import (
+	"io"
+)
 
 // A stringClipper drops the ends of long strings from JSON text, since a decoder holds each string whole.
 type stringClipper struct {

@@ -1,4 +1,4 @@
-package httpguard
+package httpsend
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 const (
@@ -103,12 +105,13 @@ func (p *ConnPool) pick(r *http.Request) (transport, *hostConns) {
 		host = p.host(hostKey{host: r.URL.Host})
 	}
 	http2 := h2c || host != nil && host.protocol.Load() == 2
-	if http2 && !p.ownHTTP2 && !IsIdempotent(r.Method) && !hasBody(r) && r.Header["Upgrade"] == nil {
+	if http2 && !p.ownHTTP2 && !httpguard.IsIdempotent(r.Method) && !hasBody(r) && r.Header["Upgrade"] == nil {
 		if direct := p.host(hostKey{r.URL.Host, true}); direct != nil && direct.protocol.Load() != 1 {
 			return direct.transport, direct
 		}
 	}
-	resendable := IsIdempotent(r.Method) && !hasBody(r) && r.Method != http.MethodPut && r.Method != http.MethodDelete
+	writes := r.Method == http.MethodPut || r.Method == http.MethodDelete
+	resendable := httpguard.IsIdempotent(r.Method) && !hasBody(r) && !writes
 	switch {
 	case !resendable && !http2:
 		return p.brief, host

@@ -1,4 +1,4 @@
-package httpguard
+package httpsend
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 	"net/textproto"
 	"strings"
 	"sync"
+
+	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
 // A RoundTripper that owns its connections wraps these in its errors, to tell [Call.Send] what became of a request.
@@ -73,7 +75,7 @@ func (c *Call) send(
 	if adjust != nil {
 		adjust(out)
 	}
-	out.Header = ReadableEncoding(out.Header, permits.sources)
+	out.Header = httpwatch.ReadableEncoding(out.Header, permits.sources)
 	if standard && !c.Idempotent && hasBody(out) && out.GetBody != nil {
 		// With GetBody, net/http would also resend after a reset that promises nothing.
 		out.Body = &reopeningBody{body: out.Body, reopen: out.GetBody}

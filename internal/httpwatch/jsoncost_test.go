@@ -1,4 +1,4 @@
-package httpguard
+package httpwatch
 
 import (
 	"bytes"
@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
 // scan returns the cost at a source, or -1, in a body that arrives in parts of a size.
@@ -94,7 +96,7 @@ func TestALongBodyIsScannedInLittleMemory(t *testing.T) {
 	for events, body := range map[bool][]byte{true: body, false: body[len("data: "):]} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		got := scan("json.n", events, body, ChunkSize)
+		got := scan("json.n", events, body, httpguard.ChunkSize)
 		if runtime.ReadMemStats(&after); got != 5 || after.TotalAlloc-before.TotalAlloc > 1<<20 {
 			t.Errorf("got %d, with %d bytes allocated", got, after.TotalAlloc-before.TotalAlloc)
 		}
