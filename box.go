@@ -59,16 +59,16 @@ type Box struct {
 	permits    sync.Pool // of *permitState
 
 	log      *slog.Logger
-	life     context.Context
-	close    func() error
-	timer    *time.Timer
+	life     context.Context // ends at Close
+	close    func() error    // runs shutDown once
+	timer    *time.Timer     // fires at due, and while a switch follows load
 	store    storeHost
 	events   eventLog
 	probes   probes
 	unknown  unknownNames
-	requests stats.Counters
+	requests stats.Counters // of CountRequest
 
-	// mu guards the rest, and the positions of switches. Calls take it only to catch up with due.
+	// mu guards the rest, and the positions of switches. A call takes it only if it finds that due has passed.
 	mu          sync.Mutex
 	rulesStatus RulesStatus
 	states      states
@@ -89,22 +89,24 @@ func New(r Rules, opts *Options) (*Box, error) {
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.Background())
-	b := &Box{clock: clock.New(), classify: o.Classify, log: cmp.Or(o.Logger, slog.Default()), life: life, pools: pools{}}
-	b.onAttempt, b.onFallback = o.OnAttempt, o.OnFallback
-	b.close = sync.OnceValue(func() error {
-		b.mu.Lock()
-		stop()
-		b.timer.Stop()
-		b.mu.Unlock()
-		b.events.flush()
-		return b.store.close()
-	})
+	b := &Box{
+		clock:      clock.New(),
+		classify:   o.Classify,
+		onAttempt:  o.OnAttempt,
+		onFallback: o.OnFallback,
+		log:        cmp.Or(o.Logger, slog.Default()),
+		life:       life,
+		pools:      pools{},
+	}
+	b.close = sync.OnceValue(func() error { return b.shutDown(stop) })
 	b.timer = time.AfterFunc(time.Hour, b.tick)
-	b.timer.Stop()
+	b.timer.Stop() // until something is due
 	b.snapshot.Store(new(snapshot))
 	b.store.open(b, o.Store)
 	b.events.open(life, cmp.Or(o.Instance, defaultInstance()), b.log, o.OnEvent, b.store.backend)
-	b.probes.box, b.overrides.box, b.switches.box = b, b, b
+	b.probes.box = b
+	b.overrides.box = b
+	b.switches.box = b
 
 	b.mu.Lock()
 	b.install(r.withDefaults(), "")
@@ -116,7 +118,8 @@ func New(r Rules, opts *Options) (*Box, error) {
 	return b, nil
 }
 
-// newAlone returns a Box that needs no Close, having no store and no switches.
+// newAlone returns the Box behind a guard or a limiter that stands alone.
+// It needs no Close, having no store and no switches.
 func newAlone(r Rules, opts *Options) (*Box, error) {
 	if opts != nil && opts.Store != nil {
 		return nil, errors.New("fusebox: a store needs a Box: use New")
@@ -133,6 +136,16 @@ func defaultInstance() string {
 // be delivered, and closes its store. Handles keep working, in this process
 // alone, but switches no longer follow load.
 func (b *Box) Close() error { return b.close() }
+
+func (b *Box) shutDown(endLife context.CancelFunc) error {
+	// Under the lock, so that nothing sets the timer again after it has stopped.
+	b.mu.Lock()
+	endLife()
+	b.timer.Stop()
+	b.mu.Unlock()
+	b.events.flush()
+	return b.store.close()
+}
 
 // Guard returns the named guard. A name with no rule lets everything through,
 // logs one warning and shows in the status, and takes up a rule that a reload brings.

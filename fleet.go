@@ -1,12 +1,11 @@
 package fusebox
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"hash/maphash"
 	"maps"
 	"slices"
 	"time"
@@ -31,6 +30,7 @@ func (b *Box) Fleet(ctx context.Context) ([]Status, error) {
 	return all, err
 }
 
+// others returns the statuses that the other instances have reported.
 func (h *storeHost) others(ctx context.Context) (all []Status, err error) {
 	if h.fleet == nil {
 		return nil, nil
@@ -39,96 +39,108 @@ func (h *storeHost) others(ctx context.Context) (all []Status, err error) {
 	own := h.rosterName()
 	for _, report := range reports {
 		var s Status
-		if decodeReport(report, &s) == nil && s.Instance != own {
-			// A live instance would have replaced a report that had changed.
-			s.Time = later(s.Time, clock.Wall().Add(-store.ReportWithin))
-			if s.Instance == h.Instance() {
-				s.Instance += "~first" // this one is listed under the name that they share
-			}
-			all = append(all, s)
+		if decodeReport(report, &s) != nil || s.Instance == own {
+			continue
 		}
+		// A live instance soon replaces a report that has changed, so an old one was still true a moment ago.
+		s.Time = later(s.Time, clock.Wall().Add(-store.ReportWithin))
+		if s.Instance == h.Instance() {
+			s.Instance += "~first" // it has the same name as this instance, which is listed under that
+		}
+		all = append(all, s)
 	}
 	return all, err
 }
 
+// rosterName is this instance's name in the fleet: its own, unless another had that first.
 func (h *storeHost) rosterName() string {
 	h.box.mu.Lock()
 	defer h.box.mu.Unlock()
 	return cmp.Or(h.peers.Alias, h.Instance())
 }
 
-// A lastReport is the latest report, and how often the status has been found the same since it changed.
+// A lastReport is what an instance last told the fleet.
 type lastReport struct {
 	data    json.RawMessage
-	seed    maphash.Seed
-	digest  uint64
-	repeats int
+	digest  [sha256.Size]byte // of the status without its time
+	repeats int               // how often that digest has been seen in a row
 }
 
-// Report is the status, less the rules that have nothing to tell.
+// Report returns the same bytes while the status stays the same, so that an idle instance sends Redis nothing.
 func (h *storeHost) Report() json.RawMessage {
 	s := h.box.Status()
 	s.Instance = h.rosterName()
+	s.trimForReport()
+
+	timeless := s
+	timeless.Time = time.Time{}
+	text, _ := json.Marshal(timeless) // a Status holds nothing that JSON cannot
+	last := &h.report
+	if digest := sha256.Sum256(text); digest != last.digest {
+		last.digest = digest
+		last.repeats = 0
+	}
+	last.repeats++
+	// Readers work rates out from two reports, so they need a few more to see that traffic has stopped.
+	const settled = 4
+	if last.repeats <= settled {
+		last.data, _ = json.Marshal(s)
+	}
+	return last.data
+}
+
+// trimForReport drops the rules that have nothing to tell, and the overrides that other instances report.
+func (s *Status) trimForReport() {
 	s.Guards = slices.DeleteFunc(s.Guards, func(g GuardStatus) bool {
 		return g.Outcomes == Outcomes{} && g.InFlight == 0 && !g.Breaker.Overridden
 	})
+	s.Guards = mostNotable(s.Guards, guardNotability)
 	s.Limits = slices.DeleteFunc(s.Limits, func(l LimitStatus) bool { return l.Admitted+l.Refused == 0 })
-	s.Guards = mostNotable(s.Guards, func(g GuardStatus) (bool, int64) {
-		o := g.Outcomes
-		open := g.Breaker.State == Open || g.Breaker.State == HalfOpen || g.OpenKeyCount > 0
-		failing := !g.Recent.FailingSince.IsZero() || !g.Recent.SheddingSince.IsZero() || !g.Recent.HangSince.IsZero()
-		return open || failing || g.InFlight > 0, o.Checked + o.Success + o.Failure + o.Timeout + o.Limited + o.Open + o.Full + o.Degraded
-	})
-	s.Limits = mostNotable(s.Limits, func(l LimitStatus) (bool, int64) { return l.Recent.Refused > 0, l.Admitted + l.Refused })
+	s.Limits = mostNotable(s.Limits, limitNotability)
 	s.Switches = slices.DeleteFunc(s.Switches, func(w SwitchStatus) bool { return w.State == On })
 	elsewhere := func(o Override) bool { return o.Elsewhere }
-	s.Overrides, s.KeyOverrides = slices.DeleteFunc(s.Overrides, elsewhere), slices.DeleteFunc(s.KeyOverrides, elsewhere)
-
-	now := s.Time
-	s.Time = time.Time{}
-	timeless, _ := json.Marshal(s) // a Status holds nothing that JSON cannot
-	r := &h.report
-	if digest := r.digestOf(timeless); digest != r.digest {
-		r.digest, r.repeats = digest, 0
-	}
-	// Readers work rates out from two reports, so they need a few more to see that traffic has stopped.
-	const settled = 4
-	if r.repeats++; r.repeats <= settled {
-		s.Time = now
-		r.data, _ = json.Marshal(s)
-	}
-	return r.data
+	s.Overrides = slices.DeleteFunc(s.Overrides, elsewhere)
+	s.KeyOverrides = slices.DeleteFunc(s.KeyOverrides, elsewhere)
 }
 
-// digestOf ignores fractions of a second, which differ each time that an instant is converted to wall time.
-func (r *lastReport) digestOf(report []byte) uint64 {
-	var hash maphash.Hash
-	hash.SetSeed(r.seed)
-	for part := range bytes.SplitSeq(report, []byte(`"`)) {
-		if whole := len("2006-01-02T15:04:05"); len(part) > whole && part[10] == 'T' && part[whole] == '.' {
-			part = part[:whole]
-		}
-		_, _ = hash.Write(part) // never fails
+// inTrouble is added to a rule's number of calls, to rank it above every rule that is only busy.
+const inTrouble = 1 << 62
+
+func guardNotability(g GuardStatus) int64 {
+	o := g.Outcomes
+	calls := o.Checked + o.Success + o.Failure + o.Timeout + o.Limited + o.Open + o.Full + o.Degraded
+	open := g.Breaker.State == Open || g.Breaker.State == HalfOpen || g.OpenKeyCount > 0
+	failing := !g.Recent.FailingSince.IsZero() || !g.Recent.SheddingSince.IsZero() || !g.Recent.HangSince.IsZero()
+	if open || failing || g.InFlight > 0 {
+		return inTrouble + calls
 	}
-	return hash.Sum64()
+	return calls
 }
 
-// mostNotable keeps the order of the rules that it keeps.
-func mostNotable[T GuardStatus | LimitStatus](all []T, rank func(T) (trouble bool, calls int64)) []T {
+func limitNotability(l LimitStatus) int64 {
+	calls := l.Admitted + l.Refused
+	if l.Recent.Refused > 0 {
+		return inTrouble + calls
+	}
+	return calls
+}
+
+// mostNotable returns the reportedRules rules that score highest, in the order that they had.
+func mostNotable[T GuardStatus | LimitStatus](all []T, score func(T) int64) []T {
 	if len(all) <= reportedRules {
 		return all
 	}
-	order, scores := make([]int, len(all)), make([]int64, len(all))
+	indexes := make([]int, len(all))
+	scores := make([]int64, len(all))
 	for i, rule := range all {
-		trouble, score := rank(rule)
-		if trouble {
-			score += 1 << 62
-		}
-		order[i], scores[i] = i, score
+		indexes[i] = i
+		scores[i] = score(rule)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(scores[b], scores[a]) })
+	slices.SortStableFunc(indexes, func(a, b int) int { return cmp.Compare(scores[b], scores[a]) })
+	indexes = indexes[:reportedRules]
+	slices.Sort(indexes)
 	kept := make([]T, 0, reportedRules)
-	for _, i := range slices.Sorted(slices.Values(order[:reportedRules])) {
+	for _, i := range indexes {
 		kept = append(kept, all[i])
 	}
 	return kept
@@ -140,13 +152,15 @@ func (h *storeHost) SectionsVersion() string {
 	return h.status.Sections
 }
 
+// Peers journals the instances that were lost, and that this one's name is shared or no longer so.
 func (h *storeHost) Peers(p store.Peers) {
 	h.box.mu.Lock()
 	defer h.box.mu.Unlock()
 	h.peers = p
 	for _, lost := range p.Lost {
-		cause := fmt.Sprintf("instance %q stopped without leaving: it was killed, or cannot reach Redis", problem.Clip(lost.Name, maxName))
-		h.box.events.emit(Event{Kind: KindInstance, Cause: cause, Error: "no heartbeat since " + lost.LastSeen.UTC().Format(time.RFC3339)}, true)
+		e := stoppedEvent(lost.Name, "leaving: it was killed, or cannot reach Redis")
+		e.Error = "no heartbeat since " + lost.LastSeen.UTC().Format(time.RFC3339)
+		h.box.events.emit(e, true)
 	}
 	if p.SharedName == h.status.SharedName {
 		return
@@ -154,45 +168,57 @@ func (h *storeHost) Peers(p store.Peers) {
 	h.status.SharedName = p.SharedName
 	e := Event{Kind: KindStore, Cause: fmt.Sprintf("only one instance is named %q again", h.Instance())}
 	if p.SharedName {
-		e.Cause, e.Error = fmt.Sprintf("several instances are named %q", h.Instance()), "give each a name of its own"
+		e.Cause = fmt.Sprintf("several instances are named %q", h.Instance())
+		e.Error = "give each a name of its own"
 	}
-	h.box.events.emit(e, p.Alias == "")
+	h.box.events.emit(e, p.Alias == "") // the one that had the name first stores it for all
 }
 
+// Roster counts the instances, and journals when their rules begin or cease to differ.
 func (h *storeHost) Roster(versions map[string]string) {
-	name, own := h.rosterName(), h.RulesVersion()
+	name := h.rosterName()
+	version := h.RulesVersion()
+	others := slices.Sorted(maps.Keys(versions))
+	others = slices.DeleteFunc(others, func(other string) bool { return other == name })
+	// The instance whose name sorts first journals what happens to all of them.
+	follows := len(others) > 0 && others[0] < name
+
 	h.box.mu.Lock()
 	defer h.box.mu.Unlock()
-	instances, follows := 1, false
-	var others []string
-	for _, other := range slices.Sorted(maps.Keys(versions)) {
-		if other == name {
-			continue
-		}
-		instances++
-		follows = follows || other < name
-		if sections := h.peers.Sections[other]; versions[other] != own {
-			others = append(others, problem.Clip(other, maxName)+" has "+problem.Clip(versions[other], maxName))
-		} else if sections != "" && h.status.Sections != "" && sections != h.status.Sections {
-			others = append(others, problem.Clip(other, maxName)+" has another proxy or decide section")
-		}
-	}
-	h.fleet.Others.Store(int64(instances - 1))
+	h.fleet.Others.Store(int64(len(others)))
 	h.follows.Store(follows)
-	h.status.Instances = instances
-	if mixed := len(others) > 0; mixed != h.status.MixedRules {
-		h.status.MixedRules = mixed
-		e := Event{Kind: KindStore, Cause: "every instance has the same rules again"}
-		if mixed {
-			e.Cause = "instances in this namespace have different rules"
-			e.Error = fmt.Sprintf("this one has version %s; %s", own, someOf(others, 5, "; "))
+	h.status.Instances = len(others) + 1
+
+	var differences []string
+	for _, other := range others {
+		sections := h.peers.Sections[other]
+		sectionsDiffer := sections != "" && h.status.Sections != "" && sections != h.status.Sections
+		who := problem.Clip(other, maxName)
+		if versions[other] != version {
+			differences = append(differences, who+" has "+problem.Clip(versions[other], maxName))
+		} else if sectionsDiffer {
+			differences = append(differences, who+" has another proxy or decide section")
 		}
-		h.box.events.emit(e, !follows)
 	}
+	mixed := len(differences) > 0
+	if mixed == h.status.MixedRules {
+		return
+	}
+	h.status.MixedRules = mixed
+	e := Event{Kind: KindStore, Cause: "every instance has the same rules again"}
+	if mixed {
+		e.Cause = "instances in this namespace have different rules"
+		e.Error = fmt.Sprintf("this one has version %s; %s", version, someOf(differences, 5, "; "))
+	}
+	h.box.events.emit(e, !follows)
 }
 
 // Interrupted is told of a process that ended without closing the state folder.
 func (h *storeHost) Interrupted(instance string) {
-	cause := fmt.Sprintf("instance %q stopped without closing the store: it was killed, or crashed", problem.Clip(instance, maxName))
-	h.box.events.emit(Event{Kind: KindInstance, Cause: cause}, true)
+	h.box.events.emit(stoppedEvent(instance, "closing the store: it was killed, or crashed"), true)
+}
+
+func stoppedEvent(instance, without string) Event {
+	cause := fmt.Sprintf("instance %q stopped without %s", problem.Clip(instance, maxName), without)
+	return Event{Kind: KindInstance, Cause: cause}
 }

@@ -12,7 +12,7 @@ import (
 // and the whole fleet. If the store fails, it returns what this instance
 // remembers together with the error.
 func (b *Box) Journal(ctx context.Context, name string, n int) ([]Event, error) {
-	b.now()
+	b.now() // ends what is overdue, so that the journal tells of it
 	if b.store.backend == nil || n <= 0 {
 		return newest(name, b.events.remembered(), n), nil
 	}
@@ -20,7 +20,7 @@ func (b *Box) Journal(ctx context.Context, name string, n int) ([]Event, error) 
 	defer cancel()
 	b.events.awaitStored(brief)
 
-	// Entries that repeat take places, so it may be necessary to read them all.
+	// The store may hold several copies of an entry, so read more than n. If that is not enough, read them all.
 	most := min(n, math.MaxInt32/4)*2 + 50
 	for {
 		stored, err := b.events.read(ctx, name, most)
@@ -30,7 +30,8 @@ func (b *Box) Journal(ctx context.Context, name string, n int) ([]Event, error) 
 		if err != nil {
 			return newest(name, b.events.remembered(), n), err
 		}
-		if events := newest(name, append(stored, b.events.heldBack()...), n); len(events) == n || len(stored) < most {
+		events := newest(name, append(stored, b.events.heldBack()...), n)
+		if len(events) == n || len(stored) < most {
 			return events, nil
 		}
 		most = math.MaxInt32
@@ -50,10 +51,12 @@ func (j *eventLog) read(ctx context.Context, name string, n int) ([]Event, error
 	return events, err
 }
 
-// newest puts events, which it is given oldest first, in order of time, and returns the newest n that have the name, if one is given.
+// newest returns the n latest of the events, newest first and each once. If name
+// is set, it takes only those about that. Events of one instant must come oldest first.
 func newest(name string, events []Event, n int) []Event {
 	slices.SortStableFunc(events, func(a, b Event) int { return a.Time.Compare(b.Time) })
-	selected, seen := []Event{}, map[entryID]bool{}
+	selected := []Event{}
+	seen := map[entryID]bool{}
 	for _, e := range slices.Backward(events) {
 		if len(selected) >= n {
 			break
@@ -63,7 +66,8 @@ func newest(name string, events []Event, n int) []Event {
 			continue
 		}
 		seen[id] = true
-		if e.Kind != "" && (name == "" || e.Name == name) {
+		decoded := e.Kind != ""
+		if decoded && (name == "" || e.Name == name) {
 			selected = append(selected, e)
 		}
 	}
@@ -77,12 +81,14 @@ type entryID struct {
 	since    int64
 }
 
-// id reports whether e may be in the journal more than once: as its count grew, or from several instances.
+// id identifies an entry that may be in the journal more than once. For any other, repeats is false.
 func (e *Event) id() (id entryID, repeats bool) {
-	if o := e.Override; e.Ended && o != nil && !o.Local {
-		return entryID{o.subject(), "", o.Since.UnixNano()}, true
-	} else if e.Count > 0 {
-		return entryID{subject{e.Kind, e.Name, e.Key}, e.Instance, e.Since.UnixNano()}, true
+	o := e.Override
+	switch {
+	case e.Ended && o != nil && !o.Local: // several instances may journal the end of a stored override
+		return entryID{subject: o.subject(), since: o.Since.UnixNano()}, true
+	case e.Count > 0: // a summary is written again as its count grows
+		return entryID{subject: subject{e.Kind, e.Name, e.Key}, instance: e.Instance, since: e.Since.UnixNano()}, true
 	}
 	return entryID{}, false
 }

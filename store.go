@@ -2,7 +2,6 @@ package fusebox
 
 import (
 	"errors"
-	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -52,7 +51,6 @@ func (h *storeHost) open(b *Box, s Store) {
 		return
 	}
 	h.backend = store.Open(s)
-	h.report.seed = maphash.MakeSeed()
 	h.status = StoreStatus{Kind: h.backend.Kind(), State: Up, Since: clock.Wall(), Instances: 1}
 	if shared, ok := h.backend.(store.Fleet); ok {
 		h.fleet = &admission.Fleet{Store: shared, Clock: &b.clock}

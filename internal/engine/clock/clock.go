@@ -41,9 +41,12 @@ type Moment struct {
 // Moment reads both clocks.
 func (c *Clock) Moment() Moment { return Moment{c.Now(), Wall()} }
 
-// ToWall converts t to the wall clock, to the millisecond.
+// ToWall converts t to the wall clock, to the millisecond. Every Moment gives the same result until the wall
+// clock is stepped, so that a status does not seem to change each time that it is read.
 func (m Moment) ToWall(t int64) time.Time {
-	return m.Wall.Add(time.Duration(t - m.Now)).Round(time.Millisecond)
+	// The two clocks cannot be read at quite the same instant. Rounding takes that jitter out of their difference.
+	stepped := time.Duration(m.Wall.UnixNano() - m.Now).Round(time.Millisecond)
+	return time.Unix(0, t).Add(stepped).Round(time.Millisecond).In(m.Wall.Location())
 }
 
 // FromWall converts a time on the wall clock. The zero Time becomes [Never].
