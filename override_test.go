@@ -171,3 +171,17 @@ func TestAnOverrideOfAHostCoversItHoweverItIsTyped(t *testing.T) {
 		}
 	})
 }
+
+func TestLoweringAWholeLimitForAWhileGivesNothingBack(t *testing.T) {
+	for _, algorithm := range []string{"token-bucket", "sliding-window", "fixed-window"} {
+		yaml := "{limits: {l: {rate: 100/h, by: user, algorithm: " + algorithm + "}}, guards: {g: {limits: [l]}}}"
+		story(t, yaml, func(t *testing.T, r *rig) {
+			g := r.Guard("g").By("user", "a")
+			equal(t, passes(g, 200, succeed), 100)
+			o := r.override(fusebox.Override{Kind: fusebox.KindLimit, Name: "l", Rate: fusebox.Rate{N: 5, Per: time.Hour}})
+			equal(t, passes(g, 200, succeed), 0)
+			must(t, r.Undo(t.Context(), o))
+			equal(t, passes(g, 200, succeed), 0)
+		})
+	}
+}

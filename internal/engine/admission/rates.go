@@ -64,9 +64,9 @@ func tierID(name string) int64 { return int64(fingerprint.Of(name)>>12) | 1 } //
 // compileRates returns the rates for keys that had those of before until now.
 func (l *Limit) compileRates(o Overrides, before *rates, now int64) *rates {
 	r := &rates{rate: cmp.Or(o.Whole.Rate, l.Rate), override: o, own: len(o.Keys)+len(l.Overrides) > 0}
-	r.spec = l.tierSpec("", r.rate, before.spec, now)
+	r.spec = l.tierSpec("", r.rate, o.Whole.Rate != Rate{}, before.spec, now)
 	for name, rate := range l.Tiers {
-		spec := l.tierSpec(name, rate, before.byTier[name], now)
+		spec := l.tierSpec(name, rate, false, before.byTier[name], now)
 		if put(&r.byTier, name, spec); l.Fingerprinted {
 			put(&r.byTier, fingerprint.Of(name).String(), spec)
 		}
@@ -95,8 +95,9 @@ func (r *rates) banLeft(spec *limit.Spec, now int64) time.Duration {
 	return spec.Per
 }
 
-func (l *Limit) tierSpec(tier string, rate Rate, previous *limit.Spec, now int64) *limit.Spec {
-	spec := l.spec(rate, l.TierBy != "", previous, now)
+// tierSpec returns the rate of a tier, or of keys in none. Keys come back from a tier, and from an override.
+func (l *Limit) tierSpec(tier string, rate Rate, overridden bool, previous *limit.Spec, now int64) *limit.Spec {
+	spec := l.spec(rate, overridden || l.TierBy != "", previous, now)
 	if spec != nil && l.TierBy != "" {
 		spec.Tier = tierID(tier)
 	}
