@@ -300,3 +300,18 @@ func TestAReplicaIsProbedOnlyWhileItIsOutAndInAnOpenPool(t *testing.T) {
 		equal(t, probesInTenSeconds(), 0)
 	})
 }
+
+func TestAPoolsAdmittedCallAllocatesNothing(t *testing.T) {
+	p := newPool(newRig(t, everything, fusebox.Options{}), "g", "a", "b")
+	allocations := testing.AllocsPerRun(1000, func() {
+		used := ""
+		must(t, p.By("user", "u").Cost(2).Idempotent().Do(t.Context(), func(_ context.Context, replica string) error {
+			used = replica
+			return nil
+		}))
+		if used == "" {
+			t.Error("the call got no replica")
+		}
+	})
+	equal(t, allocations, 0)
+}
