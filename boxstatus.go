@@ -57,7 +57,7 @@ func (b *Box) guardStatuses(snap *snapshot, m clock.Moment) []GuardStatus {
 }
 
 func (b *Box) limitStatuses(snap *snapshot, m clock.Moment) []LimitStatus {
-	describe := func(r *compiledLimit) LimitStatus { return r.status(m.Now) }
+	describe := func(r *compiledLimit) LimitStatus { return r.status(m) }
 	noRules := func(name string) LimitStatus {
 		return LimitStatus{Name: name, NoRules: true, Rate: Rate{Unlimited: true}}
 	}

@@ -2,7 +2,6 @@ package fusebox
 
 import (
 	"slices"
-	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
@@ -107,8 +106,8 @@ func (c *compiler) limit(name string, l Limit) *compiledLimit {
 	return &compiledLimit{Limit: admission.Compile(rule, held, state.counts, c.now), ref: state.ref}
 }
 
-func (r *compiledLimit) status(now int64) LimitStatus {
-	counts := r.Status(now, func(rate admission.Rate) string { return Rate(rate).String() })
+func (r *compiledLimit) status(m clock.Moment) LimitStatus {
+	counts := r.Status(m.Now, func(rate admission.Rate) string { return Rate(rate).String() })
 	s := LimitStatus{
 		Name:       r.Name,
 		Rate:       Rate(counts.Rate),
@@ -127,9 +126,9 @@ func (r *compiledLimit) status(now int64) LimitStatus {
 		ChargeOn:   slices.Clone(r.ChargeOn),
 	}
 	if recent := counts.Recent; recent.Refused > 0 {
-		wall := func(at int64) time.Time { return clock.Wall().Add(time.Duration(at - now)) }
 		s.Recent = RecentRejections{
-			Since: wall(recent.Since), From: wall(recent.From), Admitted: recent.Admitted, Refused: recent.Refused,
+			Since: m.ToWall(recent.Since), From: m.ToWall(recent.From),
+			Admitted: recent.Admitted, Refused: recent.Refused,
 			Key: counts.RecentKey, KeyRefused: recent.Count, Cause: recent.Cause,
 		}
 	}

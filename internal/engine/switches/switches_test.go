@@ -65,7 +65,8 @@ func TestAPlanSaysWhyAndSinceWhen(t *testing.T) {
 		"night":    "its schedule has it off from 01:00 until 03:00 UTC",
 		"follower": `it follows "night", which is off`,
 	} {
-		if p := all.At(name, hour(2)); !p.Off || p.Cause != cause || !p.Since.Equal(hour(1)) || !p.Until.Equal(hour(3)) {
+		p := all.At(name, hour(2))
+		if !p.Off || p.Cause != cause || !p.Since.Equal(hour(1)) || !p.Until.Equal(hour(3)) {
 			t.Errorf("%s: %+v", name, p)
 		}
 	}

@@ -145,7 +145,8 @@ func TestRulesFilesOfTheSecondReleaseLoadAsTheyDid(t *testing.T) {
 			t.Fatal(err)
 		}
 		// The sample's paths are relative to its folder.
-		relative := strings.ReplaceAll(strings.ReplaceAll(string(sections), `\\`, "/"), filepath.ToSlash(folder)+"/", "")
+		slashed := strings.ReplaceAll(string(sections), `\\`, "/")
+		relative := strings.ReplaceAll(slashed, filepath.ToSlash(folder)+"/", "")
 		wantRules, wantSections, _ := strings.Cut(readText(t, secondSamples+name+".loaded.txt"), "---\n")
 		wantSameValues(t, string(config.Format(file.Rules)), wantRules)
 		wantSameValues(t, relative, wantSections)

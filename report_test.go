@@ -1,0 +1,41 @@
+package fusebox
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"testing"
+	"time"
+)
+
+// This runs in real time: only there do the wall clock and the monotonic one differ from one reading to the next.
+func TestAReportStaysTheSameWhileNothingHappens(t *testing.T) {
+	box, err := New(Rules{
+		Limits: map[string]Limit{"l": {Rate: Rate{N: 1, Per: time.Hour}}},
+		Guards: map[string]Policy{"g": {Breaker: &Breaker{Consecutive: 1, OpenFor: time.Hour}}},
+	}, &Options{Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer box.Close()
+	for range 2 {
+		box.Limiter("l").Allow("")
+		box.Guard("g").Do(t.Context(), func(context.Context) error { return errors.New("down") })
+	}
+	settle := func() []byte {
+		t.Helper()
+		for range 100 {
+			if report := box.store.Report(); bytes.Equal(report, box.store.Report()) {
+				return report
+			}
+		}
+		t.Fatalf("the report keeps changing: %s", box.store.Report())
+		return nil
+	}
+	before := settle()
+	box.Limiter("l").Allow("")
+	if bytes.Equal(before, settle()) {
+		t.Error("one more rejection did not change the report")
+	}
+}
