@@ -112,7 +112,9 @@ func (a *attempt) awaitPlace(c *call, key string, arrived int64) bool {
 		return a.reject(stats.Limited, r.reject(ErrLimited, ruleMaxPerKey, retryFull))
 	}
 	outer := c.outer()
-	if outer != nil && outer.key != key {
+	// An outer call from before this cap has no key to compare. Its inner call must not
+	// queue either, since the calls that hold the places may be waiting for its slot.
+	if outer != nil && outer.by == r.bulkheadBy && outer.key != key {
 		outer = nil
 	}
 	until := c.waitEnds(arrived)

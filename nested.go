@@ -19,7 +19,8 @@ type outerAttempt struct {
 	ticket  breaker.Ticket // of its trial, if it is one
 	turn    chan struct{}  // full while an inner call uses its slot; nil if it has none to lend
 	ended   chan struct{}  // closed once it lends the slot no more
-	key     string         // whose max_per_key it counts against
+	// It counts against the max_per_key of this value of this label. They are empty if its rules had no such cap.
+	by, key string
 }
 
 // A breakerError matches the rejections of one breaker.
@@ -34,10 +35,13 @@ func (a *attempt) shareWithInnerCalls(c *call) {
 		outer.ticket = t.ticket
 	}
 	if a.hasSlot || a.lender != nil {
-		outer.key = c.bulkheadKey()
 		outer.turn = make(chan struct{}, 1)
 		outer.ended = make(chan struct{})
 		a.shared = outer
+	}
+	if c.rules.perKeyScope != "" {
+		outer.by = c.rules.bulkheadBy
+		outer.key = c.bulkheadKey()
 	}
 	a.ctx = context.WithValue(a.ctx, c.rules.guardState, outer)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -173,6 +174,52 @@ func TestInnerCallsPassAfterAReloadLowersTheLimitToWhatTheOuterOnesHold(t *testi
 				equal(t, r.guard("g").Bulkhead.InUse, 0)
 			})
 		}
+	}
+}
+
+func TestNestedCallsAllEndWhateverReloadsDoToTheLimits(t *testing.T) {
+	const highest = 12
+	anyRules := func(draw *rand.Rand) string {
+		perKey := oneOf(draw, "", fmt.Sprint(", by: tenant, max_per_key: ", 1+draw.IntN(highest)))
+		const rules = "guards: {g: {bulkhead: {max: %d, queue: 1000, max_wait: 1h%s}}}"
+		return fmt.Sprintf(rules, 1+draw.IntN(highest), perKey)
+	}
+	for seed := range uint64(30) {
+		draw := rand.New(rand.NewPCG(seed, 0))
+		story(t, anyRules(draw), func(t *testing.T, r *rig) {
+			var running atomic.Int64
+			work := func(context.Context) error {
+				if running.Add(1) > highest {
+					t.Errorf("seed %d: more calls ran than any limit allowed", seed)
+				}
+				defer running.Add(-1)
+				time.Sleep(5 * time.Millisecond)
+				return nil
+			}
+			var callers sync.WaitGroup
+			for range 60 {
+				if draw.IntN(8) == 0 {
+					r.reload(anyRules(draw))
+				}
+				g := r.Guard("g").By("tenant", oneOf(draw, "a", "b"))
+				delay, innerCalls := millis(draw, 0, 20, 500), draw.IntN(4)
+				callers.Go(func() {
+					must(t, g.Do(t.Context(), func(ctx context.Context) error {
+						time.Sleep(delay)
+						var inner sync.WaitGroup
+						for range innerCalls {
+							inner.Go(func() { must(t, twice(ctx, g, work)) })
+						}
+						inner.Wait()
+						return nil
+					}))
+				})
+				time.Sleep(millis(draw, 0, 10, 200))
+			}
+			callers.Wait()
+			s := r.guard("g").Bulkhead
+			equal(t, [...]int{s.InUse, s.Queued, s.Keys}, [3]int{})
+		})
 	}
 }
 
