@@ -15,6 +15,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -297,7 +298,11 @@ func (c *Call) recordQuota(d fusebox.Decision) {
 	}
 	c.quotaMu.Lock()
 	defer c.quotaMu.Unlock()
-	if c.Quota.Limit == "" || c.Quota.Limit == d.Limit || !d.Allowed || d.Remaining < c.Quota.Remaining {
+	if c.Quota.Limit == "" || c.Quota.Limit == d.Limit || roomOf(d).Tighter(roomOf(c.Quota)) {
 		c.Quota = d
 	}
+}
+
+func roomOf(d fusebox.Decision) admission.Room {
+	return admission.Room{Refused: !d.Allowed, Remaining: d.Remaining, RetryAfter: d.RetryAfter, Reset: d.Reset}
 }
