@@ -176,6 +176,9 @@ func (a *attempt) record(c *call, now int64) time.Duration {
 	if r.policy.Hedge != nil {
 		a.sampleForHedges(c)
 	}
+	if a.replica != nil {
+		a.timeReplica(c, now)
+	}
 	a.tellBreakers(c, now, a.latency)
 	return a.latency
 }

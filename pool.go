@@ -169,6 +169,9 @@ func (p *poolState) close() {
 
 // onTransition runs under the lock of the replica's breaker.
 func (p *poolState) onTransition(replica *pool.Replica, t breaker.Transition) {
+	if t.To == breaker.Closed {
+		replica.ForgetLatency()
+	}
 	otherClosed := func(other *pool.Replica) bool { return other != replica && other.Breaker.IsClosed() }
 	if t.To == breaker.Closed && !slices.ContainsFunc(p.replicas.Replicas(), otherClosed) {
 		p.recovering.Store(replica)

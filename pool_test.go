@@ -2,6 +2,7 @@ package fusebox_test
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -314,4 +315,64 @@ func TestAPoolsAdmittedCallAllocatesNothing(t *testing.T) {
 		}
 	})
 	equal(t, allocations, 0)
+}
+
+// steady makes 30 calls a second to replicas that take 10 ms, but for "a". It counts a's attempts, and the calls lost.
+func steady(pool fusebox.Pool, span, aTakes time.Duration) (atA, lost int) {
+	var attempts, errs atomic.Int64
+	var calls sync.WaitGroup
+	for range int(30 * span.Seconds()) {
+		time.Sleep(time.Second / 30)
+		calls.Go(func() {
+			err := pool.Do(context.Background(), func(ctx context.Context, replica string) error {
+				if replica != "a" {
+					return taking(10*time.Millisecond, nil)(ctx)
+				}
+				attempts.Add(1)
+				return taking(aTakes, nil)(ctx)
+			})
+			if err != nil {
+				errs.Add(1)
+			}
+		})
+	}
+	calls.Wait()
+	return int(attempts.Load()), int(errs.Load())
+}
+
+func TestASlowReplicaGetsFewerCallsAndNoneIsShed(t *testing.T) {
+	story(t, "guards: {g: {timeout: 10s, breaker: {}}}", func(t *testing.T, r *rig) {
+		p := newPool(r, "g", "a", "b", "c")
+		steady(p, 20*time.Second, 10*time.Millisecond)
+		_, lost := steady(p, 20*time.Second, 400*time.Millisecond)
+		equal(t, lost, 0)
+		atA, lost := steady(p, time.Minute, 400*time.Millisecond)
+		within(t, atA, 10, 90) // of 1,800
+		equal(t, lost, 0)
+		replicas := r.Status().Pools[0].Replicas
+		equal(t, replicas[0].Slow && replicas[0].Latency > 200*time.Millisecond, true)
+		equal(t, replicas[1].Slow, false)
+		equal(t, replicas[1].Latency, 10*time.Millisecond)
+
+		steady(p, time.Minute, 10*time.Millisecond)
+		atA, _ = steady(p, 20*time.Second, 10*time.Millisecond)
+		within(t, atA, 140, 260) // of 600
+	})
+}
+
+func TestAReplicaWhoseBreakerClosesIsNotTakenForSlow(t *testing.T) {
+	story(t, "guards: {g: {breaker: {consecutive: 2, open_for: 1s}}}", func(t *testing.T, r *rig) {
+		p := newPool(r, "g", "a", "b")
+		steady(p, 20*time.Second, 400*time.Millisecond)
+		a := func() fusebox.ReplicaStatus { return r.Status().Pools[0].Replicas[0] }
+		equal(t, a().Slow, true)
+		for a().Breaker.State == fusebox.Closed {
+			spread(p, 1, map[string]error{"a": errDown})
+		}
+		time.Sleep(time.Minute)
+		for a().Breaker.State != fusebox.Closed {
+			spread(p, 1, nil)
+		}
+		equal(t, a().Slow, false)
+	})
 }

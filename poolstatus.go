@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
 )
@@ -24,6 +25,10 @@ type ReplicaStatus struct {
 	InFlight int64         `json:"in_flight"`
 	Attempts int64         `json:"attempts"`
 	Failures int64         `json:"failures"`
+	// Latency is the geometric mean of its last 30 or so attempts, apart from failures; 0 without any.
+	Latency time.Duration `json:"latency_ns,omitempty"`
+	// Slow is set while it gets fewer calls, since it takes at least twice as long as the others, and 5 ms longer.
+	Slow bool `json:"slow,omitempty"`
 }
 
 func (all pools) status(m clock.Moment) (list []PoolStatus) {
@@ -37,12 +42,15 @@ func (p *poolState) status(m clock.Moment) PoolStatus {
 	s := PoolStatus{Name: p.name, Guard: p.guard, Replicas: []ReplicaStatus{}}
 	r := p.rules()
 	for _, replica := range p.replicas.Replicas() {
+		latency, slow := replica.Latency()
 		s.Replicas = append(s.Replicas, ReplicaStatus{
 			Address:  replica.Address,
 			Breaker:  statusOf(replica.Breaker, r.keyOverride(replica.Address), m),
 			InFlight: replica.InFlight.Load(),
 			Attempts: replica.Calls.Load(),
 			Failures: replica.Failures.Load(),
+			Latency:  latency,
+			Slow:     slow,
 		})
 	}
 	return s

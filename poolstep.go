@@ -139,3 +139,12 @@ func (a *attempt) admittingReplica(c *call) *pool.Replica {
 	}
 	return nil
 }
+
+// timeReplica tells the pool how long the attempt's replica took, if that was measured.
+func (a *attempt) timeReplica(c *call, now int64) {
+	measured := c.weight > 0 || c.rules.timed
+	cutShort := a.outcome == stats.TimedOut || a.outcome == stats.Cancelled
+	if cutShort || measured && a.outcome == stats.Succeeded {
+		c.rules.pool.replicas.Observe(a.replica, now, a.latency, cutShort)
+	}
+}

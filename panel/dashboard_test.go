@@ -39,6 +39,7 @@ func TestDashboard(t *testing.T) {
 		"follows three instances through a Redis outage":          redisOutage,
 		"says which feed is stale":                                staleFeed,
 		"shows replicas and keys, and holds one":                  replicasAndKeys,
+		"shows a slow replica":                                    slowReplica,
 		"starts, shows and ends a drill":                          drill,
 		"shows, resets and bans one key of a limit":               oneKey,
 		"shows quotas, tiers, decisions and hedges":               quotasAndDecisions,

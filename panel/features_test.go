@@ -29,6 +29,22 @@ guards:
   hooks: {breaker: {consecutive: 2, open_for: 1h, by: tenant}}
 `
 
+func slowReplica(t *testing.T, open opener) {
+	box := newBox(t, tenants, fusebox.Options{})
+	pool := box.NewPool("search", box.Guard("search"))
+	pool.SetReplicas([]string{"10.0.0.1:80", "10.0.0.2:80"})
+	for !box.Status().Pools[0].Replicas[0].Slow {
+		_ = pool.Do(t.Context(), func(_ context.Context, replica string) error {
+			time.Sleep(map[string]time.Duration{"10.0.0.1:80": 20 * time.Millisecond}[replica])
+			return nil
+		})
+	}
+	b := open(writable(box))
+	b.see("article", "2 of 2 replicas in use", "1 slow replica")
+	b.visit("guard?name=search")
+	b.see("tbody tr:first-child", "10.0.0.1:80", " ms", "slow: it gets fewer calls")
+}
+
 func replicasAndKeys(t *testing.T, open opener) {
 	box := newBox(t, tenants, fusebox.Options{})
 	pool := box.NewPool("search", box.Guard("search"))

@@ -28,16 +28,16 @@ type Family struct {
 type Set struct {
 	All []*Family
 
-	calls, limited, retries, hedges, fallbacks, inFlight, attempts             *Family
-	breakerState, breakerWouldRefuse                                           *Family
-	breakerKeys, breakerOpenKeys, breakerRampUp                                *Family
-	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys *Family
-	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate        *Family
-	replicaState, replicaInFlight, replicaAttempts, replicaFailures            *Family
-	switchOn, overrideExpiry, keyOverrides                                     *Family
-	rulesInfo, rulesRefused, reloads                                           *Family
-	storeUp, fleetInstances, fleetMixedRules, droppedEvents                    *Family
-	webhookFailing, requests                                                   *Family
+	calls, limited, retries, hedges, fallbacks, inFlight, attempts               *Family
+	breakerState, breakerWouldRefuse                                             *Family
+	breakerKeys, breakerOpenKeys, breakerRampUp                                  *Family
+	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys   *Family
+	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate          *Family
+	replicaState, replicaInFlight, replicaSlow, replicaAttempts, replicaFailures *Family
+	switchOn, overrideExpiry, keyOverrides                                       *Family
+	rulesInfo, rulesRefused, reloads                                             *Family
+	storeUp, fleetInstances, fleetMixedRules, droppedEvents                      *Family
+	webhookFailing, requests                                                     *Family
 }
 
 // New returns the metrics.
@@ -59,6 +59,7 @@ func New() *Set {
 
 	f.replicaState = f.add(Gauge, "replica_state", "1 for the state that the replica's breaker is in, 0 for the others.", "pool", "replica", "state")
 	f.replicaInFlight = f.add(Gauge, "replica_in_flight", "Attempts under way at the replica.", "pool", "replica")
+	f.replicaSlow = f.add(Gauge, "replica_slow", "1 while it gets fewer calls for being slow.", "pool", "replica")
 	f.replicaAttempts = f.add(Counter, "replica_attempts_total", "Attempts sent to the replica.", "pool", "replica")
 	f.replicaFailures = f.add(Counter, "replica_failures_total", "Attempts at the replica that failed or timed out.", "pool", "replica")
 

@@ -102,6 +102,7 @@ func (s scrape) pool(p fusebox.PoolStatus) {
 	for _, r := range p.Replicas {
 		s.states(s.replicaState, r.Breaker.State, p.Name, r.Address)
 		s.gauge(s.replicaInFlight, float64(r.InFlight), p.Name, r.Address)
+		s.flag(s.replicaSlow, r.Slow, p.Name, r.Address)
 		s.counter(s.replicaAttempts, r.Attempts, p.Name, r.Address)
 		s.counter(s.replicaFailures, r.Failures, p.Name, r.Address)
 	}

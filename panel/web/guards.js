@@ -6,7 +6,7 @@ import { rowPills, statePill, tone } from './conditions.js';
 import { health, history } from './data.js';
 import { detail } from './detail.js';
 import { h } from './dom.js';
-import { number, percent, plural } from './format.js';
+import { latency, number, percent, plural } from './format.js';
 import { pagedRules, search } from './list.js';
 import { dotted, elapsed, empty, figures, heading, keyBars, nameLink, pill, section, table } from './parts.js';
 
@@ -23,6 +23,7 @@ export function guardCards(rows) {
   const past = history('guard', rows.map((row) => row.name), 120);
   return h('div.cards', rows.map(({ name, guard: g, pools = [], conditions, overrides }) => {
     const replicas = pools.flatMap((pool) => pool.replicas);
+    const slow = replicas.filter((r) => r.slow).length;
     return h('article.card', { key: name, class: tone(conditions[0]) },
       h('header', h('h3', nameLink('guard', name)), rowPills(conditions)),
       chart(`traffic ${name}`, TRAFFIC, past(name), 'small'),
@@ -32,6 +33,7 @@ export function guardCards(rows) {
         g.breaker && `breaker ${g.breaker.state}`,
         g.open_key_count && `${plural(g.open_key_count, 'key')} open`,
         replicas.length && `${replicas.filter((r) => r.breaker.state === 'closed').length} of ${plural(replicas.length, 'replica')} in use`,
+        slow && pill('warn', plural(slow, 'slow replica')),
         g.bulkhead && `bulkhead ${slots(g.bulkhead)}`,
         overrides.some((o) => o.kind === 'fault' && !o.elsewhere) && pill('held', 'drill'))));
   }));
@@ -79,7 +81,7 @@ const present = ({ in_flight: inFlight, breaker, bulkhead, breaker_keys: keys },
 );
 
 // breakerRow is that of a replica or a key, which has a condition only while something is the matter with it.
-function breakerRow({ name, conditions }, key, breaker, counts) {
+function breakerRow({ name, conditions }, key, breaker, counts, ...more) {
   const condition = conditions.find((c) => c.key === key && !c.on);
   return {
     key,
@@ -87,14 +89,17 @@ function breakerRow({ name, conditions }, key, breaker, counts) {
       h('code.name', key),
       [condition ? statePill(condition) : pill('quiet', breaker.state), breaker.open_since && h('small.below', 'for ', elapsed(breaker.open_since))],
       ...counts.map((n) => number(n)),
+      ...more,
       h('div.actions', changeButtons({ kind: 'breaker', name, key })),
     ],
   };
 }
 
+const replicaLatency = (r) => [r.latency_ns && latency(r.latency_ns / 1e6), r.slow && h('small.below', 'slow: it gets fewer calls')];
+
 const replicaTable = (row, pool) => section(`Replicas of ${pool.name}`, null,
-  table(['Replica', 'State', 'In flight', 'Attempts', 'Failed', ''],
-    pool.replicas.map((r) => breakerRow(row, r.address, r.breaker, [r.in_flight, r.attempts, r.failures]))));
+  table(['Replica', 'State', 'In flight', 'Attempts', 'Failed', 'Latency', ''],
+    pool.replicas.map((r) => breakerRow(row, r.address, r.breaker, [r.in_flight, r.attempts, r.failures], replicaLatency(r)))));
 
 function openKeyTable(row) {
   const { open_keys: keys, open_key_count: count } = row.guard;

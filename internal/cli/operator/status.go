@@ -51,7 +51,7 @@ func (p *page) figures(s *fusebox.Status, counts adminapi.RuleCounts) {
 	}
 	add(counts.Guards, guardRows(s), "GUARD", "BREAKER", "SUCCESS", "FAILURE", "TIMEOUT", "REFUSED", "FALLBACKS", "IN FLIGHT", "BULKHEAD",
 		"CHECKED", "HEDGES", "OPEN KEYS", "MOST SHED", "MOST OVER MAX_PER_KEY")
-	add(0, replicaRows(s), "POOL", "REPLICA", "BREAKER", "ATTEMPTS", "FAILURES", "IN FLIGHT")
+	add(0, replicaRows(s), "POOL", "REPLICA", "BREAKER", "ATTEMPTS", "FAILURES", "IN FLIGHT", "LATENCY")
 	add(counts.Limits, limitRows(s), "LIMIT", "RATE", "BY", "SCOPE", "ADMITTED", "REFUSED", "MOST REFUSED", "QUOTA SPENT", "TIERS")
 	add(counts.Switches, switchRows(s), "SWITCH", "STATE", "NEXT CHANGE", "OVERRIDE ENDS")
 }
@@ -85,10 +85,21 @@ func topKeys(label string, all []fusebox.KeyCount) string {
 func replicaRows(s *fusebox.Status) (rows [][]string) {
 	for _, p := range s.Pools {
 		for _, r := range p.Replicas {
-			rows = append(rows, []string{p.Name, r.Address, breakerState(r.Breaker), number(r.Attempts), number(r.Failures), number(r.InFlight)})
+			rows = append(rows, []string{
+				p.Name, r.Address, breakerState(r.Breaker),
+				number(r.Attempts), number(r.Failures), number(r.InFlight), replicaLatency(r),
+			})
 		}
 	}
 	return rows
+}
+
+func replicaLatency(r fusebox.ReplicaStatus) string {
+	if r.Latency == 0 {
+		return ""
+	}
+	latency := fmt.Sprintf("%.1fms", r.Latency.Seconds()*1000)
+	return join(", ", latency, when(r.Slow, "slow: it gets fewer calls"))
 }
 
 func guardRows(s *fusebox.Status) (rows [][]string) {

@@ -176,6 +176,16 @@ func TestABreakerThatHasWaitedItsTimeShowsNoStaleDeadline(t *testing.T) {
 	wantParts(t, statusText(s, nil, false), "open 2m30s ago - 60% failed error: refused the next call is a trial")
 }
 
+func TestASlowReplicaIsNamedWithItsLatency(t *testing.T) {
+	s := badNight()
+	closed := fusebox.BreakerStatus{State: fusebox.Closed}
+	s.Pools = []fusebox.PoolStatus{{Name: "app", Replicas: []fusebox.ReplicaStatus{
+		{Address: "a", Breaker: closed, Latency: 400 * time.Millisecond, Slow: true},
+		{Address: "b", Breaker: closed, Latency: 10 * time.Millisecond},
+	}}}
+	wantParts(t, statusText(s, nil, false), "a closed 0 0 0 400.0ms, slow: it gets fewer calls app b closed 0 0 0 10.0ms")
+}
+
 func TestRefusedCallsThatLackTheLabelAreNamed(t *testing.T) {
 	s := badNight()
 	s.Limits[0].MostRefused[0].Key = ""

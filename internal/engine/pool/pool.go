@@ -4,6 +4,7 @@ package pool
 import (
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
@@ -17,10 +18,18 @@ type Replica struct {
 	Address                   string
 	Breaker                   *breaker.Breaker
 	InFlight, Calls, Failures atomic.Int64
+
+	speed speed
 }
 
 // A Pool is safe for concurrent use, but calls of Set must not overlap. The zero Pool is empty.
-type Pool struct{ replicas atomic.Pointer[[]*Replica] }
+type Pool struct {
+	replicas atomic.Pointer[[]*Replica]
+
+	judgeAt   atomic.Int64 // when the replicas' latencies are next compared
+	judging   sync.Mutex
+	estimates []estimate // kept so that judging allocates nothing
+}
 
 // Replicas returns them in order of address. The caller must not change the slice.
 func (p *Pool) Replicas() []*Replica {
@@ -53,10 +62,10 @@ func (p *Pool) Set(addresses []string, now int64, newBreaker func(*Replica) *bre
 }
 
 // Pick returns the less busy of two usable replicas taken at random, or nil if
-// none is usable. One that is ramping up is chosen only as often as its share.
+// none is usable. One that is ramping up, or slow, is chosen only as often as its share.
 func (p *Pool) Pick(now int64, usable func(*Replica) bool) *Replica {
 	all := p.Replicas()
-	chosen := func(r *Replica) bool { return rand.Float64() < r.Breaker.Share(now) }
+	chosen := func(r *Replica) bool { return rand.Float64() < r.Breaker.Share(now)*r.speed.share() }
 	first := draw(all, func(r *Replica) bool { return usable(r) && chosen(r) })
 	if first == nil {
 		first = draw(all, usable)
