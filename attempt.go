@@ -59,7 +59,7 @@ func (a *attempt) begin(c *call, now int64) bool {
 	}
 	if !admitted {
 		a.releaseBreakers(c)
-		a.releaseSlot(c, a.began, unmeasured)
+		a.releaseSlot(c, nil, a.began, unmeasured)
 		a.refundUnrun(c)
 		return false
 	}
@@ -138,7 +138,7 @@ func (a *attempt) end(c *call, err error) {
 	}
 	a.releaseBreakers(c)
 	if c.rules.bulkhead != nil {
-		a.releaseSlot(c, now, latency)
+		a.releaseSlot(c, err, now, latency)
 	}
 	if a.bill != nil {
 		a.endBill(c, err, timedOut)

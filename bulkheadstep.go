@@ -172,7 +172,7 @@ func (a *attempt) overloadAbsorbed(c *call, now int64) bool {
 }
 
 // releaseSlot frees the bulkhead slot: now, or once a detached function or an inner call is done with it.
-func (a *attempt) releaseSlot(c *call, now int64, latency time.Duration) {
+func (a *attempt) releaseSlot(c *call, err error, now int64, latency time.Duration) {
 	if !a.hasSlot && a.lender == nil {
 		a.place.Leave()
 		a.place = bulkhead.Place{}
@@ -182,7 +182,7 @@ func (a *attempt) releaseSlot(c *call, now int64, latency time.Duration) {
 		now = c.box.clock.Now()
 		latency = time.Duration(now-a.began) - a.paused
 	}
-	succeeded := a.outcome == stats.Succeeded && a.err == nil && latency >= 0
+	succeeded := a.outcome == stats.Succeeded && err == nil && latency >= 0
 	onlySlot := a.shared == nil && a.lender == nil && !a.place.Held()
 	if succeeded && onlySlot { // the usual case
 		a.hasSlot = false
@@ -196,7 +196,7 @@ func (a *attempt) releaseSlot(c *call, now int64, latency time.Duration) {
 		held.place = a.place
 		a.place = bulkhead.Place{}
 	}
-	held.release(a.err, &c.box.clock, now, latency, a.bulkheadOutcome(latency))
+	held.release(err, &c.box.clock, now, latency, a.bulkheadOutcome(latency))
 }
 
 // A heldSlot is a bulkhead slot that may still be in use when its attempt ends.

@@ -298,6 +298,6 @@ func (p Permit) Established() {
 	}
 	latency := a.record(c, now)
 	if c.rules.auto() {
-		a.releaseSlot(c, now, latency)
+		a.releaseSlot(c, nil, now, latency)
 	}
 }
