@@ -2,6 +2,11 @@ package fusebox_test
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -9,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/diskstore"
 )
 
 func TestADefaultBreakerOpensExplainsItselfAndCloses(t *testing.T) {
@@ -274,5 +280,256 @@ func TestProbesCloseABreakerThatGetsNoMoreCalls(t *testing.T) {
 		equal(t, r.moves(fusebox.KindBreaker), "open half-open")
 		time.Sleep(time.Minute)
 		equal(t, r.moves(fusebox.KindBreaker), "open half-open closed")
+	})
+}
+
+func TestEachKeyHasABreakerOfItsOwn(t *testing.T) {
+	story(t, "guards: {g: {breaker: {by: host, consecutive: 2}}}", func(t *testing.T, r *rig) {
+		g := r.Guard("g")
+		equal(t, passes(g.By("host", "bad"), 5, fail), 2)
+		equal(t, passes(g.By("host", "good"), 5, succeed)+passes(g, 5, succeed), 10)
+		s := r.guard("g")
+		equal(t, fmt.Sprint(s.Breaker.State, s.BreakerKeys, s.OpenKeyCount, " ", s.OpenKeys[0].Key), "closed2 1 bad")
+		equal(t, r.seen(fusebox.KindBreaker)[0].Key, "bad")
+
+		r.reload("guards: {g: {breaker: {by: host, consecutive: 2, open_for: 1m}}}")
+		time.Sleep(30 * time.Second)
+		equal(t, passes(g.By("host", "bad"), 1, succeed), 0)
+		time.Sleep(30 * time.Second)
+		equal(t, passes(g.By("host", "bad"), 5, succeed), 5)
+		equal(t, passes(g, 5, fail), 2)
+		equal(t, r.guard("g").Breaker.State, fusebox.Open)
+		equal(t, passes(g.By("host", "good"), 1, succeed), 1)
+	})
+}
+
+func TestAKeysBreakerDecidesAsAPlainOne(t *testing.T) {
+	for seed := range uint64(40) {
+		rule := []string{"min_calls: 8", "window_calls: 10", "failures: 3, window: 2s", "slow_after: 150ms, min_calls: 5"}[seed%4]
+		story(t, fmt.Sprintf("guards: {plain: {breaker: {%s}}, keyed: {breaker: {by: k, %[1]s}}}", rule), func(t *testing.T, r *rig) {
+			draw := rand.New(rand.NewPCG(seed, 0))
+			for i := range 200 {
+				fn := taking(time.Duration(draw.IntN(100+i))*time.Millisecond, nil)
+				if draw.IntN(200) < i-30 {
+					fn = fail
+				}
+				var keyed int
+				var both sync.WaitGroup
+				both.Go(func() { keyed = passes(r.Guard("keyed").By("k", "v"), 1, fn) })
+				plain := passes(r.Guard("plain"), 1, fn)
+				if both.Wait(); plain != keyed {
+					t.Fatalf("%s, call %d: the plain one passed %d, the key's %d", rule, i, plain, keyed)
+				}
+				time.Sleep(time.Duration(draw.IntN(300)) * time.Millisecond)
+			}
+		})
+	}
+}
+
+func TestAFloodOfKeysFreesNoOpenBreakerAndLosesNoCallInFlight(t *testing.T) {
+	for _, flood := range []func(context.Context) error{succeed, fail} {
+		story(t, "guards: {g: {breaker: {by: host, consecutive: 1, max_keys: 100}}}", func(t *testing.T, r *rig) {
+			g := r.Guard("g")
+			passes(g.By("host", "bad"), 1, fail)
+			inFlight := acquire(t, g.By("host", "slow"))
+			for i := range 5000 {
+				equal(t, passes(g.By("host", fmt.Sprint(i)), 1, flood), 1)
+			}
+			inFlight.Done(errDown)
+			equal(t, passes(g.By("host", "bad"), 1, succeed)+passes(g.By("host", "slow"), 1, succeed), 0)
+			equal(t, r.guard("g").BreakerKeys, 100)
+			within(t, len(r.guard("g").OpenKeys), 2, 20)
+		})
+	}
+}
+
+func TestHealthyKeysAllocateLittleAndOnlyOnce(t *testing.T) {
+	const keys = 10_000
+	g := newRig(t, "guards: {g: {breaker: {by: host}}}", fusebox.Options{}).Guard("g")
+	heap := func() uint64 {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return m.HeapAlloc
+	}
+	before := heap()
+	for i := range 10 * keys {
+		passes(g.By("host", fmt.Sprintf("hooks.customer-%d.example", i)), 1, succeed)
+	}
+	each := (heap() - before) / keys
+	t.Log(each, "bytes for each key")
+	within(t, each, 1, 399)
+	equal(t, testing.AllocsPerRun(100, func() { g.By("host", "known").Do(context.Background(), succeed) }), 0)
+}
+
+func TestAnOverrideForOneKeyIsListedApartAndHidesItsSecret(t *testing.T) {
+	story(t, "guards: {g: {breaker: {by: header.Key, consecutive: 1, open_for: 1h}}, plain: {breaker: {}}}", func(t *testing.T, r *rig) {
+		g := r.Guard("g")
+		held := r.override(fusebox.Override{Kind: fusebox.KindBreaker, Name: "g", Key: "secret", State: fusebox.Open})
+		equal(t, strings.HasPrefix(held.Key, "fp:"), true)
+		equal(t, passes(g.By("header.Key", "secret"), 1, succeed), 0)
+		equal(t, passes(g.By("header.Key", "other"), 1, succeed), 1)
+		equal(t, len(r.Status().Overrides), 0)
+		equal(t, r.Status().KeyOverrides[0], held)
+		equal(t, r.Undo(t.Context(), fusebox.Override{Kind: fusebox.KindBreaker, Name: "g"}) != nil, true)
+		must(t, r.Undo(t.Context(), fusebox.Override{Kind: fusebox.KindBreaker, Name: "g", Key: "secret"}))
+
+		equal(t, passes(g.By("header.Key", "secret"), 2, fail), 1)
+		held.State = fusebox.Closed
+		must(t, r.Undo(t.Context(), r.override(held)))
+		equal(t, passes(g.By("header.Key", "secret"), 1, succeed), 1)
+		equal(t, strings.Contains(r.logged(), "secret"), false)
+
+		_, err := r.Override(t.Context(), fusebox.Override{Kind: fusebox.KindBreaker, Name: "plain", Key: "k", State: fusebox.Open})
+		contains(t, fmt.Sprint(err), "has no keys")
+	})
+}
+
+func TestOverridesForKeysAndDrillsSurviveARestart(t *testing.T) {
+	dir := t.TempDir()
+	open := func() *rig {
+		store, err := diskstore.Open(dir)
+		must(t, err)
+		return newRig(t, "guards: {g: {breaker: {by: host}}}", fusebox.Options{Store: store})
+	}
+	first := open()
+	for _, key := range []string{"a", "b"} {
+		first.override(fusebox.Override{Kind: fusebox.KindBreaker, Name: "g", Key: key, State: fusebox.Open})
+	}
+	first.override(fusebox.Override{Kind: fusebox.KindFault, Name: "g", Delay: time.Second})
+	before := first.Status()
+	must(t, first.Close())
+	after := open().Status()
+	equal(t, len(after.KeyOverrides), 2)
+	equal(t, slices.Equal(after.KeyOverrides, before.KeyOverrides) && slices.Equal(after.Overrides, before.Overrides), true)
+}
+
+func TestAKeyThatFirstFailsAfterAReloadFollowsTheNewRule(t *testing.T) {
+	story(t, "guards: {g: {breaker: {by: tenant, consecutive: 100}}}", func(t *testing.T, r *rig) {
+		g := r.Guard("g").By("tenant", "acme")
+		inFlight := acquire(t, g)
+		r.reload("guards: {g: {breaker: {by: tenant, consecutive: 3}}}")
+		inFlight.Done(errDown)
+		equal(t, passes(g, 10, fail), 2)
+	})
+}
+
+// reclose opens the guard's breaker, and closes it with a trial.
+func reclose(r *rig) fusebox.Guard {
+	g := r.Guard("g")
+	passes(g, 100, fail)
+	time.Sleep(time.Minute)
+	passes(g, 1, succeed)
+	return g
+}
+
+func TestARampAdmitsAGrowingShareAndHigherPrioritiesFirst(t *testing.T) {
+	story(t, "guards: {g: {breaker: {ramp_up: 10s}}}", func(t *testing.T, r *rig) {
+		g, critical := reclose(r), fusebox.WithPriority(t.Context(), fusebox.Critical)
+		for second := range 12 {
+			high, low := 0, 0
+			for range 200 {
+				if g.Do(critical, succeed) == nil {
+					high++
+				}
+				low += passes(g, 4, succeed)
+				time.Sleep(5 * time.Millisecond)
+			}
+			share := min(145+90*second, 1000)
+			within(t, high+low, share-15, share+15)
+			within(t, high, min(share, 200)-15, 200)
+		}
+		equal(t, r.guard("g").Breaker.RampShare, 0)
+	})
+}
+
+func TestFailuresThatLastReopenARampingBreaker(t *testing.T) {
+	for _, every := range []time.Duration{time.Millisecond, 20 * time.Millisecond} {
+		story(t, "guards: {g: {breaker: {ramp_up: 20s, open_for: 1m}}}", func(t *testing.T, r *rig) {
+			g := reclose(r)
+			lasted := took(func() {
+				for r.guard("g").Breaker.State == fusebox.Closed {
+					passes(g, 1, fail)
+					time.Sleep(every)
+				}
+			})
+			within(t, lasted, 5*time.Second, 15*time.Second)
+		})
+	}
+}
+
+// The dependency has 20 workers, which take 100 ms for a miss and 5 ms for a hit, and go on with calls that were abandoned.
+func TestARampLetsAColdCacheWarmWithoutReopening(t *testing.T) {
+	reopened := func(ramp string, seed uint64) (n int) {
+		story(t, "guards: {g: {timeout: 300ms, breaker: {"+ramp+"}}}", func(t *testing.T, r *rig) {
+			g, draw := reclose(r), rand.New(rand.NewPCG(seed, 0))
+			var free [20]time.Time
+			var mu sync.Mutex
+			served := 0
+			call := func(ctx context.Context) error {
+				mu.Lock()
+				cost := 100 * time.Millisecond
+				if served++; draw.IntN(3000) < served {
+					cost = 5 * time.Millisecond
+				}
+				slices.SortFunc(free[:], time.Time.Compare)
+				free[0] = time.Now().Add(max(time.Until(free[0]), 0) + cost)
+				wait := time.Until(free[0])
+				mu.Unlock()
+				return taking(wait, nil)(ctx)
+			}
+			var callers sync.WaitGroup
+			for range 30_000 {
+				callers.Go(func() { g.Do(context.Background(), call) })
+				time.Sleep(time.Millisecond)
+			}
+			callers.Wait()
+			n = strings.Count(r.moves(fusebox.KindBreaker), " open")
+		})
+		return n
+	}
+	within(t, reopened("", 1), 2, 100)
+	for seed := range uint64(3) {
+		equal(t, reopened("ramp_up: 20s", seed), 0)
+	}
+}
+
+func TestACallAbandonedAfterSlowAfterWasSlow(t *testing.T) {
+	for patience, want := range map[time.Duration]fusebox.State{100 * time.Millisecond: fusebox.Closed, 2 * time.Second: fusebox.Open} {
+		story(t, "guards: {g: {timeout: 10s, breaker: {slow_after: 200ms, min_calls: 3}}}", func(t *testing.T, r *rig) {
+			for range 3 {
+				ctx, cancel := context.WithCancel(t.Context())
+				time.AfterFunc(patience, cancel)
+				r.Guard("g").Do(ctx, hang)
+			}
+			equal(t, r.guard("g").Breaker.State, want)
+			equal(t, r.guard("g").Outcomes, fusebox.Outcomes{Neutral: 3})
+		})
+	}
+}
+
+func TestOpenSinceOutlastsFailedTrials(t *testing.T) {
+	story(t, "guards: {g: {breaker: {consecutive: 2}}}", func(t *testing.T, r *rig) {
+		passes(r.Guard("g"), 2, fail)
+		for range 60 {
+			time.Sleep(5 * time.Second)
+			passes(r.Guard("g"), 1, taking(0, errNotFound))
+		}
+		s := r.guard("g").Breaker
+		equal(t, time.Since(s.OpenSince), 5*time.Minute)
+		equal(t, fmt.Sprint(s.OpenCause, "; ", s.FailedTrials, "; ", s.LastError), "2 in a row failed (threshold 2); 60; not found")
+		time.Sleep(5 * time.Second)
+		passes(r.Guard("g"), 1, succeed)
+		equal(t, r.guard("g").Breaker.OpenSince.IsZero(), true)
+	})
+}
+
+func TestACallThatPassesItsGuardTwiceTakesOnePlaceInARamp(t *testing.T) {
+	story(t, "guards: {g: {breaker: {ramp_up: 10s}}}", func(t *testing.T, r *rig) {
+		g, ran := reclose(r), 0
+		passes(g, 1000, func(ctx context.Context) error {
+			return g.Do(ctx, func(context.Context) error { ran++; return nil })
+		})
+		within(t, ran, 95, 105)
 	})
 }

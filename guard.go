@@ -1,12 +1,17 @@
 package fusebox
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/engine/hedge"
 	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/engine/retry"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
@@ -71,35 +76,6 @@ func (g Guard) Do(ctx context.Context, fn func(context.Context) error) error {
 // Get is [Guard.Do] for a function with a result.
 func Get[T any](ctx context.Context, g Guard, fn func(context.Context) (T, error)) (T, error) {
 	return GetOr(ctx, g, fn, nil)
-}
-
-// GetOr is [Get] with a fallback, which is given the cause when the call is
-// rejected or fails. It does not run for a [Benign] error or a call that the
-// caller cancelled. If it fails too, the error matches both.
-func GetOr[T any](ctx context.Context, g Guard, fn func(context.Context) (T, error),
-	fallback func(ctx context.Context, cause error) (T, error),
-) (result T, err error) {
-	ran := false // a fallback's own rejection must not then claim that nothing ran
-	outcome, cause := g.run(ctx, func(ctx context.Context) (err error) {
-		ran = true
-		result, err = fn(ctx)
-		return err
-	})
-	if outcome == stats.Succeeded || outcome == stats.Cancelled || fallback == nil {
-		return result, cause
-	}
-	result, err = fallback(ctx, cause)
-	if err == nil {
-		g.ReportFallback(ctx, cause)
-		return result, nil
-	}
-	if !errors.Is(err, cause) {
-		err = fmt.Errorf("%w; the fallback failed too: %w", cause, err)
-	}
-	if ran {
-		err = afterRunning(err)
-	}
-	return result, err
 }
 
 func (g *Guard) run(ctx context.Context, fn func(context.Context) error) (stats.Outcome, error) {
@@ -205,13 +181,72 @@ func (g Guard) Attempts() int {
 	return n
 }
 
-// ReportFallback counts a fallback that an adapter served by itself, and tells
-// [Options].OnFallback of it. [GetOr] and [LastGood] report their own.
-func (g Guard) ReportFallback(ctx context.Context, cause error) {
-	if r := g.handle.rule(); r != nil {
-		r.stats.Fallbacks.Add(1)
+// guardState is what a guard keeps through reloads, beside its breaker and its bulkhead.
+type guardState struct {
+	ref *ref[compiledGuard]
+	// Overrides: of its breaker, of single keys' or replicas' breakers, and a drill.
+	override     atomic.Pointer[Override]
+	keyOverrides atomic.Pointer[map[fingerprint.Sum]*Override]
+	fault        atomic.Pointer[Override]
+
+	stats  stats.Counters
+	budget retry.Budget
+	hedges hedge.Tracker
+
+	retryNesting retryNesting
+
+	// These hand state on from one compiled form to the next.
+	latestLimitedBy map[string]*atomic.Int64
+	latestHoldBack  *holdBack
+}
+
+// A compiledGuard is a Policy made ready for use.
+type compiledGuard struct {
+	*guardState
+	guardBreaker
+	guardLimits
+	guardBulkhead
+	policy Policy
+
+	gate     *switchState // of the switch that the policy names
+	pool     *poolState   // set only in a Pool's copy of its guard's rules
+	holdBack *holdBack
+	labels   []string      // that its rules use
+	within   time.Duration // the deadline over all attempts, or zero
+	timed    bool          // the rules need every attempt's latency
+}
+
+func (c *compiler) guard(name string, p Policy) *compiledGuard {
+	newState := func() *guardState { return &guardState{ref: newRef(name, guardsOf)} }
+	state := c.box.states.guards.Get(name, c.now, newState)
+	r := &compiledGuard{guardState: state, policy: p}
+	if p.Switch != "" {
+		r.gate = c.switches[p.Switch].switchState
 	}
-	if b := g.handle.box; b != nil && b.onFallback != nil {
-		b.onFallback(ctx, g.Name(), cause)
+	c.addLimits(r)
+	if p.Retry != nil {
+		r.within = p.Retry.Within
 	}
+	if p.Bulkhead != nil {
+		c.addBulkhead(r)
+	}
+	if p.Breaker != nil {
+		c.addBreaker(r)
+	}
+	if p.ObeyRetryAfter > 0 {
+		r.holdBack = cmp.Or(state.latestHoldBack, newHoldBack(&c.box.clock))
+	}
+	state.latestHoldBack = r.holdBack
+	r.timed = r.auto() || r.breakerConfig.SlowAfter > 0 || p.Hedge != nil || c.box.onAttempt != nil
+	return r
+}
+
+func (r *compiledGuard) needLabel(name string) {
+	if name != "" && !slices.Contains(r.labels, name) {
+		r.labels = append(r.labels, name)
+	}
+}
+
+func (r *compiledGuard) reject(reason error, rule string, retryAfter time.Duration) *Rejection {
+	return &Rejection{Reason: reason, Guard: r.ref.name, Rule: rule, RetryAfter: retryAfter}
 }

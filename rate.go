@@ -1,8 +1,6 @@
 package fusebox
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -140,60 +138,4 @@ func (r Rate) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 func (r *Rate) UnmarshalText(text []byte) (err error) {
 	*r, err = ParseRate(string(text))
 	return err
-}
-
-// storedCalendar is a field beside the rate in some stored overrides, journal entries and fleet
-// reports. They spell a monthly rate as "rate": "1000/30d", "calendar": "month". It is only read.
-type storedCalendar struct {
-	Calendar string `json:"calendar"`
-}
-
-func (c storedCalendar) applyTo(r *Rate) {
-	if c.Calendar == "month" {
-		r.Monthly = true
-	}
-}
-
-// readCalendars decodes the calendars in a stored document. It reports false, cheaply, if there are none.
-func readCalendars(data []byte, calendars any) bool {
-	return bytes.Contains(data, []byte(`"calendar"`)) && json.Unmarshal(data, calendars) == nil
-}
-
-// decodeEvent reads a stored journal entry.
-func decodeEvent(data []byte, e *Event) error {
-	if err := json.Unmarshal(data, e); err != nil {
-		return err
-	}
-	var calendars struct {
-		Override storedCalendar `json:"override"`
-	}
-	if e.Override != nil && readCalendars(data, &calendars) {
-		calendars.Override.applyTo(&e.Override.Rate)
-	}
-	return nil
-}
-
-// decodeReport reads the status that an instance has stored for the rest of the fleet.
-func decodeReport(data []byte, s *Status) error {
-	if err := json.Unmarshal(data, s); err != nil {
-		return err
-	}
-	var calendars struct {
-		Limits       []storedCalendar `json:"limits"`
-		Overrides    []storedCalendar `json:"overrides"`
-		KeyOverrides []storedCalendar `json:"key_overrides"`
-	}
-	if !readCalendars(data, &calendars) {
-		return nil
-	}
-	for i, c := range calendars.Limits {
-		c.applyTo(&s.Limits[i].Rate)
-	}
-	for i, c := range calendars.Overrides {
-		c.applyTo(&s.Overrides[i].Rate)
-	}
-	for i, c := range calendars.KeyOverrides {
-		c.applyTo(&s.KeyOverrides[i].Rate)
-	}
-	return nil
 }

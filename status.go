@@ -1,6 +1,18 @@
 package fusebox
 
-import "time"
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fusebox/fusebox/internal/engine/clock"
+	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/engine/stripe"
+)
 
 // A Status is a snapshot of a [Box]. Its lists are sorted by name, and its
 // counters run from when the rule first appeared.
@@ -47,6 +59,24 @@ type RulesStatus struct {
 	RefusedReloads int64  `json:"refused_reloads"`
 }
 
+// StoreStatus describes the [Store]. It is zero for a Box without one.
+type StoreStatus struct {
+	// Kind is "disk" or "redis".
+	Kind string `json:"kind"`
+	// State is [Up] or [Down].
+	State State     `json:"state"`
+	Since time.Time `json:"since"`
+	Error string    `json:"error,omitempty"`
+	// Instances counts those last seen in the fleet, this one included.
+	Instances int `json:"instances"`
+	// MixedRules is set while some of them run other rules, or have other Sections.
+	MixedRules bool `json:"mixed_rules,omitempty"`
+	// Sections is a hash of what was given to [Box.NoteSection], such as the proxy's routes.
+	Sections string `json:"sections,omitempty"`
+	// SharedName is set while another of them has this one's name.
+	SharedName bool `json:"shared_name,omitempty"`
+}
+
 // GuardStatus describes one [Guard].
 type GuardStatus struct {
 	Name string `json:"name"`
@@ -75,6 +105,116 @@ type GuardStatus struct {
 	MostShed    []KeyCount  `json:"most_shed,omitempty"`
 	MostLimited []KeyCount  `json:"most_limited,omitempty"`
 	Recent      RecentCalls `json:"recent,omitzero"`
+}
+
+// BreakerStatus describes a guard's breaker.
+type BreakerStatus struct {
+	// State is [Closed], [Open] or [HalfOpen].
+	State State     `json:"state"`
+	Since time.Time `json:"since"`
+	// Until is when an open breaker lets a trial through, or its override ends.
+	Until time.Time `json:"until,omitzero"`
+	// Cause says why it entered this state, and Error is a sample from that time.
+	Cause      string `json:"cause,omitempty"`
+	Error      string `json:"error,omitempty"`
+	Overridden bool   `json:"overridden,omitempty"`
+	DryRun     bool   `json:"dry_run,omitempty"`
+	// OpenSince is when it last left Closed, through any number of failed trials, and
+	// OpenCause says why. LastError is the latest failure. All are zero while it is closed.
+	OpenSince    time.Time `json:"open_since,omitzero"`
+	OpenCause    string    `json:"open_cause,omitempty"`
+	FailedTrials int       `json:"failed_trials,omitempty"`
+	LastError    string    `json:"last_error,omitempty"`
+	// RampShare is the share of calls that it admits while it ramps up, and otherwise zero.
+	RampShare Ratio `json:"ramp_share,omitempty"`
+	// Calls, Failures and Slow are what the window holds now.
+	Calls    int64 `json:"calls"`
+	Failures int64 `json:"failures"`
+	Slow     int64 `json:"slow"`
+	// WouldRefuse counts the calls that only a dry run let through.
+	WouldRefuse int64 `json:"would_refuse,omitempty"`
+}
+
+// A KeyBreakerStatus describes the breaker of one key, or of its fingerprint if it may be a secret.
+type KeyBreakerStatus struct {
+	Key     string        `json:"key"`
+	Breaker BreakerStatus `json:"breaker"`
+}
+
+// BulkheadStatus describes a guard's bulkhead.
+type BulkheadStatus struct {
+	// Max is the capacity in force, which moves if Auto is set.
+	Max    int  `json:"max"`
+	Auto   bool `json:"auto,omitempty"`
+	InUse  int  `json:"in_use"`
+	Queued int  `json:"queued"`
+	// Shedding is set while it is rejecting calls.
+	Shedding bool `json:"shedding"`
+	// By is the label whose values share the slots, and Keys counts the values with calls running or waiting.
+	By   string `json:"by,omitempty"`
+	Keys int    `json:"keys,omitempty"`
+	// PerKeyScope is where MaxPerKey counts: without Redis, in the instance.
+	MaxPerKey   int   `json:"max_per_key,omitempty"`
+	PerKeyScope Scope `json:"per_key_scope,omitempty"`
+}
+
+// PoolStatus describes one [Pool].
+type PoolStatus struct {
+	Name  string `json:"name"`
+	Guard string `json:"guard,omitempty"`
+	// Replicas are in order of address.
+	Replicas []ReplicaStatus `json:"replicas"`
+}
+
+// ReplicaStatus describes one replica of a [Pool]. Its counts are of attempts, since it joined.
+type ReplicaStatus struct {
+	Address  string        `json:"address"`
+	Breaker  BreakerStatus `json:"breaker"`
+	InFlight int64         `json:"in_flight"`
+	Attempts int64         `json:"attempts"`
+	Failures int64         `json:"failures"`
+	// Latency is the geometric mean of its last 30 or so attempts, apart from failures; 0 without any.
+	Latency time.Duration `json:"latency_ns,omitempty"`
+	// Slow is set while it gets fewer calls, since it takes at least twice as long as the others, and 5 ms longer.
+	Slow bool `json:"slow,omitempty"`
+}
+
+// LimitStatus describes one limit.
+type LimitStatus struct {
+	Name string `json:"name"`
+	// NoRules marks a name that code uses and the rules lack. Nothing is counted for it.
+	NoRules bool `json:"no_rules,omitempty"`
+	// Rate is the rate in force.
+	Rate       Rate      `json:"rate"`
+	Overridden bool      `json:"overridden,omitempty"`
+	Algorithm  Algorithm `json:"algorithm,omitempty"`
+	By         string    `json:"by,omitempty"`
+	// Scope is where it counts: a fleet limit without Redis counts in the instance.
+	Scope  Scope `json:"scope,omitempty"`
+	DryRun bool  `json:"dry_run,omitempty"`
+	// Admitted and Refused count this instance's calls. In a dry run, Refused
+	// counts those that would have been.
+	Admitted int64 `json:"admitted"`
+	Refused  int64 `json:"refused"`
+	// Keys counts the keys in this instance's memory.
+	Keys int `json:"keys"`
+	// MostRefused estimates which keys were refused most in the last minutes.
+	// The empty key stands for the calls that lacked the limit's label.
+	MostRefused []KeyCount `json:"most_refused,omitempty"`
+	// Recent describes its latest rejections.
+	Recent RecentRejections `json:"recent,omitzero"`
+	// Spent is the share of the quota that is in use, for a limit without By.
+	// For a fleet limit, it is from Redis's last reply.
+	Spent Ratio `json:"spent,omitempty"`
+	// The rest repeat the rule: TierBy and Tiers are its [Tiers].
+	Zone     string          `json:"zone,omitempty"`
+	TierBy   string          `json:"tier_by,omitempty"`
+	Tiers    map[string]Rate `json:"tiers,omitempty"`
+	Cost     int64           `json:"cost,omitempty"`
+	Settle   string          `json:"settle,omitempty"`
+	ChargeOn []string        `json:"charge_on,omitempty"`
+	// Prefetch is set if the rule has it, and the limit counts in Redis.
+	Prefetch bool `json:"prefetch,omitempty"`
 }
 
 // RecentCalls describes the calls of about the last 10 seconds. If those are
@@ -170,4 +310,226 @@ type SwitchStatus struct {
 	Overridden bool      `json:"overridden,omitempty"`
 	// Until is when it is next planned to flip, if that is known. The end of its override need not flip it.
 	Until time.Time `json:"until,omitzero"`
+}
+
+// Status returns a snapshot. Reading it changes nothing.
+func (b *Box) Status() Status {
+	b.now() // ends what is overdue, such as an override that has run out
+
+	b.mu.Lock()
+	m := b.clock.Moment()
+	snap := b.snapshot.Load()
+	s := Status{
+		Time:          m.Wall,
+		Instance:      b.events.instance,
+		Rules:         b.rulesStatus,
+		Store:         b.store.status,
+		Switches:      b.switchStatuses(snap),
+		Pools:         b.pools.status(m),
+		DroppedEvents: b.events.dropped.Load(),
+		Webhook:       b.webhook,
+	}
+	s.Overrides, s.KeyOverrides = b.overrides.split()
+	b.mu.Unlock()
+
+	// Guards and limits may be many, and have locks of their own.
+	s.Guards = b.guardStatuses(snap, m)
+	s.Limits = b.limitStatuses(snap, m)
+	for _, p := range s.Pools {
+		p.showInGuard(s.Guards)
+	}
+	requests, _ := b.requests.Calls()
+	s.Requests = RequestStatus{
+		Outcomes:  outcomesOf(requests),
+		Fallbacks: b.requests.Fallbacks.Load(),
+		Recent:    recentOf(&b.requests, m),
+	}
+	return s
+}
+
+func (b *Box) switchStatuses(snap *snapshot) []SwitchStatus {
+	noRules := func(name string) SwitchStatus { return SwitchStatus{Name: name, NoRules: true, State: On} }
+	return listed(snap.switches, b.unknown.of(KindSwitch), (*compiledSwitch).status, noRules)
+}
+
+func (b *Box) guardStatuses(snap *snapshot, m clock.Moment) []GuardStatus {
+	bounds := stats.Bounds()
+	describe := func(r *compiledGuard) GuardStatus { return r.status(m, bounds[:]) }
+	noRules := func(name string) GuardStatus { return GuardStatus{Name: name, NoRules: true} }
+	return listed(snap.guards, b.unknown.of(KindBreaker), describe, noRules)
+}
+
+func (b *Box) limitStatuses(snap *snapshot, m clock.Moment) []LimitStatus {
+	describe := func(r *compiledLimit) LimitStatus { return r.status(m) }
+	noRules := func(name string) LimitStatus {
+		return LimitStatus{Name: name, NoRules: true, Rate: Rate{Unlimited: true}}
+	}
+	return listed(snap.limits, b.unknown.of(KindLimit), describe, noRules)
+}
+
+// CountRequest is for an adapter whose requests may pass several guards. It counts one in
+// [Status.Requests], by the error that it finally came to and whether a fallback served it.
+func (b *Box) CountRequest(ctx context.Context, err error, fallback bool) {
+	outcome := stats.Succeeded
+	switch {
+	case err == nil:
+	case errors.Is(err, ErrLimited):
+		outcome = stats.Limited
+	case errors.Is(err, ErrOpen):
+		outcome = stats.Open
+	case errors.Is(err, ErrFull):
+		outcome = stats.Full
+	case errors.Is(err, ErrDegraded):
+		outcome = stats.Degraded
+	default:
+		outcome = outcomeOf(ctx, err, errors.Is(err, ErrTimeout))
+	}
+	b.countRequest(outcome)
+	if fallback {
+		b.requests.Fallbacks.Add(1)
+	}
+}
+
+func (b *Box) countRequest(outcome stats.Outcome) {
+	i := stripe.Pick()
+	b.requests.Begin(i, b.clock.Now())
+	b.requests.End(i, outcome)
+}
+
+// NoteWebhook is for code that sends notifications. It puts the error
+// of the latest delivery in [Status.Webhook] or, with nil, clears it.
+func (b *Box) NoteWebhook(err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case err == nil:
+		b.webhook = WebhookStatus{}
+	case b.webhook.Since.IsZero():
+		b.webhook = WebhookStatus{Since: clock.Wall(), Error: sampleOf(err)}
+	default:
+		b.webhook.Error = sampleOf(err)
+	}
+}
+
+func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStatus {
+	n, inFlight := r.stats.Calls()
+	s := GuardStatus{
+		Name: r.ref.name, Breaker: r.breakerStatus(m), InFlight: inFlight,
+		Retries: r.stats.Retries.Load(), Hedges: r.stats.Hedges.Load(), Fallbacks: r.stats.Fallbacks.Load(),
+		Outcomes: outcomesOf(n), Latency: Latency{Bounds: bounds, Counts: make([]int64, len(bounds)+1)},
+	}
+	if inFlight > 0 || n != (stats.Counts{}) { // else there is nothing to read
+		s.Latency.fill(&r.stats.Latency)
+		s.Recent = recentOf(&r.stats, m)
+	}
+	if len(r.limitedBy) > 0 {
+		s.LimitedBy = make(map[string]int64, len(r.limitedBy))
+		for name, n := range r.limitedBy {
+			s.LimitedBy[name] = n.Load()
+		}
+	}
+	r.describeBulkhead(&s, m.Now)
+	r.describeBreakerKeys(&s, m)
+	return s
+}
+
+func outcomesOf(n stats.Counts) Outcomes {
+	return Outcomes{
+		Success:  n[stats.Succeeded],
+		Failure:  n[stats.Failed],
+		Timeout:  n[stats.TimedOut],
+		Neutral:  n[stats.Neutral] + n[stats.Cancelled],
+		Limited:  n[stats.Limited],
+		Open:     n[stats.Open],
+		Full:     n[stats.Full],
+		Degraded: n[stats.Degraded],
+		Checked:  n[stats.Checked],
+	}
+}
+
+func (l *Latency) fill(h *stats.Histogram) {
+	l.Seconds = h.Seconds()
+	h.Each(func(bucket int, about time.Duration, count int64) {
+		l.Counts[bucket] += count
+		l.Fine = append(l.Fine, LatencyCount{about, count})
+	})
+}
+
+func recentOf(c *stats.Counters, m clock.Moment) RecentCalls {
+	wall := func(t int64) time.Time {
+		if t == 0 {
+			return time.Time{}
+		}
+		return m.ToWall(t)
+	}
+	r := c.Recent(m.Now)
+	return RecentCalls{
+		From: wall(r.From), Until: wall(r.Until), Outcomes: outcomesOf(r.Calls), Fallbacks: r.Fallbacks,
+		FailingSince: wall(r.Since.Failing), LimitedSince: wall(r.Since.Limited), SheddingSince: wall(r.Since.Shedding),
+		LastError: sampleOf(r.LastError), LastFailure: wall(r.LastFailure),
+		Waiting: r.Hang.Waiting, Abandoned: r.Hang.Abandoned, HangSince: wall(r.Hang.Since), PartialHang: r.Hang.Partial,
+	}
+}
+
+// maxUnknown bounds the names without rules that are remembered, since they may come from requests.
+const maxUnknown = 100
+
+// unknownNames are the names that code has used and the rules lacked.
+type unknownNames struct {
+	mu    sync.RWMutex
+	names map[subject]bool
+}
+
+// add reports whether the name is new and there was room for it.
+func (s *unknownNames) add(kind Kind, name string) bool {
+	key := subject{kind: kind, name: name[:min(len(name), maxName)]}
+	// Every call under an unknown name may come here, so the usual case takes only the shared lock.
+	s.mu.RLock()
+	wanted := s.wants(key)
+	s.mu.RUnlock()
+	if !wanted {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.wants(key) {
+		return false
+	}
+	if s.names == nil {
+		s.names = map[subject]bool{}
+	}
+	// Without the copy, the whole of a long name would stay in memory.
+	s.names[subject{kind: kind, name: strings.Clone(key.name)}] = true
+	return true
+}
+
+func (s *unknownNames) wants(key subject) bool {
+	return !s.names[key] && len(s.names) < maxUnknown
+}
+
+// of returns the names of one kind, in no order.
+func (s *unknownNames) of(kind Kind) (names []string) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	for key := range s.names {
+		if key.kind == kind {
+			names = append(names, key.name)
+		}
+	}
+	return names
+}
+
+// listed describes the rules and the unknown names together, in order of name.
+func listed[R, S any](rules map[string]*R, unknown []string, describe func(*R) S, noRules func(string) S) []S {
+	names := slices.AppendSeq(unknown, maps.Keys(rules))
+	slices.Sort(names)
+	list := make([]S, 0, len(names))
+	for _, name := range slices.Compact(names) {
+		if r := rules[name]; r != nil {
+			list = append(list, describe(r))
+		} else {
+			list = append(list, noRules(name))
+		}
+	}
+	return list
 }

@@ -3,12 +3,54 @@ package fusebox
 import (
 	"container/list"
 	"context"
+	"errors"
+	"fmt"
 	"sync"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/fetch"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
+
+// GetOr is [Get] with a fallback, which is given the cause when the call is
+// rejected or fails. It does not run for a [Benign] error or a call that the
+// caller cancelled. If it fails too, the error matches both.
+func GetOr[T any](ctx context.Context, g Guard, fn func(context.Context) (T, error),
+	fallback func(ctx context.Context, cause error) (T, error),
+) (result T, err error) {
+	ran := false // a fallback's own rejection must not then claim that nothing ran
+	outcome, cause := g.run(ctx, func(ctx context.Context) (err error) {
+		ran = true
+		result, err = fn(ctx)
+		return err
+	})
+	if outcome == stats.Succeeded || outcome == stats.Cancelled || fallback == nil {
+		return result, cause
+	}
+	result, err = fallback(ctx, cause)
+	if err == nil {
+		g.ReportFallback(ctx, cause)
+		return result, nil
+	}
+	if !errors.Is(err, cause) {
+		err = fmt.Errorf("%w; the fallback failed too: %w", cause, err)
+	}
+	if ran {
+		err = afterRunning(err)
+	}
+	return result, err
+}
+
+// ReportFallback counts a fallback that an adapter served by itself, and tells
+// [Options].OnFallback of it. [GetOr] and [LastGood] report their own.
+func (g Guard) ReportFallback(ctx context.Context, cause error) {
+	if r := g.handle.rule(); r != nil {
+		r.stats.Fallbacks.Add(1)
+	}
+	if b := g.handle.box; b != nil && b.onFallback != nil {
+		b.onFallback(ctx, g.Name(), cause)
+	}
+}
 
 // A LastGood remembers the latest good value of each key, and serves it when a
 // call is rejected or fails. It is safe for concurrent use.

@@ -3,8 +3,11 @@ package fusebox
 import (
 	"context"
 	"errors"
+	"regexp"
+	"strconv"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
+	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
@@ -105,5 +108,36 @@ func (p Permit) SetStatus(code int) {
 	defer p.state.mu.Unlock()
 	if bill := p.state.attempt.bill; bill != nil && p.ctx.Err() == nil {
 		bill.SetStatus(code)
+	}
+}
+
+func (v *validator) costs(at problem.Path, l Limit) {
+	v.count(at, "cost", l.Cost, maxCount)
+	if l.Cost > 0 && l.Rate.check() == nil {
+		rule := l.admissionRule("")
+		least := l.Cost
+		for _, r := range l.rates() {
+			if r.N > 0 && r.check() == nil {
+				least = min(least, rule.Holds(admission.Rate(r)))
+			}
+		}
+		if least < l.Cost {
+			v.Addf(at.To("cost"), "is more than the %d permits that one of the limit's rates holds, "+
+				"so no call would pass at that rate", least)
+		}
+	}
+	const settleSource = `^(code|header\.[\w!#$%&'*+.^|~-]+|json(\.[^.\s]+)+)$`
+	if l.Settle != "" && !regexp.MustCompile(settleSource).MatchString(l.Settle) {
+		v.Addf(at.To("settle"), "%q is not code, a header such as header.X-Cost, "+
+			"or a path such as json.usage.total_tokens", l.Settle)
+	}
+	for i, on := range l.ChargeOn {
+		if !regexp.MustCompile(`^(failure|[1-5](\d\d|xx))$`).MatchString(on) {
+			v.Addf(at.To("charge_on").To(strconv.Itoa(i)), "%q is not a status such as 401 or 5xx, or failure", on)
+		}
+	}
+	if l.WarmUp != 0 && (l.Settle != "" || len(l.ChargeOn) > 0) {
+		v.Addf(at.To("warm_up"), "a permit's price changes as the bucket warms, so it cannot be refunded: "+
+			"remove warm_up, or settle and charge_on")
 	}
 }

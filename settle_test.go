@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-	_ "time/tzdata"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config"

@@ -1,6 +1,7 @@
 package fusebox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -8,8 +9,160 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
+	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/engine/store"
 )
+
+// A Bulkhead bounds the calls that run at once. Waiting calls go in order of
+// [Priority], and a full queue gives up its lowest.
+type Bulkhead struct {
+	// Max is required: a number of calls, or [Auto].
+	Max Capacity `json:"max"`
+	// Queue and MaxWait bound how many calls wait, and for how long. With a
+	// number for Max and neither set, no call waits. [Auto] and By choose both.
+	Queue   *int           `json:"queue,omitempty"`
+	MaxWait *time.Duration `json:"max_wait,omitempty"`
+	// By names a label. Within a priority, its values share the slots max-min
+	// fairly. Calls without the label count as one more value.
+	By string `json:"by,omitempty"`
+	// MaxPerKey bounds the calls at once for one value of By. A call over it gets
+	// [ErrLimited]: at once, or after MaxWait if that is set.
+	MaxPerKey int `json:"max_per_key,omitempty"`
+	// PerKeyScope says whose calls MaxPerKey counts, [ScopeInstance] by default.
+	PerKeyScope Scope `json:"per_key_scope,omitempty"`
+}
+
+// A Capacity is a number of calls at once.
+type Capacity int
+
+// Auto makes a [Bulkhead] find the dependency's capacity from its latency.
+const Auto Capacity = -1
+
+func (b Bulkhead) withDefaults() Bulkhead {
+	b.Queue, b.MaxWait = copyOf(b.Queue), copyOf(b.MaxWait)
+	if b.MaxPerKey > 0 {
+		b.PerKeyScope = cmp.Or(b.PerKeyScope, ScopeInstance)
+	}
+	return b
+}
+
+func (v *validator) bulkhead(at problem.Path, b *Bulkhead) {
+	if b.Max == 0 {
+		v.Addf(at.To("max"), "is required: a number of calls at once, or auto")
+	} else if b.Max != Auto {
+		v.count(at, "max", int64(b.Max), maxWhole)
+	}
+	if b.Queue != nil {
+		v.count(at, "queue", int64(*b.Queue), maxWhole)
+	}
+	v.duration(at, "max_wait", b.MaxWait)
+	v.label(at.To("by"), b.By)
+	v.count(at, "max_per_key", int64(b.MaxPerKey), maxWhole)
+	oneOf(v, at, "per_key_scope", b.PerKeyScope, ScopeInstance, ScopeFleet)
+	if b.MaxPerKey > 0 && b.By == "" {
+		v.Addf(at.To("max_per_key"), "needs by, the label whose values are the keys")
+	}
+	if b.PerKeyScope != "" && b.MaxPerKey == 0 {
+		v.Addf(at.To("per_key_scope"), "says where max_per_key counts: set that, or remove this")
+	}
+}
+
+// listedBulkheadKeys is how many keys a status lists as most shed, and as most limited.
+const listedBulkheadKeys = 10
+
+// guardBulkhead is the bulkhead of a compiled guard.
+type guardBulkhead struct {
+	bulkhead    *bulkhead.Bulkhead
+	bulkheadBy  string
+	perKeyScope Scope         // empty without max_per_key
+	nesting     *nestingWatch // nil unless the limit is automatic
+}
+
+func (c *compiler) addBulkhead(r *compiledGuard) {
+	rule := r.policy.Bulkhead
+	config := bulkhead.Config{
+		Max: max(int(rule.Max), 0), Auto: rule.Max == Auto, Fair: rule.By != "",
+		Queue: rule.Queue, MaxWait: rule.MaxWait,
+	}
+	r.bulkhead = c.box.states.bulkheads.Get(r.ref.name, c.now, func() *bulkhead.Bulkhead {
+		return bulkhead.New(config, c.box.clock.Now)
+	})
+	r.bulkhead.Configure(config)
+	r.bulkheadBy = rule.By
+	r.needLabel(rule.By)
+	if config.Auto {
+		r.nesting = new(nestingWatch)
+	}
+	if rule.MaxPerKey > 0 {
+		c.addCaps(r, rule)
+	}
+}
+
+func (c *compiler) addCaps(r *compiledGuard, rule *Bulkhead) {
+	lessor, hasRedis := c.box.store.backend.(store.Lessor)
+	before := c.previous.rules.Guards[r.ref.name].Bulkhead
+	warned := before != nil && before.PerKeyScope == ScopeFleet
+
+	var leases func() store.Leases
+	r.perKeyScope = ScopeInstance
+	switch {
+	case rule.PerKeyScope != ScopeFleet:
+	case hasRedis:
+		r.perKeyScope = ScopeFleet
+		leases = func() store.Leases { return lessor.Leases(r.ref.name) }
+	case !warned:
+		c.box.log.Warn("fusebox: without Redis, max_per_key counts only this instance's calls", "guard", r.ref.name)
+	}
+	r.bulkhead.Caps.Configure(bulkhead.Config{Max: rule.MaxPerKey, Queue: rule.Queue, MaxWait: rule.MaxWait}, leases)
+	if r.limitedBy[ruleMaxPerKey] == nil {
+		r.limitedBy[ruleMaxPerKey] = &r.bulkhead.Caps.Rejected
+	}
+}
+
+func (r *compiledGuard) auto() bool { return r.policy.Bulkhead != nil && r.policy.Bulkhead.Max == Auto }
+
+func (r *compiledGuard) shedding(now int64) bool {
+	return r.bulkhead != nil && r.bulkhead.Snapshot(now).Shedding
+}
+
+func (r *compiledGuard) describeBulkhead(s *GuardStatus, now int64) {
+	if r.bulkhead == nil {
+		return
+	}
+	b := r.bulkhead.Snapshot(now)
+	s.Bulkhead = BulkheadStatus{
+		Max: b.Max, Auto: b.Auto, InUse: b.InUse, Queued: b.Queued + r.bulkhead.Caps.Waiting(), Shedding: b.Shedding,
+		By: r.bulkheadBy, Keys: b.Keys, MaxPerKey: r.policy.Bulkhead.MaxPerKey, PerKeyScope: r.perKeyScope,
+	}
+	if r.bulkheadBy != "" {
+		s.MostShed = listKeys(&r.bulkhead.MostShed, now)
+		s.MostLimited = listKeys(&r.bulkhead.Caps.MostRejected, now)
+	}
+}
+
+func listKeys(top *limit.Top, now int64) (keys []KeyCount) {
+	for _, key := range top.List(listedBulkheadKeys, now) {
+		keys = append(keys, KeyCount{key.Name, key.Count})
+	}
+	return keys
+}
+
+// countKey notes a rejection of the key's call, under its fingerprint if it may be a secret.
+func (r *compiledGuard) countKey(top *limit.Top, key string, now int64) {
+	if r.bulkheadBy == "" {
+		return
+	}
+	sum := fingerprint.Of(key)
+	top.Add(limit.Key(sum), now, func() string {
+		if key != "" && fingerprint.Secret(r.bulkheadBy) {
+			return sum.String()
+		}
+		return problem.Clip(key, longestKey)
+	})
+}
 
 // retryFull is the RetryAfter of a full bulkhead, which cannot know better.
 const retryFull = time.Second

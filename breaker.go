@@ -1,0 +1,589 @@
+package fusebox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/fusebox/fusebox/internal/engine/breaker"
+	"github.com/fusebox/fusebox/internal/engine/clock"
+	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/engine/keyed"
+	"github.com/fusebox/fusebox/internal/engine/pool"
+	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/engine/units"
+)
+
+// A Breaker stops calls to a dependency that fails or turns slow.
+type Breaker struct {
+	// Window is the span of time that is judged, 10s by default. WindowCalls
+	// judges the last so many calls instead.
+	Window      time.Duration `json:"window,omitempty"`
+	WindowCalls int           `json:"window_calls,omitempty"`
+	// MinCalls is how many calls the window needs before a ratio is judged:
+	// 20 by default, or WindowCalls if that is fewer.
+	MinCalls int `json:"min_calls,omitempty"`
+	// FailureRatio opens the breaker at or above it. It is 50% by default,
+	// unless Failures or Consecutive is set.
+	FailureRatio Ratio `json:"failure_ratio,omitempty"`
+	// Failures opens it at this many in the window, Consecutive at this many in a row.
+	Failures    int `json:"failures,omitempty"`
+	Consecutive int `json:"consecutive,omitempty"`
+	// SlowRatio, 50% by default, opens it when that share of calls succeed
+	// but take longer than SlowAfter.
+	SlowAfter time.Duration `json:"slow_after,omitempty"`
+	SlowRatio Ratio         `json:"slow_ratio,omitempty"`
+	// OpenFor is the wait before a trial, 5s by default. It doubles after each
+	// failed trial up to MaxOpenFor, which by default allows no growth.
+	OpenFor    time.Duration `json:"open_for,omitempty"`
+	MaxOpenFor time.Duration `json:"max_open_for,omitempty"`
+	// Trials is how many calls must succeed while half-open, 1 by default.
+	Trials int `json:"trials,omitempty"`
+	// TrialTimeout fails a trial that is still out: by default the guard's
+	// timeout, else 30s.
+	TrialTimeout time.Duration `json:"trial_timeout,omitempty"`
+	// ProbeEvery is how often the probe of [Guard.SetProbe] runs while the
+	// breaker is not closed, 1s by default.
+	ProbeEvery time.Duration `json:"probe_every,omitempty"`
+	// DryRun tracks and reports, but lets every call through.
+	DryRun bool `json:"dry_run,omitempty"`
+	// By names a label. Each value has a breaker of its own, and calls without the label share one.
+	By string `json:"by,omitempty"`
+	// MaxKeys bounds the values that have a breaker, 10,000 by default. Healthy ones are forgotten first.
+	MaxKeys int `json:"max_keys,omitempty"`
+	// RampUp is the time, after it closes, over which the share of calls that
+	// it admits grows from a tenth to all. Higher priorities are admitted first.
+	RampUp time.Duration `json:"ramp_up,omitempty"`
+}
+
+const (
+	defaultBreakerKeys  = 10_000
+	defaultWindow       = 10 * time.Second
+	defaultMinCalls     = 20
+	defaultRatio        = 0.5
+	defaultOpenFor      = 5 * time.Second
+	defaultTrials       = 1
+	defaultTrialTimeout = 30 * time.Second
+	defaultProbeEvery   = time.Second
+)
+
+func (b Breaker) withDefaults(timeout time.Duration) Breaker {
+	if b.WindowCalls == 0 {
+		b.Window = cmp.Or(b.Window, defaultWindow)
+	}
+	if b.MinCalls == 0 && 0 < b.WindowCalls && b.WindowCalls < defaultMinCalls {
+		b.MinCalls = b.WindowCalls // or the window could never be judged
+	}
+	b.MinCalls = cmp.Or(b.MinCalls, defaultMinCalls)
+	if b.Failures == 0 && b.Consecutive == 0 {
+		b.FailureRatio = cmp.Or(b.FailureRatio, defaultRatio)
+	}
+	if b.SlowAfter > 0 {
+		b.SlowRatio = cmp.Or(b.SlowRatio, defaultRatio)
+	}
+	b.OpenFor = cmp.Or(b.OpenFor, defaultOpenFor)
+	b.MaxOpenFor = cmp.Or(b.MaxOpenFor, b.OpenFor)
+	b.Trials = cmp.Or(b.Trials, defaultTrials)
+	b.TrialTimeout = cmp.Or(b.TrialTimeout, timeout, defaultTrialTimeout)
+	if b.By != "" {
+		b.MaxKeys = cmp.Or(b.MaxKeys, defaultBreakerKeys)
+	}
+	b.ProbeEvery = cmp.Or(b.ProbeEvery, defaultProbeEvery)
+	return b
+}
+
+func (v *validator) breaker(at problem.Path, b *Breaker) {
+	v.duration(at, "window", &b.Window)
+	v.count(at, "window_calls", int64(b.WindowCalls), maxWindowCalls)
+	v.count(at, "min_calls", int64(b.MinCalls), maxWhole)
+	v.ratio(at, "failure_ratio", b.FailureRatio)
+	v.count(at, "failures", int64(b.Failures), maxWhole)
+	v.count(at, "consecutive", int64(b.Consecutive), maxWhole)
+	v.duration(at, "slow_after", &b.SlowAfter)
+	v.ratio(at, "slow_ratio", b.SlowRatio)
+	v.duration(at, "open_for", &b.OpenFor)
+	v.duration(at, "max_open_for", &b.MaxOpenFor)
+	v.count(at, "trials", int64(b.Trials), maxWindowCalls)
+	v.duration(at, "trial_timeout", &b.TrialTimeout)
+	v.duration(at, "probe_every", &b.ProbeEvery)
+	v.duration(at, "ramp_up", &b.RampUp)
+	v.label(at.To("by"), b.By)
+	v.count(at, "max_keys", int64(b.MaxKeys), maxWhole)
+	if b.MaxKeys != 0 && b.By == "" {
+		v.Addf(at.To("max_keys"), "needs by, which says what the keys are")
+	}
+	if b.Window != 0 && b.WindowCalls != 0 {
+		v.Addf(at.To("window_calls"), "a breaker has either window or window_calls: remove one")
+	}
+	if b.SlowRatio != 0 && b.SlowAfter == 0 {
+		v.Addf(at.To("slow_ratio"), "needs slow_after, which says what is slow")
+	}
+	if openFor := cmp.Or(b.OpenFor, defaultOpenFor); 0 < b.MaxOpenFor && b.MaxOpenFor < openFor {
+		v.Addf(at.To("max_open_for"), "is less than open_for, which is %s", units.FormatDuration(openFor))
+	}
+}
+
+// breakerState is a guard's breakers: that of calls without a key, and those of keys.
+type breakerState struct {
+	shared *breaker.Breaker
+	keys   *breakerKeys
+}
+
+// guardBreaker is the breaker of a compiled guard. It is zero without one.
+type guardBreaker struct {
+	breaker       *breaker.Breaker
+	breakerConfig breaker.Config
+	breakerBy     string
+	breakerKeys   *breakerKeys
+}
+
+func breakerConfigOf(rule *Breaker) breaker.Config {
+	return breaker.Config{
+		Window: rule.Window, WindowCalls: rule.WindowCalls, MinCalls: rule.MinCalls,
+		FailureRatio: float64(rule.FailureRatio), Failures: rule.Failures, Consecutive: rule.Consecutive,
+		SlowAfter: rule.SlowAfter, SlowRatio: float64(rule.SlowRatio),
+		OpenFor: rule.OpenFor, MaxOpenFor: rule.MaxOpenFor, Trials: rule.Trials, TrialTimeout: rule.TrialTimeout,
+		RampUp: rule.RampUp,
+	}
+}
+
+// addBreaker gives r its breakers, which keep their state if the guard had them before the reload.
+func (c *compiler) addBreaker(r *compiledGuard) {
+	box, name, rule := c.box, r.ref.name, r.policy.Breaker
+	config := breakerConfigOf(rule)
+	state := box.states.breakers.Get(name, c.now, func() *breakerState {
+		changed := func(t breaker.Transition) { onTransition(box, transitionEvent(box, name, t)) }
+		return &breakerState{shared: breaker.New(config, c.now, changed)}
+	})
+	state.shared.Configure(config, c.now)
+	r.guardBreaker = guardBreaker{breaker: state.shared, breakerConfig: config, breakerBy: rule.By}
+	if rule.By == "" {
+		return
+	}
+	if state.keys == nil || state.keys.by != rule.By {
+		state.keys = newBreakerKeys(rule.By, &box.clock)
+	}
+	state.keys.configure(config, rule.MaxKeys, c.now)
+	r.breakerKeys = state.keys
+	r.needLabel(rule.By)
+}
+
+func transitionEvent(b *Box, name string, t breaker.Transition) Event {
+	e := Event{
+		Time: b.clock.Moment().ToWall(t.At), Kind: KindBreaker, Name: name,
+		From: stateOf(t.From), To: stateOf(t.To), Cause: t.Explain(), Error: sampleOf(t.Sample),
+	}
+	if t.Threshold > 0 {
+		e.Figures = []Figure{{string(t.Cause), t.Value, t.Threshold}}
+	}
+	if t.Cause == breaker.FailureRatio || t.Cause == breaker.SlowRatio {
+		e.Figures = append(e.Figures, Figure{"min_calls", float64(t.Calls), float64(t.Config.MinCalls)})
+	}
+	return e
+}
+
+// onTransition runs under the breaker's lock, which keeps its events in order.
+func onTransition(b *Box, e Event) {
+	snap := b.snapshot.Load()
+	if rule := snap.rules.Guards[e.Name].Breaker; rule != nil && rule.DryRun {
+		e.Cause = "dry run: " + e.Cause
+	}
+	b.events.emit(e, true)
+	if e.To == Open {
+		b.probes.plan(probedGuard(e.Name))
+		if snap.watchesLoad {
+			b.timer.Reset(0) // a switch may follow this breaker
+		}
+	}
+}
+
+func stateOf(s breaker.State) State { return [...]State{Closed, Open, HalfOpen}[s] }
+
+// overrideFor returns the override of a key's breaker, or else that of the guard's.
+func (s *guardState) overrideFor(key string) *Override {
+	return cmp.Or(s.keyOverride(key), s.override.Load())
+}
+
+func (s *guardState) keyOverride(key string) *Override {
+	if byKey := s.keyOverrides.Load(); byKey != nil && key != "" {
+		return (*byKey)[fingerprint.Of(key)]
+	}
+	return nil
+}
+
+// breakerStatus is of the breaker of calls without a key.
+func (r *compiledGuard) breakerStatus(m clock.Moment) BreakerStatus {
+	s := statusOf(r.breaker, r.override.Load(), m)
+	if r.breaker != nil && !s.Overridden {
+		s.DryRun = r.policy.Breaker.DryRun
+		s.WouldRefuse = r.stats.WouldRefuse.Load()
+	}
+	return s
+}
+
+// statusOf describes a breaker under an override. Either may be nil.
+func statusOf(b *breaker.Breaker, o *Override, m clock.Moment) BreakerStatus {
+	if o != nil {
+		s := BreakerStatus{State: o.State, Since: o.Since, Until: o.Until, Cause: o.describe(), Overridden: true}
+		if o.State == Open {
+			s.OpenSince = s.Since
+			s.OpenCause = s.Cause
+		}
+		return s
+	}
+	if b == nil {
+		return BreakerStatus{}
+	}
+	snap := b.Snapshot(m.Now)
+	s := BreakerStatus{
+		State: stateOf(snap.Last.To), Since: m.ToWall(snap.Last.At),
+		Cause: snap.Last.Explain(), Error: sampleOf(snap.Last.Sample),
+		Calls: snap.Calls, Failures: snap.Failures, Slow: snap.Slow,
+	}
+	if s.State == Closed {
+		if snap.Share < 1 {
+			s.RampShare = Ratio(snap.Share)
+		}
+		return s
+	}
+	if s.State == Open {
+		s.Until = m.ToWall(snap.Until)
+	}
+	s.OpenSince = m.ToWall(snap.Opened.At)
+	s.OpenCause = snap.Opened.Reason()
+	s.FailedTrials = snap.FailedTrials
+	s.LastError = sampleOf(snap.Failure)
+	return s
+}
+
+// refusing reports whether the breaker itself would reject a call. An open one whose
+// wait is over would not, so a switch that keeps calls from it still comes back.
+func (r *compiledGuard) refusing(now int64) bool {
+	return r.breaker != nil && !r.policy.Breaker.DryRun && r.breaker.Refusing(now)
+}
+
+// retryRamp is the RetryAfter of a call beyond a ramp's share, or to a pool without replicas.
+const retryRamp = time.Second
+
+// An attempt may pass two breakers: the guard's own or its key's, and its replica's. These index its tickets.
+const (
+	own = iota
+	ofReplica
+)
+
+// breakerHold is what an attempt has from its breakers.
+type breakerHold struct {
+	tickets    [2]ticket
+	key        *keyed.Entry[breakerKey]
+	replica    *pool.Replica
+	ramped     bool // a ramp has admitted it
+	heldClosed bool // by an override, so no breaker is asked
+}
+
+// A ticket is an attempt's passage through one breaker. The zero ticket counts nowhere.
+type ticket struct {
+	breaker *breaker.Breaker
+	ticket  breaker.Ticket
+	trial   bool
+	joined  bool // the trial is an outer call's
+}
+
+// passBreaker takes the attempt through its breaker and, in a pool, to a replica.
+// It may be called again after a wait, and then renews only a ticket that has become void.
+func (a *attempt) passBreaker(c *call) bool {
+	r := c.rules
+	key := c.labels.Get(r.breakerBy)
+	switch {
+	case a.heldClosed:
+	case key != "":
+		if a.key == nil {
+			a.key = r.breakerKeys.entry(key)
+		}
+		if a.key != nil && !a.takeTicket(c, a.key.Value.Breaker()) {
+			return false
+		}
+	case r.pool == nil: // in a pool, the replicas' breakers take the place of the guard's
+		return a.takeTicket(c, r.breaker)
+	}
+	return r.pool == nil || a.pickReplica(c, a.heldClosed)
+}
+
+// takeTicket takes the attempt through b, which may be nil.
+func (a *attempt) takeTicket(c *call, b *breaker.Breaker) bool {
+	if b == nil {
+		return true
+	}
+	t := &a.tickets[own]
+	// A dry run asks only once, or a call that waited would be counted twice as one that it would reject.
+	if t.breaker != nil && (c.rules.policy.Breaker.DryRun || b.Valid(t.ticket)) {
+		return true
+	}
+	if passed := b.Pass(a.began); passed != 0 {
+		*t = ticket{breaker: b, ticket: passed}
+		return true
+	}
+
+	// The breaker is open, half-open or ramping up, which is no time for a hedge's extra load.
+	if a.hedge {
+		return a.reject(stats.Open, ErrOpen)
+	}
+	wait := t.take(b, a.began)
+	if t.ticket == 0 {
+		return t.joinOuterTrial(c) || a.rejectOpen(c, b, wait)
+	}
+	if !a.passRamp(c, b) {
+		t.ticket = 0
+		return a.rejectOpen(c, b, retryRamp)
+	}
+	return true
+}
+
+// A rampKey is in the context of an attempt that a ramp has admitted. Its value is the key of the attempt's breaker.
+type rampKey struct{ *guardState }
+
+// passRamp reports whether the attempt is within the share of b's ramp, if it has
+// one. An inner call through the same guard is part of the share that its outer call took.
+func (a *attempt) passRamp(c *call, b *breaker.Breaker) bool {
+	if !b.Ramping(a.began) || c.ctx.Value(rampKey{c.rules.guardState}) == c.labels.Get(c.rules.breakerBy) {
+		return true
+	}
+	a.ramped = b.AdmitRamp(a.began, int(PriorityOf(c.ctx)))
+	return a.ramped
+}
+
+// rejectOpen rejects the attempt and reports false, unless this is a dry run.
+func (a *attempt) rejectOpen(c *call, b *breaker.Breaker, wait time.Duration) bool {
+	r := c.rules
+	if r.policy.Breaker != nil && r.policy.Breaker.DryRun {
+		r.stats.WouldRefuse.Add(1)
+		return true
+	}
+	rejection := r.reject(ErrOpen, "breaker", wait)
+	rejection.breaker = breakerError{b}
+	return a.reject(stats.Open, rejection)
+}
+
+// take asks b for a ticket. Without one, it returns when to come back.
+func (t *ticket) take(b *breaker.Breaker, now int64) (wait time.Duration) {
+	*t = ticket{breaker: b}
+	t.ticket, wait = b.Admit(now)
+	t.trial = t.ticket != 0 && b.IsTrial(t.ticket)
+	if t.trial {
+		b.Queue(t.ticket)
+	}
+	return wait
+}
+
+// startAtBreakers starts the clocks of the attempt's trials, and counts it at its replica.
+func (a *attempt) startAtBreakers(c *call) {
+	if a.ramped {
+		a.ctx = context.WithValue(a.ctx, rampKey{c.rules.guardState}, c.labels.Get(c.rules.breakerBy))
+	}
+	a.eachTrial(func(b *breaker.Breaker, t breaker.Ticket) { b.Start(t, a.began) })
+	if a.replica != nil {
+		a.replica.Calls.Add(1)
+	}
+}
+
+// eachTrial visits the trials that are this attempt's own.
+func (a *attempt) eachTrial(visit func(*breaker.Breaker, breaker.Ticket)) {
+	for i := range a.tickets {
+		if t := &a.tickets[i]; t.trial && !t.joined {
+			visit(t.breaker, t.ticket)
+		}
+	}
+}
+
+// tellBreakers gives them the attempt's outcome, if that says anything about the dependency's health.
+func (a *attempt) tellBreakers(c *call, now int64, latency time.Duration) {
+	r := c.rules
+	slow := r.breakerConfig.SlowAfter > 0 && latency > r.breakerConfig.SlowAfter
+	failed := a.outcome == stats.Failed || a.outcome == stats.TimedOut
+	switch {
+	case a.outcome == stats.Succeeded:
+	case a.outcome == stats.Cancelled && slow: // it was slow, however it would have ended
+	case failed:
+		if a.replica != nil {
+			a.replica.Failures.Add(1)
+		}
+		if a.overloadAbsorbed(c, now) {
+			return
+		}
+	default:
+		return
+	}
+
+	// Most keys never have a bad call, so a key only counts successes until it needs a whole breaker.
+	if t := &a.tickets[own]; a.key != nil && t.breaker == nil {
+		counted := !failed && !slow && a.key.Value.Succeed(r.breakerKeys.config.Load(), now)
+		if !counted {
+			*t = ticket{breaker: a.key.Value.grow(c.box, r, now), ticket: breaker.FirstTicket}
+		}
+	}
+	for i := range a.tickets {
+		switch t := &a.tickets[i]; {
+		case t.breaker == nil:
+		case failed:
+			t.breaker.Fail(t.ticket, now, a.err)
+		default:
+			t.breaker.Succeed(t.ticket, now, latency, c.stripe)
+		}
+	}
+}
+
+// releaseBreakers frees the place of a trial that gave no result, the key's entry and the replica.
+func (a *attempt) releaseBreakers(c *call) {
+	a.eachTrial(func(b *breaker.Breaker, t breaker.Ticket) {
+		rejecter := b
+		if b == a.tickets[ofReplica].breaker && c.rules.breaker != nil {
+			rejecter = c.rules.breaker // a pool rejects calls in the name of its guard's breaker
+		}
+		// If this very breaker rejected an inner call of the trial, the next trial needs room for one.
+		if errors.Is(a.err, breakerError{rejecter}) {
+			b.ReleaseNested(t)
+		} else {
+			b.Release(t)
+		}
+	})
+	if a.key != nil {
+		a.key.Release()
+	}
+	if a.replica != nil {
+		a.replica.InFlight.Add(-1)
+	}
+}
+
+const (
+	listedKeys = 20  // that a guard's status shows
+	longestKey = 100 // bytes of a key that are shown
+)
+
+// breakerKeys are the breakers of a label's values.
+type breakerKeys struct {
+	by    string
+	table *keyed.Table[breakerKey]
+	// config is the latest, since a key's breaker outlives the rules of the call that makes it.
+	config atomic.Pointer[breaker.Config]
+}
+
+// A breakerKey is the state of one value of the label.
+type breakerKey struct {
+	breaker.Lazy
+	name        string // as it may be shown
+	fingerprint fingerprint.Sum
+}
+
+// newBreakerKeys evicts healthy keys first, and never one whose calls are being rejected.
+func newBreakerKeys(by string, c *clock.Clock) *breakerKeys {
+	return &breakerKeys{by: by, table: keyed.New(0, func(k *breakerKey) keyed.Rank {
+		switch b := k.Breaker(); {
+		case b == nil || b.IsClosed():
+			return keyed.Spare
+		case b.Refusing(c.Now()):
+			return keyed.Kept
+		}
+		return keyed.Useful
+	})}
+}
+
+func (all *breakerKeys) configure(config breaker.Config, maxKeys int, now int64) {
+	all.config.Store(&config)
+	all.table.SetMaxKeys(maxKeys)
+	all.table.Each(func(k *breakerKey) {
+		if b := k.Breaker(); b != nil {
+			b.Configure(config, now)
+		}
+	})
+}
+
+// entry returns the key's entry, or nil if there is no room: its calls then pass uncounted.
+func (all *breakerKeys) entry(key string) *keyed.Entry[breakerKey] {
+	if e := all.table.Get(key); e != nil {
+		return e
+	}
+	return all.table.Add(key, func(k *breakerKey) {
+		k.fingerprint = fingerprint.Of(key)
+		if fingerprint.Secret(all.by) {
+			k.name = k.fingerprint.String()
+		} else {
+			k.name = problem.Clip(key, longestKey)
+		}
+	})
+}
+
+// breaker returns the key's breaker, or nil if it has had no bad call.
+func (all *breakerKeys) breaker(key string) *breaker.Breaker {
+	e := all.table.Get(key)
+	if e == nil {
+		return nil
+	}
+	defer e.Release()
+	return e.Value.Breaker()
+}
+
+// grow gives the key a whole breaker, which takes over the successes that it has counted.
+func (k *breakerKey) grow(b *Box, r *compiledGuard, now int64) *breaker.Breaker {
+	guard, by := r.ref.name, r.breakerBy
+	return k.Grow(r.breakerKeys.config.Load(), now, func(t breaker.Transition) {
+		e := transitionEvent(b, guard, t)
+		e.Key = k.name
+		e.Cause = fmt.Sprintf("%s %q: %s", by, k.name, e.Cause)
+		onTransition(b, e)
+	})
+}
+
+// closeHeld closes the breakers that an override holds closed, so that they are closed when it ends.
+func (r *compiledGuard) closeHeld(now int64) {
+	whole, byKey := r.override.Load(), r.keyOverrides.Load()
+	if r.breaker == nil || whole == nil && byKey == nil {
+		return
+	}
+	if whole != nil && whole.State == Closed {
+		r.breaker.Reset(now)
+	}
+	if r.breakerKeys == nil {
+		return
+	}
+	r.breakerKeys.table.Each(func(k *breakerKey) {
+		if o := cmp.Or(r.overrideOf(k), whole); o != nil && o.State == Closed && k.Breaker() != nil {
+			k.Breaker().Reset(now)
+		}
+	})
+}
+
+func (s *guardState) overrideOf(k *breakerKey) *Override {
+	if byKey := s.keyOverrides.Load(); byKey != nil {
+		return (*byKey)[k.fingerprint]
+	}
+	return nil
+}
+
+// describeBreakerKeys lists the keys that have been open for longest.
+func (r *compiledGuard) describeBreakerKeys(s *GuardStatus, m clock.Moment) {
+	if r.breakerKeys == nil {
+		return
+	}
+	var open []*breakerKey
+	r.breakerKeys.table.Each(func(k *breakerKey) {
+		s.BreakerKeys++
+		if b := k.Breaker(); b != nil && !b.IsClosed() && r.overrideOf(k) == nil {
+			open = append(open, k)
+		}
+	})
+	openedAt := make(map[*breakerKey]int64, len(open))
+	for _, k := range open {
+		openedAt[k] = k.Breaker().Snapshot(m.Now).Opened.At
+	}
+	slices.SortFunc(open, func(a, b *breakerKey) int {
+		return cmp.Or(cmp.Compare(openedAt[a], openedAt[b]), cmp.Compare(a.name, b.name))
+	})
+	s.OpenKeyCount = len(open)
+	for _, k := range open[:min(len(open), listedKeys)] {
+		s.OpenKeys = append(s.OpenKeys, KeyBreakerStatus{k.name, statusOf(k.Breaker(), nil, m)})
+	}
+}
