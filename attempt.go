@@ -13,6 +13,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
+	"github.com/fusebox/fusebox/internal/engine/hedge"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
@@ -151,11 +152,11 @@ func (a *attempt) end(c *call, err error) {
 
 // classify sets the outcome of an attempt that returned an error, and names the timeout if one ended it.
 func (a *attempt) classify(c *call, timedOut bool) {
-	if errors.Is(a.err, errLost) { // whatever its caller has done since
+	if errors.Is(a.err, hedge.ErrLost) { // whatever its caller has done since
 		a.outcome = stats.Neutral
 		return
 	}
-	if classify := c.box.classify; classify != nil && !errors.Is(a.err, errAborted) {
+	if classify := c.box.classify; classify != nil && !errors.Is(a.err, stats.ErrPanicked) {
 		a.marked = classify(a.err)
 	}
 	a.outcome = outcomeOf(c.ctx, a.marked, timedOut)

@@ -17,8 +17,6 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/stripe"
 )
 
-var errAborted = stats.ErrPanicked
-
 // A call is one trip through a guard, under the rules in force when it began. Its
 // life is begin, then [attempt.end] and retry for each attempt, then end.
 type call struct {
@@ -137,7 +135,7 @@ func (c *call) park(d time.Duration) error {
 func (c *call) end(last *attempt) {
 	if last.running {
 		c.ctx = context.Background() // a panic is a failure even if the caller has left
-		last.end(c, errAborted)
+		last.end(c, stats.ErrPanicked)
 	}
 	if last.bill != nil {
 		last.closeBill(c, false)

@@ -26,9 +26,6 @@ type Hedge struct {
 
 const defaultHedgeBudget = 0.1
 
-// errLost ends an attempt whose hedge finished first, or the reverse.
-var errLost = hedge.ErrLost
-
 // Hedged is [Get] for a guard with a [Hedge]. If a call that is [Guard.Idempotent] is slow,
 // fn runs a second time beside the first, and the first success is returned. The
 // other is cancelled, and a result that it still returns is closed if it is an [io.Closer].
@@ -58,7 +55,7 @@ func runHedged[T any](ctx context.Context, g Guard, fn func(context.Context) (T,
 		return last.result, s.attempt.outcome, err
 	}
 	permit := s.permit()
-	defer func() { permit.Done(errAborted) }() // does nothing unless there was a panic
+	defer func() { permit.Done(stats.ErrPanicked) }() // does nothing unless there was a panic
 	for again := true; again; {
 		permit, last = raceAttempt(permit, fn)
 		permit, again = permit.Retry(last.err)

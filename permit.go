@@ -10,6 +10,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
+	"github.com/fusebox/fusebox/internal/engine/hedge"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
@@ -174,7 +175,7 @@ func (p Permit) Done(err error) {
 	defer s.finish()
 	s.attempt.end(&s.call, err)
 	noRetry := noRetryEnded
-	if s.call.pair.bothRunning() || errors.Is(err, errLost) {
+	if s.call.pair.bothRunning() || errors.Is(err, hedge.ErrLost) {
 		noRetry = noRetryHedged
 	}
 	s.call.report(&s.attempt, 0, noRetry)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
+	"github.com/fusebox/fusebox/internal/engine/hedge"
 	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
@@ -60,7 +61,7 @@ func (a *attempt) endBill(c *call, err error, timedOut bool) {
 // closeBill settles an attempt that has ended, and will not move to another replica. Only the first call counts.
 func (a *attempt) closeBill(c *call, cutShort bool) {
 	stopped := cutShort || a.outcome == stats.TimedOut || a.outcome == stats.Cancelled
-	abandoned := errors.Is(a.err, errLost) || errors.Is(a.err, errAborted)
+	abandoned := errors.Is(a.err, hedge.ErrLost) || errors.Is(a.err, stats.ErrPanicked)
 	// A function whose caller has left may have given up without saying so.
 	mayHaveGivenUp := c.ctx.Err() != nil && (a.outcome != stats.Succeeded || !a.bill.HasStatus())
 
