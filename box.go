@@ -15,8 +15,8 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/stats"
-	"github.com/fusebox/fusebox/internal/engine/store"
 	"github.com/fusebox/fusebox/internal/engine/switches"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // Options adjust a [Box]. A nil *Options means the defaults.

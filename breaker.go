@@ -11,12 +11,12 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/keyed"
 	"github.com/fusebox/fusebox/internal/engine/pool"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // A Breaker stops calls to a dependency that fails or turns slow.

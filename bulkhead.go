@@ -9,11 +9,11 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // A Bulkhead bounds the calls that run at once. Waiting calls go in order of

@@ -10,11 +10,11 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/pool"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/stripe"
+	"github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // A call is one trip through a guard, under the rules in force when it began. Its

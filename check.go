@@ -11,9 +11,9 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
-	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/stripe"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // Check admits a call whose outcome will never be known, such as a request that

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 const checkRules = `

@@ -9,7 +9,7 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 var (

@@ -9,7 +9,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // A Limiter counts calls against one [Limit]. It always counts by the key that

@@ -15,9 +15,9 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/overrides"
 	"github.com/fusebox/fusebox/internal/engine/pool"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/store"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/store"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 const (

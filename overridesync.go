@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/overrides"
-	"github.com/fusebox/fusebox/internal/engine/store"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // An overrideSet keeps a Box's overrides in step with its store. The table decides which

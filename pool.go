@@ -11,9 +11,9 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/pool"
 	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // replicaFailures is how many failures in a row take a replica out, if its guard has no breaker.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 func newPool(r *rig, guard string, replicas ...string) fusebox.Pool {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // The range within which a limit's arithmetic is exact enough to keep its promise.

@@ -10,11 +10,11 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
 	"github.com/fusebox/fusebox/internal/engine/keyed"
-	"github.com/fusebox/fusebox/internal/engine/label"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/retry"
 	"github.com/fusebox/fusebox/internal/engine/stats"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // Retry repeats failed calls that are safe to repeat: those marked

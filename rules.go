@@ -11,8 +11,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/fusebox/fusebox/internal/engine/label"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // Rules say what a [Box] does. They are plain data, with the schema of the

@@ -8,8 +8,8 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/hedge"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // Settle gives a call's real cost to one of its limits, which must have [Limit.Settle]. Call it with the

@@ -10,7 +10,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config"
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 func (r *rig) spent(limit, key string) int64 {

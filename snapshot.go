@@ -8,9 +8,9 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/registry"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // A snapshot is one version of the rules, compiled. It never changes: whatever

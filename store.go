@@ -17,8 +17,8 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/diff"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // A storeHost joins a Box to its store, and is the [store.Host] that the store reports to.

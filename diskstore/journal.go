@@ -10,7 +10,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // The journal's version is in its names, so no release ever appends to or

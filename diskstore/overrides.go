@@ -14,7 +14,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 const (

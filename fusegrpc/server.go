@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/drive"
-	"github.com/fusebox/fusebox/internal/engine/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
 	"github.com/fusebox/fusebox/internal/engine/admission"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // showKey takes a POST, which keeps a secret key out of URLs and so out of logs.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/store"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/store"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 func (p *panel) override(w http.ResponseWriter, r *http.Request) *adminapi.Problem {

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // Adjust implements [store.Fleet].

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 )
 

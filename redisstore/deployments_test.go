@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 )
 

@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // The journal is a sorted set of `"NAME" JSON` members, scored by time in microseconds, or by

@@ -6,7 +6,7 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // format is in every key's name, so builds that store things differently never

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // Notices are a hash of "DEADLINE END" values by ID, in milliseconds on Redis's clock.

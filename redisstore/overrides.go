@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // Overrides are a hash of "DROP JSON" values, where DROP is when Redis may

@@ -13,7 +13,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // The roster is a hash of "DEADLINE VERSION" values by instance, on Redis's

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // The runs are a hash of "SEEN JSON" values, one for each process, where SEEN is its latest heartbeat in

@@ -15,7 +15,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/diskstore"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 	"github.com/fusebox/fusebox/rules"

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // maxClaims keeps a run's keys well within what Lua can pass to one command.

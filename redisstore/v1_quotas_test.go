@@ -7,7 +7,7 @@ import (
 	_ "time/tzdata"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // watchEvery is how often an instance looks for changed overrides, or for a

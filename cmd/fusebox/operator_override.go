@@ -14,9 +14,9 @@ import (
 	"github.com/fusebox/fusebox/internal/adminapi"
 	"github.com/fusebox/fusebox/internal/cli/operator"
 	"github.com/fusebox/fusebox/internal/engine/admission"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 func breakerCommand() *cobra.Command {

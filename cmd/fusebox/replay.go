@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fusebox/fusebox/internal/config"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/replay"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 func replayCommand() *cobra.Command {

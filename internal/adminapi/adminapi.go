@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // Root starts every route, after the prefix that the panel is mounted under.

@@ -4,7 +4,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // A reference is a key whose value names another file.

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // setScalar reads text by the type of v, never by what YAML would guess: so

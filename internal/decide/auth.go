@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )

@@ -16,9 +16,9 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/label"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 const (

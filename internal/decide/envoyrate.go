@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // maxOwnPeriod is the longest period of a descriptor's own limit.

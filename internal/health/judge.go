@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // Rejecting this share of calls is trouble. Fewer are a limit doing its work.

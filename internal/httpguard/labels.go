@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/clientip"
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/clientip"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // Label returns a request's value for ip, host, method, route, header.X, query.X,

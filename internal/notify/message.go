@@ -8,9 +8,9 @@ import (
 	"unicode"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // A message is the body of a POST: an event, and its text for a chat tool.

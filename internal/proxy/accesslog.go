@@ -8,7 +8,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/engine/admission"
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 

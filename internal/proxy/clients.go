@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
 )

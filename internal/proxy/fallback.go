@@ -11,8 +11,8 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 type fallback struct {

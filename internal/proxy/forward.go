@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
+	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/proxy/http1"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"

@@ -18,7 +18,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )

@@ -16,7 +16,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"

@@ -9,7 +9,7 @@ import (
 	"log/slog"
 
 	"github.com/fusebox/fusebox/internal/config/section"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
 )
 

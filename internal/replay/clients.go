@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/clientip"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // fewClients is about as many addresses as a load balancer has.

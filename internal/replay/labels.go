@@ -8,9 +8,9 @@ import (
 
 	"github.com/fusebox/fusebox/internal/config"
 	"github.com/fusebox/fusebox/internal/engine/admission"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // loggedLabels lists the labels to look for in each line: all but those that come from the

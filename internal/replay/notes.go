@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 type notes []string

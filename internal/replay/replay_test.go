@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/config"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // routed sends /free past every rule, and all else through the guard g.

@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/config"
 	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/engine/admission"
-	"github.com/fusebox/fusebox/internal/engine/clientip"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/schedule"
 	"github.com/fusebox/fusebox/internal/engine/switches"
+	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/config"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // BriefRows is how many guards, limits and switches a status lists unless all

@@ -14,7 +14,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // Plain escapes what a terminal would interpret or hide: escape sequences, line

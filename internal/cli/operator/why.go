@@ -9,8 +9,8 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // WhyText gives the current state of name across the fleet, what its rules are and how

@@ -5,7 +5,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 func (s *sentences) bulkhead(b fusebox.Bulkhead) {

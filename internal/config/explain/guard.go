@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // Guard says what a guard does, in the order in which a call meets it.

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	labels "github.com/fusebox/fusebox/internal/engine/label"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	labels "github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 const maxOverridesShown = 10

@@ -9,8 +9,8 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
-	"github.com/fusebox/fusebox/internal/engine/units"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // Proxy says where the proxy listens, and how it finds the client's address.

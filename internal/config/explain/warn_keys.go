@@ -2,7 +2,7 @@ package explain
 
 import (
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // A keyedRule is a breaker or a bulkhead that has a label.

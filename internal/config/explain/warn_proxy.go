@@ -8,9 +8,9 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
-	labels "github.com/fusebox/fusebox/internal/engine/label"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	labels "github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
 

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // sentences is one rule's explanation.

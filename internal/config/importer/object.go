@@ -11,7 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/fusebox/fusebox/internal/config"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // maxNumber is the most that any of the tools' integers can hold.

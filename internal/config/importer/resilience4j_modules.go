@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/problem"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // longestBackoff bounds a wait that Resilience4j lets grow without end.

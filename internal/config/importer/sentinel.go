@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // Sentinel converts lists of rules, as Sentinel for Java or for Go stores them. A rule's keys tell its kind.

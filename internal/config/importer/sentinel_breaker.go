@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // What opens a breaker: Java's grade and Go's strategy.

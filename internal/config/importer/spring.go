@@ -13,7 +13,7 @@ import (
 	"github.com/magiconair/properties"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/clientip"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/clientip"
+	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // MaxEntries is the most entries that one of Envoy's descriptors may have.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 const minResolve = 100 * time.Millisecond

@@ -9,7 +9,7 @@ import (
 	"sync"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // A Bill is what a call took from the limits that have settle or charge_on, and what

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
-	"github.com/fusebox/fusebox/internal/engine/label"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // JoinKey writes out a compound key: its parts, joined by commas, with % and , percent-encoded.

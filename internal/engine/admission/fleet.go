@@ -9,7 +9,7 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // retryUnavailable is the RetryAfter of a call that is rejected because Redis is unavailable.

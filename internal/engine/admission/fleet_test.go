@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // A tableStore counts one limit as Redis would, in fake time. The tests of redisstore show that the two agree.

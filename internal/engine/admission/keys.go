@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // ipv6Bits is how much of an IPv6 address is one client, who usually has a whole /64.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // maxResetBits bounds the range that one reset clears to 256 clients. Counts are kept

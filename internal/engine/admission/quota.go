@@ -3,8 +3,8 @@ package admission
 import (
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // A Quota is what is left of one limit for one key. Its Limit is nil if no limit counted the call.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // MaxCount is the most permits for which a limit's arithmetic keeps its promise.

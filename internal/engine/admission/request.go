@@ -3,8 +3,8 @@ package admission
 import (
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/label"
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/label"
 )
 
 // A Request is what one call wants of one limit.

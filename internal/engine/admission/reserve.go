@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // ErrCost means that a request's cost is negative, or more than its limit ever holds.

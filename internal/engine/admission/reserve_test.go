@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/store"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 const noon = 1_800_000_000 * int64(time.Second)

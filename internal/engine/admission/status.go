@@ -5,8 +5,8 @@ import (
 	"math"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/engine/problem"
 	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // longestKey bounds the keys that a status shows.

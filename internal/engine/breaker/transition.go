@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // A Cause is why a breaker moved. Those that compare a figure with a threshold

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // A Change is a value that differs, as YAML on one line. It is empty on the side that lacks it.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // debtQuotas is how many quotas a key can owe beyond its own.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // kept marks a key that has been refused. The cap on keys does not evict it.

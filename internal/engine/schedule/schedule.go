@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/problem"
+	"github.com/fusebox/fusebox/internal/problem"
 )
 
 // zoneNames lists the IANA names, which package time cannot. It serves only to

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/units"
+	"github.com/fusebox/fusebox/internal/units"
 )
 
 // LoadEvery is how often a switch that follows load must be updated.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
+	"github.com/fusebox/fusebox/internal/clientip"
 )
 
 // usualDepth is how many segments a path can have before matching allocates.

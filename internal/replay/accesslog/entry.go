@@ -4,7 +4,7 @@ package accesslog
 import (
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // An Entry is one request that the proxy has finished with.

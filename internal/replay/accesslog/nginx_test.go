@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/testkit/testtool"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 

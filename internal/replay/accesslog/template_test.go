@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/clientip"
+	"github.com/fusebox/fusebox/internal/clientip"
 )
 
 // A templateParser reads the lines of one log by a Template.

@@ -11,7 +11,8 @@ import (
 // The longest folder that matches decides, and a folder that is not listed counts as the root's.
 func layerOf(importPath string) int {
 	layers := [][]string{
-		{"internal/engine"},
+		{"internal/problem", "internal/units", "internal/label", "internal/clientip", "internal/fingerprint"},
+		{"internal/engine", "internal/store"},
 		{"."},
 		{"internal/config", "internal/drive", "internal/httpguard", "internal/httpsend", "internal/httpwatch",
 			"internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",

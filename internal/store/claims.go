@@ -3,8 +3,8 @@ package store
 import (
 	"context"
 
-	"github.com/fusebox/fusebox/internal/engine/fingerprint"
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
 // A Counter counts fleet limits.
