@@ -94,7 +94,7 @@ dist:
 		os=$${platform%/*}; arch=$${platform#*/}; name=fusebox-$(VERSION)-$$os-$$arch; \
 		echo "building $$name"; \
 		GOOS=$$os GOARCH=$$arch $(BUILD) -o dist/$$name/ ./cmd/fusebox; \
-		cp -R LICENSE README.md docs deploy examples dist/$$name/; \
+		cp -R LICENSE README.md CHANGELOG.md docs deploy examples dist/$$name/; \
 		if [ $$os = windows ]; then (cd dist && zip -qr $$name.zip $$name); else tar -C dist -czf dist/$$name.tar.gz $$name; fi; \
 		rm -r dist/$$name; \
 	done

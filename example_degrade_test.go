@@ -128,10 +128,14 @@ func ExamplePool() {
 		return nil
 	}
 
-	pool := box.NewPool("cache", box.Guard("cache"))
+	pool := box.NewPool("cache", box.Guard("cache")) // once; it follows reloads
 	defer pool.Close()
 	pool.SetReplicas([]string{"10.0.0.1:6379", "10.0.0.2:6379"})
-	if err := pool.Do(ctx, get); err != nil {
+
+	err := pool.Idempotent().Do(ctx, func(ctx context.Context, replica string) error {
+		return get(ctx, replica)
+	})
+	if err != nil {
 		fmt.Println(err)
 	}
 	// Output: served by 10.0.0.2:6379
