@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
@@ -158,9 +157,18 @@ func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int6
 	if len(requests) == 0 {
 		return nil
 	}
-	reservation, err := parts.reserve(ctx, now, requests)
+	opts := admission.Options{MustDecide: true}
+	if len(parts) > 1 {
+		opts.Quotas = make([]admission.Quota, len(requests))
+	}
+	reservation, err := admission.Reserve(ctx, now, requests, opts)
 	if err != nil {
 		return err
+	}
+	if len(parts) > 1 {
+		parts.decide(opts.Quotas)
+	} else if reservation.Quota.Limit != nil { // the tightest of all the limits is the one guard's
+		parts[0].decision = decisionOf(reservation.Quota, reservation.OK)
 	}
 	if reservation.OK {
 		_, err = awaitTurn(ctx, c, &reservation)
@@ -172,24 +180,16 @@ func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int6
 	return parts.reject(&reservation)
 }
 
-// reserve charges the requests, which are in the order of the parts, and gives each part its decision.
-func (parts checkParts) reserve(
-	ctx context.Context, now int64, requests []admission.Request,
-) (admission.Reservation, error) {
-	quotas := slices.Grow(make([]admission.Quota, 0, usualLimits), len(requests))[:len(requests)]
-	reservation, err := admission.Reserve(ctx, now, requests, admission.Options{Quotas: quotas, MustDecide: true})
+// decide gives each part its decision, from the quotas of the requests, which are in the order of the parts.
+func (parts checkParts) decide(quotas []admission.Quota) {
 	for i := range parts {
 		p := &parts[i]
-		var tightest admission.Quota
-		for range p.limits() {
-			tightest.Tighten(&quotas[0])
-			quotas = quotas[1:]
+		n := len(p.limits())
+		if tightest := admission.Tightest(quotas[:n]); tightest != nil {
+			p.decision = decisionOf(*tightest, !tightest.Refused)
 		}
-		if tightest.Limit != nil {
-			p.decision = decisionOf(tightest, !tightest.Refused)
-		}
+		quotas = quotas[n:]
 	}
-	return reservation, err
 }
 
 // missTurn rejects a call whose deadline passed in a queue, as if its wait had been too long from the start.

@@ -52,7 +52,8 @@ func (l Limiter) Allow(key string) bool {
 	if r == nil || r.Try(key, r.CostOf(1), now) {
 		return true
 	}
-	reservation, _ := reserveKey(context.Background(), r, now, key, 1, 0) // the only error is the context's
+	// The only error is the context's.
+	reservation, _ := admission.Reserve(context.Background(), now, r.requestFor(key, 1, 0), admission.Options{})
 	return reservation.OK
 }
 
@@ -64,7 +65,7 @@ func (l Limiter) Take(ctx context.Context, key string, cost int) (Decision, erro
 	if r == nil {
 		return decision, nil
 	}
-	reservation, err := reserveKey(ctx, r, now, key, cost, 0)
+	reservation, err := admission.Reserve(ctx, now, r.requestFor(key, cost, 0), admission.Options{})
 	if reservation.Quota.Limit != nil {
 		decision = decisionOf(reservation.Quota, reservation.OK)
 	} else {
@@ -85,7 +86,8 @@ func (l Limiter) Wait(ctx context.Context, key string, cost int) error {
 	if err := ctx.Err(); r == nil || err != nil {
 		return err
 	}
-	reservation, err := reserveKey(ctx, r, now, key, cost, deadline.TimeLeft(ctx, now, clock.Never))
+	timeLeft := deadline.TimeLeft(ctx, now, clock.Never)
+	reservation, err := admission.Reserve(ctx, now, r.requestFor(key, cost, timeLeft), admission.Options{})
 	if err != nil {
 		return err
 	}
@@ -96,11 +98,8 @@ func (l Limiter) Wait(ctx context.Context, key string, cost int) error {
 	return err
 }
 
-func reserveKey(
-	ctx context.Context, r *compiledLimit, now int64, key string, cost int, maxWait time.Duration,
-) (admission.Reservation, error) {
-	requests := []admission.Request{{Limit: r.Limit, Key: key, Cost: r.CostOf(int64(cost)), MaxWait: maxWait}}
-	return admission.Reserve(ctx, now, requests, admission.Options{})
+func (r *compiledLimit) requestFor(key string, cost int, maxWait time.Duration) []admission.Request {
+	return []admission.Request{{Limit: r.Limit, Key: key, Cost: r.CostOf(int64(cost)), MaxWait: maxWait}}
 }
 
 // awaitTurn waits until a reservation is due, and returns the time. If ctx ends first, it returns the permits.

@@ -24,10 +24,8 @@ func Foresee(ctx context.Context, now int64, request Request) (Reservation, erro
 		limit.Peek(parts, now)
 		p.Fits = p.Wait <= q.MaxWait
 	}
-	r := Reservation{OK: p.Fits, At: now, Quota: q.quota(p)}
-	if !r.OK {
-		r.Hopeless = q.hopeless(p)
-	}
+	r := Reservation{OK: p.Fits, At: now}
+	r.explain(q, p)
 	return r, nil
 }
 

@@ -38,49 +38,75 @@ func (r Room) Tighter(other Room) bool {
 	return r.Reset > other.Reset
 }
 
-// Tighten replaces q with other if that is enforced and tighter, and reports whether it did.
-func (q *Quota) Tighten(other *Quota) bool {
-	if other.Limit == nil || other.Limit.DryRun {
-		return false
-	}
-	if q.Limit != nil && !other.Tighter(q.Room) {
-		return false
-	}
-	*q = *other
-	return true
-}
-
-// Peek describes the tightest of a call's local limits, and counts nothing.
-func Peek(limits []*Limit, labels *label.Set, now int64) Quota {
-	var tightest Quota
-	for _, l := range limits {
-		var p limit.Reservation
-		q := l.Request(labels, 0, 0)
-		q.prepare(&p, now)
-		if p.Spec != nil {
-			quota := q.quota(&p)
-			tightest.Tighten(&quota)
+// Tightest returns the tightest of the quotas that are enforced, or nil if none is.
+func Tightest(quotas []Quota) *Quota {
+	var tightest *Quota
+	for i := range quotas {
+		q := &quotas[i]
+		enforced := q.Limit != nil && !q.Limit.DryRun
+		if enforced && (tightest == nil || q.Tighter(tightest.Room)) {
+			tightest = q
 		}
 	}
 	return tightest
 }
 
-// quota describes p. It is the zero Quota if the limit does not count the call, or if Redis was
-// never asked because another limit had rejected it.
-func (q *Request) quota(p *limit.Reservation) Quota {
-	counted := p.Spec != nil && (p.At != 0 || p.Cost == 0)
-	if p.Fits && !counted {
-		return Quota{}
+// tightestPart is [Tightest] before the quotas are built, which would be a tenth of a call's cost. None is -1.
+func tightestPart(parts []limit.Reservation) int {
+	tightest := -1
+	for i := range parts {
+		p := &parts[i]
+		enforced := hasQuota(p) && !p.DryRun
+		if enforced && (tightest < 0 || roomOf(p).Tighter(roomOf(&parts[tightest]))) {
+			tightest = i
+		}
 	}
-	quota := Quota{Limit: q.Limit, Room: Room{Refused: !p.Fits, Remaining: p.Remaining, Reset: p.Reset}}
+	return tightest
+}
+
+// Peek describes the tightest of a call's local limits, and counts nothing.
+func Peek(limits []*Limit, labels *label.Set, now int64) Quota {
+	quotas := make([]Quota, len(limits))
+	for i, l := range limits {
+		var p limit.Reservation
+		q := l.Request(labels, 0, 0)
+		q.prepare(&p, now)
+		if p.Spec != nil {
+			q.describe(&quotas[i], &p)
+		}
+	}
+	if tightest := Tightest(quotas); tightest != nil {
+		return *tightest
+	}
+	return Quota{}
+}
+
+// hasQuota is false if the limit does not count the call, or if Redis was never asked because another had rejected it.
+func hasQuota(p *limit.Reservation) bool {
+	return !p.Fits || p.Spec != nil && (p.At != 0 || p.Cost == 0)
+}
+
+func roomOf(p *limit.Reservation) Room {
+	room := Room{Refused: !p.Fits, Remaining: p.Remaining, Reset: p.Reset}
+	if room.Refused {
+		room.RetryAfter = p.Wait
+	}
+	return room
+}
+
+// describe fills in a zero quota from p, if that has one.
+func (q *Request) describe(quota *Quota, p *limit.Reservation) {
+	if !hasQuota(p) {
+		return
+	}
+	quota.Limit = q.Limit
+	quota.Room = roomOf(p)
 	if p.Spec != nil {
 		quota.Rate = rateOf(p.Spec)
 	} else {
 		quota.Rate = q.Limit.rates.Load().rate
 	}
 	if !p.Fits {
-		quota.RetryAfter = p.Wait
 		_, quota.Held = q.Limit.rates.Load().banEnds[p.Spec]
 	}
-	return quota
 }

@@ -37,7 +37,7 @@ type Reservation struct {
 
 // Options are what a caller of [Reserve] may ask for besides.
 type Options struct {
-	// Quotas, unless it is nil, has a place for the quota of each request.
+	// Quotas, unless it is nil, has a zero Quota for each request, which Reserve fills in.
 	Quotas []Quota
 	// MustDecide makes the limits follow on_store_error if ctx's deadline passes
 	// while Redis decides. Only a cancellation is then an error.
@@ -118,14 +118,24 @@ func Reserve(ctx context.Context, now int64, requests []Request, opts Options) (
 
 	r := Reservation{OK: ok, At: now}
 	for i := range requests {
-		r.add(&requests[i], &parts[i])
+		q, p := &requests[i], &parts[i]
+		r.record(q, p)
+		if ok && !p.DryRun {
+			r.Wait = max(r.Wait, p.Wait)
+		}
+		if ok && q.Limit.settles() {
+			r.bill(q, p)
+		}
+	}
+	if i := tightestPart(parts); i >= 0 {
+		r.explain(&requests[i], &parts[i])
 	}
 	for i := range opts.Quotas {
 		at := i
 		if indexOf != nil {
 			at = indexOf[i]
 		}
-		opts.Quotas[i] = requests[at].quota(&parts[at])
+		requests[at].describe(&opts.Quotas[i], &parts[at])
 	}
 	if r.Wait > 0 {
 		r.charges = &charges{slices.Clone(requests), slices.Clone(parts), remote}
@@ -133,21 +143,11 @@ func Reserve(ctx context.Context, now int64, requests []Request, opts Options) (
 	return r, nil
 }
 
-// add adds one limit's decision to the reservation.
-func (r *Reservation) add(q *Request, p *limit.Reservation) {
-	r.record(q, p)
-	quota := q.quota(p)
-	if r.Quota.Tighten(&quota) && quota.Refused {
-		r.Hopeless = q.hopeless(p)
-	}
+// explain describes the limit that speaks for the whole reservation.
+func (r *Reservation) explain(q *Request, p *limit.Reservation) {
+	q.describe(&r.Quota, p)
 	if !r.OK {
-		return
-	}
-	if !p.DryRun {
-		r.Wait = max(r.Wait, p.Wait)
-	}
-	if q.Limit.settles() {
-		r.bill(q, p)
+		r.Hopeless = q.hopeless(p)
 	}
 }
 
