@@ -215,6 +215,7 @@ func TestASecondPauseHoldsTheWaitersThatHaveNotGoneYet(t *testing.T) {
 		passes(r.Guard("g"), 1, pauseFor(10*time.Second))
 		recovers := time.Now().Add(15 * time.Second)
 		starts := startTimes(t.Context(), r.Guard("g"), 100, func(ctx context.Context) error {
+			time.Sleep(time.Millisecond)
 			if time.Now().Before(recovers) {
 				return pauseFor(10 * time.Second)(ctx)
 			}
