@@ -66,7 +66,7 @@ func (c *connector) start(
 // noteStep keeps setupFailed up to date.
 func (c *connector) noteStep(guard fusebox.Guard, kind work, err error) {
 	switch setup := kind == connecting || kind == preparing; {
-	case setup && err != nil && !isStatementError(err):
+	case setup && err != nil && (kind == connecting || showsTrouble(err)):
 		c.setupFailed.Store(true)
 	case !setup && c.setupFailed.Load() && guard.Name() == c.reads.Name():
 		c.setupFailed.Store(false)
@@ -86,7 +86,7 @@ func (c *connector) setupResult() error {
 func (c *connector) mark(err error, kind work) error {
 	switch {
 	case kind == connecting:
-		return fusebox.Unsent(c.Classify(err))
+		return fusebox.Unsent(c.Classify(connectError{err}))
 	case kind != writing && errors.Is(err, driver.ErrBadConn):
 		return fusebox.Permanent(fusebox.Neutral(err)) // database/sql tries another connection
 	case (kind == reading || kind == preparing) && !errors.Is(err, fusebox.ErrTimeout):
@@ -106,7 +106,7 @@ func (c *call) use(ctx context.Context, step func() error) error {
 	case errors.Is(ctx.Err(), context.Canceled) && !errors.Is(err, fusebox.ErrTimeout):
 		c.cancelled = true
 		c.failure = cmp.Or(c.failure, fusebox.Neutral(err))
-	case c.failure == nil || !isStatementError(err):
+	case c.failure == nil || showsTrouble(err):
 		c.failure = c.classify(err)
 	}
 	return err

@@ -39,6 +39,8 @@ func (c *conn) run(ctx context.Context, guard fusebox.Guard, kind work, step fun
 	return c.tx, func(error) { release() }, nil
 }
 
+var errWriteInDoubt = errors.New("fusesql: the connection broke, and the write may or may not have been made")
+
 // hideBadConn keeps database/sql from repeating a write. Some drivers return
 // ErrBadConn, which asks for that, even when the write may have been sent.
 func (c *conn) hideBadConn(err error, kind work) error {
@@ -46,7 +48,7 @@ func (c *conn) hideBadConn(err error, kind work) error {
 		return err
 	}
 	c.broken = true
-	return fmt.Errorf("fusesql: the connection broke, and the write may or may not have been made: %s", err.Error())
+	return fmt.Errorf("%w: %s", errWriteInDoubt, err.Error())
 }
 
 func (c *conn) guardFor(kind work) fusebox.Guard {
