@@ -39,8 +39,9 @@ build:
 test:
 	$(call need,redis-server chromium-headless-shell nginx caddy curl python3 node:nodejs gunicorn dnsmasq:dnsmasq-base pg_ctl:postgresql)
 	$(need-traefik)
-	PATH="$$PATH:$$(echo /usr/lib/postgresql/*/bin | tr ' ' :)" \
-	FUSEBOX_TEST_STRICT=1 RAPID_SEED=$(RAPID_SEED) RAPID_NOFAILFILE=true go test -p 2 -timeout 20m $(TESTFLAGS) ./...
+	export PATH="$$PATH:$$(echo /usr/lib/postgresql/*/bin | tr ' ' :)" \
+		FUSEBOX_TEST_STRICT=1 RAPID_SEED=$(RAPID_SEED) RAPID_NOFAILFILE=true; \
+	go test -p 2 -timeout 20m $(TESTFLAGS) ./... && go test -C integration -p 2 -timeout 20m $(TESTFLAGS) ./...
 
 # Runs the packages that have property tests, on CASES new cases each. A failure prints its seed.
 test-random:
@@ -62,6 +63,7 @@ test-deploy:
 lint: $(LINT)-$(LINT_VERSION).stamp
 	$(LINT) run ./...
 	cd bench && $(LINT) run ./...
+	cd integration && $(LINT) run ./...
 
 $(LINT)-$(LINT_VERSION).stamp:
 	GOBIN=$(CURDIR)/.tools go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
