@@ -9,7 +9,7 @@ LINT         := $(CURDIR)/.tools/golangci-lint
 CONDA        := $(CURDIR)/.tools/conda
 BUILD        := CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
-# Debian keeps nginx, dnsmasq and PostgreSQL's server off a user's PATH.
+# Debian keeps nginx, dnsmasq, MariaDB and PostgreSQL's server off a user's PATH.
 export PATH := $(PATH):/usr/sbin:$(CONDA)/bin:$(lastword $(wildcard /usr/lib/postgresql/*/bin))
 
 .PHONY: build test test-random test-deploy lint api bench soak dist clean
@@ -37,7 +37,7 @@ build:
 
 # Property tests draw the same cases each time.
 test:
-	$(call need,redis-server chromium-headless-shell nginx caddy curl python3 node:nodejs gunicorn dnsmasq:dnsmasq-base pg_ctl:postgresql)
+	$(call need,redis-server chromium-headless-shell nginx caddy curl python3 node:nodejs gunicorn dnsmasq:dnsmasq-base pg_ctl:postgresql mariadbd:mariadb-server-core)
 	$(need-traefik)
 	export PATH="$$PATH:$$(echo /usr/lib/postgresql/*/bin | tr ' ' :)" \
 		FUSEBOX_TEST_STRICT=1 RAPID_SEED=$(RAPID_SEED) RAPID_NOFAILFILE=true; \
