@@ -162,9 +162,8 @@ func (c *clients) closeIdle() bool {
 
 // dial connects to an upstream, and closes idle clients if it needs their descriptors.
 func (p *Proxy) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := net.Dialer{Resolver: p.opts.resolver}
 	for try := 0; ; try++ {
-		conn, err := dialer.DialContext(ctx, network, address)
+		conn, err := p.opts.dial(ctx, network, address)
 		switch {
 		case err == nil:
 			return conn, nil

@@ -18,6 +18,7 @@ import (
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/proxy/upstream"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
@@ -37,6 +38,7 @@ type Options struct {
 	streamGrace     time.Duration // for streams to end at shutdown
 	grace           time.Duration // for requests to end at shutdown
 	resolver        *net.Resolver
+	dial            upstream.DialFunc
 }
 
 func (o Options) withDefaults() Options {
@@ -47,6 +49,9 @@ func (o Options) withDefaults() Options {
 	o.streamGrace = cmp.Or(o.streamGrace, 5*time.Second)
 	o.grace = cmp.Or(o.grace, 25*time.Second)
 	o.resolver = cmp.Or(o.resolver, net.DefaultResolver)
+	if o.dial == nil {
+		o.dial = (&net.Dialer{Resolver: o.resolver}).DialContext
+	}
 	return o
 }
 
