@@ -77,7 +77,9 @@ func (u *Upstream) rewriteHeaders(out *http.Request) {
 	}
 	h := make(http.Header, len(out.Header)+len(u.header))
 	for name, values := range out.Header {
-		if _, replaced := u.header[PlainName(name)]; !replaced && (forwarded || !IsForwarding(name)) {
+		_, replaced := u.header[PlainName(name)]
+		withheld := !forwarded && (IsForwarding(name) || name == "Cookie")
+		if !replaced && !withheld {
 			h[name] = values
 		}
 	}

@@ -102,6 +102,16 @@ func TestHeadersAreReplacedInEverySpellingAndOnlyInACopy(t *testing.T) {
 	}
 }
 
+func TestAThirdPartyGetsOnlyTheCookieThatIsSetForIt(t *testing.T) {
+	server := webtest.Serve(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Header["Cookie"]) })
+	for want, headers := range map[string]map[string]string{"[]": nil, "[ours=1]": {"cookie": "ours=1"}} {
+		u := start(t, newBox(t), section.Upstream{URL: server, Forwarded: new(false), Headers: headers}, nil)
+		if got := get(t, u, "", Request{Path: "/"}, http.Header{"Cookie": {"session=a"}}); got != want {
+			t.Errorf("the server got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestAReloadKeepsConnectionsUnlessTheirSettingsChange(t *testing.T) {
 	box, server := newBox(t), webtest.Serve(t, tellsConnection)
 	u := start(t, box, section.Upstream{URL: server}, nil)
