@@ -126,7 +126,7 @@ func TestACredentialInAnyHeaderKeepsAResponseFromOtherUsers(t *testing.T) {
 		down.Store(true)
 		p.get("/"+name).Want(t, 502, "sorry")
 		p.get("/"+name, name+": bob").Want(t, 502, "sorry")
-		p.get("/"+name, name+": alice", "X-Request-Id: 2", "User-Agent: b", "X-Forwarded-For: 192.0.2.2").Want(t, 200, "goodalice")
+		p.get("/"+name, name+": alice", "X-Request-Id: 2", "User-Agent: b", "X-Forwarded-For: 192.0.2.1").Want(t, 200, "goodalice")
 		p.get("/public", name+": bob").Want(t, 200, "good")
 	}
 }
@@ -153,4 +153,93 @@ func TestASlowSuccessDoesNotRestoreAResponseThatWasDeletedMeanwhile(t *testing.T
 	close(deleted)
 	slow.ReadResponse().Want(t, 200, "old")
 	slow.Send(get).ReadResponse().Want(t, 502, "sorry")
+}
+
+// behindBalancer returns lastGoodRules for a proxy that trusts the test's X-Forwarded-For, with more keys for last_good.
+func behindBalancer(keys string) string {
+	return strings.NewReplacer("proxy:", "proxy:\n\t\ttrusted_proxies: [127.0.0.1]", "10m", "10m"+keys).Replace(lastGoodRules)
+}
+
+func TestAResponseThatIsNotPublicGoesOnlyToItsOwnAddress(t *testing.T) {
+	p, down, url := withLastGood(t)
+	webtest.Must(t, p.reload(behindBalancer(""), url))
+	for i, pair := range [][2]string{
+		{"X-Forwarded-For: 192.0.2.1", "X-Forwarded-For: 192.0.2.2"},
+		{"X-Forwarded-For: 2001:db8::1", "X-Forwarded-For: 2001:db8::2"},
+		{"X-Forwarded-For: 192.0.2.1, 198.51.100.1", "X-Forwarded-For: 192.0.2.2, 198.51.100.1"},
+		{"Forwarded: for=192.0.2.1", "Forwarded: for=192.0.2.2"},
+		{"Cf-Connecting-Ip: 192.0.2.1", "Cf-Connecting-Ip: 192.0.2.2"},
+	} {
+		admin := fmt.Sprint("/admin/", i)
+		down.Store(false)
+		p.get(admin, pair[0])
+		p.get("/public", pair[0], "X-B3-Reply: Cache-Control=public")
+		down.Store(true)
+		p.get(admin, pair[1]).Want(t, 502, "sorry")
+		p.get(admin).Want(t, 502, "sorry")
+		p.get(admin, pair[0]).Want(t, 200, "good")
+		p.get("/public", pair[1]).Want(t, 200, "good")
+	}
+}
+
+func TestASharedResponseGoesToEverybodyUnlessItSaysOtherwise(t *testing.T) {
+	p, down, url := withLastGood(t)
+	webtest.Must(t, p.reload(behindBalancer(", shared: true"), url))
+	for header, want := range map[string]int{
+		"X-B3-Reply: Cache-Control=no-cache, must-revalidate, stale-if-error=0": 200,
+		"X-B3-Reply: Vary=Cookie, X-Forwarded-For":                              200,
+		"X-B3-Reply: Cache-Control=private":                                     502,
+		"X-B3-Reply: Cache-Control=no-store":                                    502,
+		"X-B3-Reply: Set-Cookie=a=1":                                            502,
+		"Authorization: Bearer a":                                               502,
+	} {
+		path := fmt.Sprintf("/%x", header)
+		down.Store(false)
+		p.get(path, header, "X-Forwarded-For: 192.0.2.1", "Cookie: team=a")
+		down.Store(true)
+		p.get(path, "X-Forwarded-For: 192.0.2.2", "Cookie: team=b").Want(t, want, "")
+	}
+
+	webtest.Must(t, p.reload(strings.Replace(behindBalancer(", shared: true"), "cookie.team", "ip", 1), url))
+	down.Store(false)
+	p.get("/", "X-Forwarded-For: 192.0.2.1")
+	down.Store(true)
+	webtest.Must(t, p.reload(strings.Replace(behindBalancer(""), "cookie.team", "ip", 1), url))
+	p.get("/", "X-Forwarded-For: 192.0.2.2").Want(t, 502, "sorry")
+}
+
+func TestASuccessfulWriteDeletesTheLastGoodResponsesOfItsURL(t *testing.T) {
+	p, down, url := withLastGood(t)
+	rules := strings.Replace(lastGoodRules, "{match: /, guard", "{match: /, to: [app]}, {match: GET /, guard", 1)
+	webtest.Must(t, p.reload(rules, url))
+	for _, c := range []struct {
+		method, path, header string
+		want                 int
+	}{
+		{"PUT", "/a/1", "X-B3-Status: 204", 502},
+		{"DELETE", "/A/%31/", "X-B3-Status: 200", 502},
+		{"POST", "/a/", "X-B3-Reply: Location=1", 502},
+		{"POST", "/a/", "X-B3-Reply: Location=http://other.example/a/1", 200},
+		{"PUT", "/a/1", "X-B3-Status: 409", 200},
+		{"PUT", "/a/2", "X-B3-Status: 204", 200},
+		{"OPTIONS", "/a/1", "X-B3-Status: 204", 200},
+	} {
+		down.Store(false)
+		p.get("/a/1", "X-Tenant: reader")
+		p.send(c.method, c.path, "", c.header, "X-Tenant: writer")
+		p.get("/a/1", "X-Tenant: other")
+		down.Store(true)
+		p.get("/a/1", "X-Tenant: reader").Want(t, c.want, "")
+	}
+}
+
+func TestAHeadIsServedFromTheLastGoodGet(t *testing.T) {
+	p, down, _ := withLastGood(t)
+	p.get("/")
+	p.send("HEAD", "/", "")
+	p.send("HEAD", "/only", "")
+	down.Store(true)
+	p.send("HEAD", "/", "").Want(t, 200, "", "Content-Length: 4", "Fusebox-Reason: failure")
+	p.get("/").Want(t, 200, "good")
+	p.get("/only").Want(t, 502, "sorry")
 }

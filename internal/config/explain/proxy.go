@@ -71,7 +71,10 @@ func upstreamSettings(u section.Upstream) sentences {
 		}
 	}
 	if u.Forwarded != nil && !*u.Forwarded {
-		s.addf("Sends no Forwarded, X-Forwarded-* or X-Real-IP header.")
+		s.addf("Sends no Forwarded, X-Forwarded-* or X-Real-IP header, and none of the client's cookies.")
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(u.Headers)), isAuthorization) {
+			s.addf("Passes on the client's Authorization header; to keep it back, set it to \"\" in headers.")
+		}
 	}
 	if u.Protocol == section.HTTP1 {
 		s.addf("Speaks only HTTP/1.1 to it.")
@@ -81,6 +84,8 @@ func upstreamSettings(u section.Upstream) sentences {
 	}
 	return s
 }
+
+func isAuthorization(name string) bool { return strings.EqualFold(name, "Authorization") }
 
 // Route says what happens to the requests that match a route.
 func Route(r section.Route) []string {
@@ -107,6 +112,11 @@ func Route(r section.Route) []string {
 		if causes := handledCauses(r.Fallback, i); len(causes) > 0 {
 			s.addf("On %s, answers %s.", join(causes, "or"), describeResponse(f))
 		}
+	}
+	if r.SharesLastGood() {
+		s.addf("Serves one visitor's last good response to any other, whatever their addresses and cookies.")
+	} else if slices.ContainsFunc(r.Fallback, func(f section.Fallback) bool { return f.LastGood > 0 }) {
+		s.addf("Serves a last good response that is not public only to the address that it was for.")
 	}
 	return s
 }

@@ -92,6 +92,10 @@ func (c *compiler) route(at problem.Path, index int) {
 	}
 	for i, f := range r.Fallback {
 		c.fallback(at.To("fallback", strconv.Itoa(i)), f)
+		if f.LastGood != 0 && !f.Shared && r.SharesLastGood() {
+			c.problems.Addf(at.To("fallback", strconv.Itoa(i)),
+				"another last_good of this route is shared, and they keep the same responses; share all or none")
+		}
 	}
 }
 
@@ -116,7 +120,11 @@ func (c *compiler) fallback(at problem.Path, f Fallback) {
 		c.problems.Addf(at.To("file"), "give body or file, not both")
 	}
 	if f.LastGood != 0 && (f.Status != 0 || len(f.Headers) > 0 || f.Body+f.File != "") {
-		c.problems.Addf(at.To("last_good"), "it serves the upstream's own response, so it goes only with when; give the rest a fallback of their own after it")
+		c.problems.Addf(at.To("last_good"), "it serves the upstream's own response, so it goes only with when and shared; "+
+			"give the rest a fallback of their own after it")
+	}
+	if f.Shared && f.LastGood == 0 {
+		c.problems.Addf(at.To("shared"), "it says who may be served the last good response, so it needs last_good")
 	}
 	c.headers(at.To("headers"), f.Headers)
 }

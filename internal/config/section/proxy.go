@@ -55,6 +55,13 @@ type Fallback struct {
 	File    string            `json:"file,omitempty"`
 	// LastGood, if set, serves the last good response to the same request, if it is no older than this.
 	LastGood time.Duration `json:"last_good,omitempty"`
+	// Shared declares that the route's responses are the same for everybody, and may be served stale.
+	Shared bool `json:"shared,omitempty"`
+}
+
+// SharesLastGood reports whether the route's last good responses are declared to be the same for everybody.
+func (r *Route) SharesLastGood() bool {
+	return slices.ContainsFunc(r.Fallback, func(f Fallback) bool { return f.Shared })
 }
 
 // Answers reports whether the fallback is for this cause.

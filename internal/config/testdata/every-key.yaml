@@ -106,7 +106,7 @@ proxy:
           headers: {Content-Type: application/json}
           body: '{"queued": true}'
         - file: sorry.html
-    - {match: /search/, strip_prefix: /search, to: [search], fallback: [{last_good: 10m}]}
+    - {match: /search/, strip_prefix: /search, to: [search], fallback: [{last_good: 10m, shared: true}]}
 
 decide:
   listen: 127.0.0.1:8082

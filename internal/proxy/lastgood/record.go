@@ -2,12 +2,10 @@ package lastgood
 
 import (
 	"bytes"
+	"maps"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/maypok86/otter/v2"
 )
 
 // A Recording collects a response's body as it is passed on. The methods of a nil Recording do nothing.
@@ -23,46 +21,85 @@ type Recording struct {
 // Observe takes note of an upstream's response to r, and returns a recording if it may be kept for maxAge.
 // The header is the response's end-to-end one, which Observe copies. A recording must be ended.
 func (s *Store) Observe(r *Request, res *http.Response, header http.Header, maxAge time.Duration) *Recording {
-	switch res.StatusCode {
-	case http.StatusOK:
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone:
-		r.fetch.Deleted()
-		s.cache.Invalidate(r.key)
-		return nil
-	default:
-		return nil
-	}
-	control, vary := listItems(res.Header["Cache-Control"]), listItems(res.Header["Vary"])
-	if len(res.Header["Content-Encoding"]) > 0 {
-		vary = append(vary, "Accept-Encoding")
-	}
-	public := slices.Contains(control, "Public")
-	// A body that ends with its connection cannot be told from one that was cut off.
-	unframed := res.ProtoMajor == 1 && res.ContentLength < 0 && len(res.TransferEncoding) == 0
-	if slices.Contains(control, "Private") || slices.Contains(control, "No-Store") || len(res.Header["Set-Cookie"]) > 0 ||
-		!public && hasCredentials(r.header) || slices.Contains(listItems(r.header["Cache-Control"]), "No-Store") ||
-		slices.Contains(vary, "*") || unframed || res.ContentLength > MaxBody || len(res.Trailer) > 0 {
-		return nil
-	}
-	slices.Sort(vary)
-	return &Recording{store: s, request: r, vary: slices.Compact(vary), public: public, response: entry{maxAge: maxAge, header: header.Clone()}}
-}
-
-// listItems returns the names in a header's comma-separated list, in canonical case and without arguments.
-func listItems(lines []string) []string {
-	var names []string
-	for _, line := range lines {
-		quoted := false
-		for item := range strings.SplitSeq(line, ",") {
-			name, _, _ := strings.Cut(item, "=")
-			// What is inside quotes counts only against keeping the response.
-			if name = http.CanonicalHeaderKey(strings.TrimSpace(name)); name != "" && (!quoted || name != "Public") {
-				names = append(names, name)
-			}
-			quoted = quoted != (strings.Count(item, `"`)%2 == 1)
+	switch status := res.StatusCode; {
+	case status == http.StatusUnauthorized, status == http.StatusForbidden,
+		status == http.StatusNotFound, status == http.StatusGone:
+		s.delete(r.resource)
+	case status == http.StatusNotModified, status == http.StatusOK && r.Head:
+		s.renew(r, res, header, maxAge)
+	case status == http.StatusOK:
+		recording := s.record(r, header, maxAge)
+		// A body that ends with its connection cannot be told from one that was cut off.
+		unframed := res.ProtoMajor == 1 && res.ContentLength < 0 && len(res.TransferEncoding) == 0
+		if !unframed && res.ContentLength <= MaxBody && len(res.Trailer) == 0 {
+			return recording
 		}
 	}
-	return names
+	return nil
+}
+
+// renew stores r's response again with the headers of res, if that confirms it.
+func (s *Store) renew(r *Request, res *http.Response, header http.Header, maxAge time.Duration) {
+	old := s.find(r)
+	if old == nil || !confirms(res, r.Header, old.header) {
+		return
+	}
+	merged := old.header.Clone()
+	delete(merged, "Age")
+	delete(merged, "Date")
+	for name, values := range header {
+		if name != "Content-Length" && name != "Content-Encoding" { // these describe the stored bytes
+			merged[name] = values
+		}
+	}
+	recording := s.record(r, merged, maxAge)
+	recording.Add(old.body)
+	recording.End(true)
+}
+
+// record returns a recording of the response with this header, or nil if it may not be kept.
+func (s *Store) record(r *Request, header http.Header, maxAge time.Duration) *Recording {
+	control := parseDirectives(header["Cache-Control"])
+	usable := forever
+	if !r.Shared {
+		usable = usableFor(control, header)
+	}
+	if control.has("Private") || control.has("No-Store") || usable <= 0 {
+		s.withdraw(r)
+		return nil
+	}
+	vary := parseDirectives(header["Vary"])
+	if header["Set-Cookie"] != nil || vary.has("*") || parseDirectives(r.Header["Cache-Control"]).has("No-Store") {
+		return nil
+	}
+	public := control.has("Public") || r.Shared && !hasCredentials(r.Header)
+	if !public && !r.anonymous() {
+		return nil
+	}
+	if header["Content-Encoding"] != nil {
+		vary["Accept-Encoding"] = ""
+	}
+	names := slices.Sorted(maps.Keys(vary))
+	if r.Shared {
+		names = slices.DeleteFunc(names, namesVisitor)
+	}
+	return &Recording{
+		store: s, request: r, vary: names, public: public,
+		response: entry{maxAge: maxAge, usableFor: usable, header: header.Clone()},
+	}
+}
+
+// withdraw deletes the responses that a newer one to r, which forbids its reuse, has replaced.
+// What a signed-in user is sent says nothing of the page that everybody else sees.
+func (s *Store) withdraw(r *Request) {
+	resource := s.resourceOf(r)
+	if resource == nil {
+		return
+	}
+	s.cache.Invalidate(r.responseKey(resource, false))
+	if r.anonymous() {
+		s.cache.Invalidate(r.responseKey(resource, true))
+	}
 }
 
 // Add appends part of the body.
@@ -76,31 +113,25 @@ func (c *Recording) Add(p []byte) {
 	}
 }
 
-// End keeps the response if its body is complete, unless it was deleted after its request began. A second End does nothing.
+// End keeps the response if its body is complete, unless it was deleted after its request began.
+// A second End does nothing.
 func (c *Recording) End(complete bool) {
 	if c == nil || c.dropped {
 		return
 	}
-	s, response := c.store, c.response
-	c.dropped, c.response = true, entry{}
-	if s.recording.Add(-int64(len(response.body))); !complete {
+	s, r, response := c.store, c.request, c.response
+	c.dropped = true
+	c.response = entry{}
+	s.recording.Add(-int64(len(response.body)))
+	target := &entry{maxAge: response.maxAge}
+	if !complete || !s.put(r.target, r.targetFetch, target) {
 		return
 	}
-	resource := &entry{maxAge: response.maxAge, vary: c.vary}
-	s.cache.Compute(c.request.key, func(old *entry, found bool) (*entry, otter.ComputeOp) {
-		switch {
-		case c.request.fetch.Stale():
-			return old, otter.CancelOp
-		case found && slices.Equal(old.vary, c.vary):
-			resource.id = old.id
-		default:
-			resource.id = s.lastID.Add(1)
-		}
-		return resource, otter.WriteOp
-	})
-	if resource.id == 0 {
+	resource := &entry{maxAge: response.maxAge, targetID: target.id, vary: c.vary}
+	if !s.put(r.resource, r.resourceFetch, resource) {
 		return
 	}
-	response.body, response.stored = bytes.Clone(response.body), time.Now()
-	s.cache.Set(c.request.responseKey(resource, c.public), &response)
+	response.body = bytes.Clone(response.body)
+	response.stored = time.Now()
+	s.cache.Set(r.responseKey(resource, c.public), &response)
 }

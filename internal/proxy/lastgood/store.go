@@ -4,6 +4,7 @@ package lastgood
 import (
 	"crypto/sha256"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -26,9 +27,9 @@ const (
 
 // A Store is safe for concurrent use.
 //
-// It has two kinds of entry. A request's key leads to a resource, which lists the headers by which
-// its responses vary. The resource's id and the request's values for those lead to the response.
-// Deleting the resource thus puts all its responses out of reach.
+// It has three kinds of entry. A URL leads to a target. A request's parts lead to a resource, which belongs to a
+// target and lists the headers by which its responses vary. The resource's id and the request's values for those lead
+// to the response. Deleting a target or a resource thus puts all its responses out of reach.
 type Store struct {
 	cache     *otter.Cache[key, *entry]
 	fetches   fetch.Tracker[key]
@@ -41,14 +42,18 @@ type key [sha256.Size]byte
 type entry struct {
 	maxAge time.Duration
 
+	// Of a target or a resource:
+	id uint64
+
 	// Of a resource:
-	id   uint64
-	vary []string
+	targetID uint64
+	vary     []string
 
 	// Of a response:
-	header http.Header
-	body   []byte
-	stored time.Time
+	header    http.Header
+	body      []byte
+	stored    time.Time
+	usableFor time.Duration // by its own directives
 }
 
 // New returns an empty store. It must be closed.
@@ -80,20 +85,67 @@ func (e *entry) size() uint32 {
 // Get returns the last good response to r, if it is no older than maxAge.
 // The header is the caller's own and has Age set; its values and the body must not be changed.
 func (s *Store) Get(r *Request, maxAge time.Duration) (header http.Header, body []byte, ok bool) {
-	resource, ok := s.cache.GetIfPresent(r.key)
-	if !ok {
+	e := s.find(r)
+	if e == nil {
 		return nil, nil, false
 	}
-	e, ok := s.cache.GetIfPresent(r.responseKey(resource, false))
-	if public, found := s.cache.GetIfPresent(r.responseKey(resource, true)); found && (!ok || public.stored.After(e.stored)) {
-		e, ok = public, true
-	}
-	if !ok || time.Since(e.stored) > maxAge {
+	age := time.Since(e.stored)
+	if age > maxAge || age >= e.usableFor {
 		return nil, nil, false
 	}
 	header = e.header.Clone()
-	earlier, _ := strconv.ParseUint(header.Get("Age"), 10, 31)
-	header.Set("Age", strconv.FormatUint(earlier+uint64(time.Since(e.stored).Seconds()), 10))
+	header.Set("Age", strconv.Itoa(int((seconds(header.Get("Age")) + age).Seconds())))
 	header.Set("Content-Length", strconv.Itoa(len(e.body)))
 	return header, e.body, true
+}
+
+// find returns the newest response that r may be served, whatever its age, or nil.
+func (s *Store) find(r *Request) *entry {
+	resource := s.resourceOf(r)
+	if resource == nil {
+		return nil
+	}
+	own, _ := s.cache.GetIfPresent(r.responseKey(resource, false))
+	public, _ := s.cache.GetIfPresent(r.responseKey(resource, true))
+	if own == nil || public != nil && public.stored.After(own.stored) {
+		return public
+	}
+	return own
+}
+
+func (s *Store) resourceOf(r *Request) *entry {
+	target, _ := s.cache.GetIfPresent(r.target)
+	resource, _ := s.cache.GetIfPresent(r.resource)
+	if target == nil || resource == nil || resource.targetID != target.id {
+		return nil
+	}
+	return resource
+}
+
+// Invalidate deletes every response for a URL, and discards those that are still under way.
+func (s *Store) Invalidate(url string) { s.delete(targetKey(url)) }
+
+func (s *Store) delete(k key) {
+	deletion := s.fetches.Begin(k)
+	defer deletion.End()
+	deletion.Deleted()
+	s.cache.Invalidate(k)
+}
+
+// put stores a target or a resource, unless it was deleted during the fetch, and reports whether it did.
+// It takes over the id of one that is like it, so that what belongs to that stays within reach.
+func (s *Store) put(k key, during fetch.Fetch[key], e *entry) bool {
+	s.cache.Compute(k, func(old *entry, found bool) (*entry, otter.ComputeOp) {
+		switch {
+		case during.Stale():
+			return old, otter.CancelOp
+		case found && old.targetID == e.targetID && slices.Equal(old.vary, e.vary):
+			e.id = old.id
+			e.maxAge = max(e.maxAge, old.maxAge) // routes with different ages may share a target
+		default:
+			e.id = s.lastID.Add(1)
+		}
+		return e, otter.WriteOp
+	})
+	return e.id != 0
 }

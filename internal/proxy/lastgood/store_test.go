@@ -9,8 +9,12 @@ import (
 	"time"
 )
 
+func begin(s *Store, path string) *Request {
+	return s.Begin(Identity{URL: path, Parts: []string{path}})
+}
+
 func observe(s *Store, path string, header http.Header) *Recording {
-	r := s.Begin(nil, path)
+	r := begin(s, path)
 	defer r.End()
 	return s.Observe(r, &http.Response{StatusCode: http.StatusOK, Header: header}, header, time.Hour)
 }
@@ -21,11 +25,11 @@ func TestAResponseIsServedWithItsAgeUntilItIsTooOld(t *testing.T) {
 		defer s.Close()
 		observe(s, "/", http.Header{"Age": {"5"}}).End(true)
 		time.Sleep(time.Minute)
-		if header, _, _ := s.Get(s.Begin(nil, "/"), time.Minute); header.Get("Age") != "65" {
+		if header, _, _ := s.Get(begin(s, "/"), time.Minute); header.Get("Age") != "65" {
 			t.Errorf("got %v", header)
 		}
 		time.Sleep(time.Second)
-		if _, _, ok := s.Get(s.Begin(nil, "/"), time.Minute); ok {
+		if _, _, ok := s.Get(begin(s, "/"), time.Minute); ok {
 			t.Error("it is served past its age")
 		}
 	})
@@ -64,7 +68,7 @@ func TestBodiesThatAreStillArrivingAreBoundedToo(t *testing.T) {
 	kept := 0
 	for i, recording := range all {
 		recording.End(true)
-		if _, _, ok := s.Get(s.Begin(nil, strconv.Itoa(i)), time.Hour); ok {
+		if _, _, ok := s.Get(begin(s, strconv.Itoa(i)), time.Hour); ok {
 			kept++
 		}
 	}
@@ -76,7 +80,85 @@ func TestBodiesThatAreStillArrivingAreBoundedToo(t *testing.T) {
 func TestABodyThatEndsWithItsConnectionIsNotKept(t *testing.T) {
 	s := New()
 	defer s.Close()
-	if s.Observe(s.Begin(nil, "/"), &http.Response{StatusCode: http.StatusOK, ProtoMajor: 1, ContentLength: -1}, nil, time.Hour) != nil {
+	if s.Observe(begin(s, "/"), &http.Response{StatusCode: http.StatusOK, ProtoMajor: 1, ContentLength: -1}, nil, time.Hour) != nil {
 		t.Error("it is recorded")
+	}
+}
+
+func TestAResponseIsServedOnlyForAsLongAsItsDirectivesAllow(t *testing.T) {
+	for _, c := range []struct {
+		control, age, expires string
+		seconds               int
+	}{
+		{control: "max-age=10", seconds: 100},
+		{control: "no-cache, max-age=10"},
+		{control: "must-revalidate"},
+		{control: "stale-if-error=0"},
+		{control: "Max-Age=10, Must-Revalidate", seconds: 10},
+		{control: `max-age="10", proxy-revalidate`, age: "4", seconds: 6},
+		{control: "max-age=50, s-maxage=10, stale-if-error=50", seconds: 10},
+		{control: "max-age=10, stale-if-error=20", seconds: 30},
+		{control: "must-revalidate", expires: "Sat, 01 Jan 2000 00:00:20 GMT", seconds: 20},
+		{control: "must-revalidate", expires: "0"},
+		{control: "max-age=99999999999999999999, stale-if-error=99999999999", seconds: 100},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := New()
+			defer s.Close()
+			observe(s, "/", http.Header{}).End(true) // an older response must not take its place
+			observe(s, "/", http.Header{"Cache-Control": {c.control}, "Age": {c.age}, "Expires": {c.expires}}).End(true)
+			served := 0
+			for range 100 {
+				if _, _, ok := s.Get(begin(s, "/"), time.Hour); ok {
+					served++
+				}
+				time.Sleep(time.Second)
+			}
+			if served != c.seconds {
+				t.Errorf("%+v was served for %d s", c, served)
+			}
+		})
+	}
+}
+
+func TestA304RenewsTheResponseThatItIsAbout(t *testing.T) {
+	for _, c := range []struct {
+		request, response http.Header
+		renewed           bool
+	}{
+		{response: http.Header{"Etag": {`W/"a"`}}, renewed: true},
+		{request: http.Header{"If-None-Match": {`"a"`}}, renewed: true},
+		{response: http.Header{"Last-Modified": {"then"}}, renewed: true},
+		{response: http.Header{"Etag": {`"b"`}, "Last-Modified": {"then"}}},
+		{request: http.Header{"If-None-Match": {`"b"`}}},
+		{response: http.Header{"Etag": {`"a"`}, "Set-Cookie": {"a=1"}}},
+		{response: http.Header{"Etag": {`"a"`}, "Cache-Control": {"private"}}},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := New()
+			defer s.Close()
+			recording := observe(s, "/", http.Header{"Etag": {`"a"`}, "Last-Modified": {"then"}, "Age": {"5"}})
+			recording.Add([]byte("page"))
+			recording.End(true)
+			time.Sleep(50 * time.Minute)
+			r := s.Begin(Identity{URL: "/", Parts: []string{"/"}, Header: c.request})
+			s.Observe(r, &http.Response{StatusCode: http.StatusNotModified, Header: c.response}, c.response, time.Hour)
+			time.Sleep(50 * time.Minute)
+			header, body, ok := s.Get(r, time.Hour)
+			if ok != c.renewed || ok && (string(body) != "page" || header.Get("Age") != "3000") {
+				t.Errorf("%+v: got %v %q", c, header, body)
+			}
+		})
+	}
+}
+
+func TestAResponseUnderWayIsDiscardedWhenItsURLIsInvalidated(t *testing.T) {
+	s := New()
+	defer s.Close()
+	r := begin(s, "/")
+	s.Invalidate("/")
+	s.Observe(r, &http.Response{StatusCode: http.StatusOK}, http.Header{}, time.Hour).End(true)
+	if _, _, ok := s.Get(r, time.Hour); ok {
+		t.Error("it is served")
 	}
 }

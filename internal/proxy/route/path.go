@@ -129,3 +129,8 @@ func segmentEnd(path string, start int) int {
 	}
 	return start
 }
+
+// Canonical returns the same text for all spellings of a host and an escaped path that routes treat alike.
+func Canonical(host, path string) string {
+	return hostName(host) + "/" + strings.Join(appendSegments(nil, Resolve(unescapeSlashes(path))), "/")
+}
