@@ -108,6 +108,7 @@ func TestAFileThatCannotBeReadIsAnErrorWithItsLine(t *testing.T) {
 		{"a.yml", retry + "maxAttempts=3\n", "a.yml:1: expected keys with values"},
 		{"a.yml", "resilience4j.retry.instances:\n- a: {maxAttempts: 2}\n", "a.yml:1: resilience4j.retry.instances cannot be a list"},
 		{"a.properties", "x=\\\n y\n" + retry + "maxAttempts=many", `a.properties:3: maxAttempts: "many" is not a whole number`},
+		{"a.properties", strings.Repeat("a.", 100_000) + "b=1", "a.properties:1: keys are nested over 64 deep"},
 		{"a.properties", "\nx=\\u12", "a.properties:2: not a valid property"},
 		{"a.properties", retry + "waitDuration=soon", `a.properties:1: waitDuration: "soon" is not a duration`},
 		{"a.properties", retry + "waitDuration=${WAIT}", "a.properties:1: waitDuration: ${WAIT} is set in none of the files"},

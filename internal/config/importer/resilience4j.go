@@ -62,7 +62,7 @@ func Resilience4j(sources []Source, profiles []string) (Result, error) {
 		spare := slices.DeleteFunc(slices.Sorted(maps.Keys(m.configs)), func(name string) bool { return m.configs[name].inherited })
 		for _, name := range spare {
 			if in := m.configs[name]; m.instances[name] != nil {
-				c.notef(in.at, guards[name].path(), "Left out: the %s config of this name, as the instance has another baseConfig.", m.name)
+				c.notef(in.at, guards[name].path(), "Left out: the %s config of this name, as the instance does not name it in baseConfig.", m.name)
 			} else {
 				g := convert(name, in, m.layers(c, name, in))
 				c.notef(in.at, g.path(), "No instance uses the config of this name. Copy this guard for each name that your code gives it.")
@@ -113,7 +113,7 @@ func (c *conversion) expand(env environment, p property) (value string, defaulte
 }
 
 // layers returns an instance and the configs that it inherits from, the weakest first. Its parent is
-// its baseConfig, else the config of its own name, else the default config.
+// its baseConfig, else (for a circuit breaker only) the config of its own name, else the default config.
 func (m *module) layers(c *conversion, name string, in *instance) []*instance {
 	layers, fallback := []*instance{in}, m.configs["default"]
 	for {
@@ -123,10 +123,10 @@ func (m *module) layers(c *conversion, name string, in *instance) []*instance {
 			c.failf(in.base.at, "baseConfig: %s has no config %q", m.name, in.base.value)
 		case named && slices.Contains(layers, parent):
 			c.failf(in.base.at, "baseConfig: %q inherits from itself", in.base.value)
-		case !named && in == m.instances[name]:
-			parent = cmp.Or(m.configs[name], fallback)
 		case !named && m.name != "circuitbreaker":
 			parent = fallback
+		case !named && in == m.instances[name]:
+			parent = cmp.Or(m.configs[name], fallback)
 		case !named && fallback != nil && !slices.Contains(layers, fallback):
 			c.notef(in.at, nil, "The breaker configs with no baseConfig do not inherit from configs.default, as in recent releases of Resilience4j. "+
 				"If they do in yours, give them baseConfig: default and import again.")

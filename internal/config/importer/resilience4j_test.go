@@ -78,7 +78,7 @@ resilience4j.bulkhead:
 guards:
   plain: {bulkhead: {max: 1, max_wait: 1s}}
   based: {bulkhead: {max: 2, max_wait: 3s}}
-  own: {bulkhead: {max: 4, max_wait: 1s}}
+  own: {bulkhead: {max: 1, max_wait: 1s}}
   spare: {bulkhead: {max: 5, max_wait: 1s}}
   a.b: {bulkhead: {max: 1, max_wait: 7s}}`, notes: []string{"guards.spare: No instance uses", "a.yml:5: guards: Resilience4j also gives configs.default"}},
 		{name: "a breaker's config does not inherit the default", text: `
@@ -236,4 +236,19 @@ func TestResilience4jRetriesHaveNoBudget(t *testing.T) {
 			t.Errorf("50 calls made %d attempts, want 200", attempts)
 		}
 	})
+}
+
+func TestOnlyABreakerInheritsTheConfigOfItsOwnName(t *testing.T) {
+	file, result := load(t, "a.properties", `
+resilience4j.retry.configs.pay.maxAttempts=9
+resilience4j.retry.instances.pay.waitDuration=1s
+resilience4j.circuitbreaker.configs.pay.failureRateThreshold=25
+resilience4j.circuitbreaker.instances.pay.slidingWindowSize=10
+`)
+	if pay := file.Rules.Guards["pay"]; pay.Retry.Attempts == 9 || pay.Breaker.FailureRatio != 0.25 {
+		t.Errorf("got\n%s", result.YAML)
+	}
+	if notes := strings.Join(result.Notes, "\n"); !strings.Contains(notes, "Left out: the retry config of this name") {
+		t.Errorf("the notes are\n%s", notes)
+	}
 }

@@ -51,11 +51,20 @@ func (c *conversion) sentinelRules(sources []Source) (rules []object) {
 				items = []*yaml.Node{doc}
 			}
 			for _, item := range items {
-				rules = append(rules, c.object(source.name, item))
+				rules = append(rules, c.sentinelRule(source.name, item))
 			}
 		}
 	}
 	return rules
+}
+
+// sentinelRule reads one rule. Sentinel's dashboard puts some kinds under "rule", beside the machine that they are for.
+func (c *conversion) sentinelRule(file string, item *yaml.Node) object {
+	o := c.object(file, item)
+	if inner, wrapped := o.all["rule"]; wrapped && inner.node.Kind == yaml.MappingNode {
+		return c.object(file, inner.node)
+	}
+	return o
 }
 
 // A resource is the guard of all the rules that name one of Sentinel's resources.

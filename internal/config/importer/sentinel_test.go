@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -169,4 +170,13 @@ func TestSentinelPacingDecidesAsTheOriginal(t *testing.T) {
 		}
 		time.Sleep(time.Minute)
 	})
+}
+
+func TestTheDashboardsExportMeansTheSameAsTheRulesInIt(t *testing.T) {
+	const rule = `{"resource": "search", "paramIdx": 0, "count": 5, "durationInSec": 1}`
+	bare, _ := load(t, "a.json", "["+rule+"]")
+	exported, result := load(t, "a.json", `[{"id": 1, "app": "shop", "ip": "10.0.0.1", "port": 8719, "rule": `+rule+`}]`)
+	if len(exported.Rules.Limits) != 1 || !reflect.DeepEqual(exported.Rules, bare.Rules) {
+		t.Errorf("got\n%s", result.YAML)
+	}
 }

@@ -36,13 +36,17 @@ func (p property) isResilience4j() bool {
 	return len(p.path) > 0 && relaxed(p.path[0]) == "resilience4j"
 }
 
-// splitKey splits at dots, except within brackets: a[b.c].d has three parts.
+// splitKey splits at dots, except within brackets: a[b.c].d has three parts. It stops once there are too many.
 func splitKey(key string) (parts []string) {
-	for key != "" {
-		end, skip := strings.IndexAny(key+".", ".["), 0
+	for key != "" && len(parts) <= maxKeyParts {
+		ends, skip := ".[", 0
 		if key[0] == '[' {
 			key = key[1:]
-			end, skip = strings.IndexByte(key+"]", ']'), 1
+			ends, skip = "]", 1
+		}
+		end := strings.IndexAny(key, ends)
+		if end < 0 {
+			end = len(key)
 		}
 		if end > 0 {
 			parts = append(parts, key[:end])
@@ -112,6 +116,10 @@ func (c *conversion) propertiesDocuments(s Source) [][]property {
 		}
 		for key, value := range entry.Map() {
 			p := property{splitKey(key), value, at}
+			if len(p.path) > maxKeyParts {
+				c.failf(at, "keys are nested over %d deep", maxKeyParts)
+				continue
+			}
 			if p.isResilience4j() && !utf8.ValidString(text) {
 				c.failf(at, "this line is not UTF-8; save the file as UTF-8")
 			}
