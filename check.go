@@ -98,6 +98,9 @@ func (parts checkParts) run(ctx context.Context, box *Box) (err error) {
 	if err == nil {
 		err = parts.passLimits(ctx, &box.clock, now)
 	}
+	for i := 0; err != nil && i < len(parts); i++ {
+		parts[i].chargeIfUsed(&box.clock)
+	}
 	for i := 0; err == nil && i < len(parts); i++ {
 		err = parts[i].passDrill(ctx)
 	}
@@ -139,6 +142,27 @@ func (p *checkPart) limits() []*admission.Limit {
 	return p.rules.limits
 }
 
+func (p *checkPart) request(l *admission.Limit, timeLeft time.Duration) admission.Request {
+	q := l.Request(&p.guard.labels, p.guard.extraCost+1, timeLeft)
+	q.Rate = admission.Rate(p.rate)
+	q.Check = q.Cost == 0
+	return q
+}
+
+// chargeIfUsed charges the part of a rejected check all the same, if it has [label.Used].
+func (p *checkPart) chargeIfUsed(c *clock.Clock) {
+	if p.guard.labels.Get(label.Used) == "" {
+		return
+	}
+	for _, l := range p.limits() {
+		q := p.request(l, 0)
+		q.Overdraw(c.Now())
+		if l.Name == p.decision.Limit {
+			p.decision.Remaining = max(p.decision.Remaining-q.Cost, 0)
+		}
+	}
+}
+
 func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int64) error {
 	requests := make([]admission.Request, 0, usualLimits)
 	for i := range parts {
@@ -148,10 +172,7 @@ func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int6
 			if l.MaxWait > 0 {
 				timeLeft = deadline.TimeLeft(ctx, now, clock.Never)
 			}
-			q := l.Request(&p.guard.labels, p.guard.extraCost+1, timeLeft)
-			q.Rate = admission.Rate(p.rate)
-			q.Check = q.Cost == 0
-			requests = append(requests, q)
+			requests = append(requests, p.request(l, timeLeft))
 		}
 	}
 	if len(requests) == 0 {

@@ -302,3 +302,13 @@ func (p Permit) Established() {
 		a.releaseSlot(c, nil, now, latency)
 	}
 }
+
+// ReleaseSlot frees the bulkhead slot of a call that may have been abandoned, and leaves its outcome to [Permit.Done].
+func (p Permit) ReleaseSlot() {
+	if !p.lock() {
+		return
+	}
+	s := p.state
+	defer s.mu.Unlock()
+	s.attempt.releaseSlot(&s.call, nil, s.call.box.clock.Now(), unmeasured)
+}

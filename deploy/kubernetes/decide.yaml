@@ -14,7 +14,8 @@ data:
     decide:
       listen: ":8082"
       # Narrow this to your cluster's pod range. The NetworkPolicy below lets in only the gateway.
-      allow: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 127.0.0.1]
+      # Keep all of loopback: an Istio sidecar connects from 127.0.0.6.
+      allow: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 127.0.0.0/8]
       routes:
         - {match: /, guard: api}
       envoy:
@@ -94,7 +95,8 @@ metadata:
 spec:
   selector: {app.kubernetes.io/name: fusebox-decide}
   ports:
-    - {name: decide, port: 8082, targetPort: decide}
+    # Without appProtocol, Istio would carry gRPC over HTTP/1.1. Plain HTTP works on this port too.
+    - {name: decide, port: 8082, targetPort: decide, appProtocol: grpc}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

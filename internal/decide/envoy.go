@@ -26,27 +26,25 @@ const (
 	// maxMessageBytes has room for several copies of the longest headers that Envoy takes by
 	// default. With less, a client could provoke an error, on which Envoy fails open.
 	maxMessageBytes = 512 << 10
-	// envoyTimeout is how long Envoy waits by default.
-	envoyTimeout = 20 * time.Millisecond
 )
 
 // envoyService is Envoy's rate-limit service, version 3.
 type envoyService struct{ *Server }
 
-// ShouldRateLimit charges all of a request's descriptors, or none.
+// ShouldRateLimit charges all of a request's descriptors or none,
+// except that a descriptor's own hits are always charged.
 func (s envoyService) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
 	guards, err := s.snapshot.Load().guardsOf(req)
 	if err != nil {
 		return nil, err
 	}
 	// Redis and queues get half of Envoy's timeout, which leaves the rest for the response to arrive.
-	timeout := envoyTimeout
 	if deadline, ok := ctx.Deadline(); ok {
-		timeout = time.Until(deadline)
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
 	}
-	deciding, cancel := context.WithTimeout(ctx, timeout/2)
-	defer cancel()
-	decisions, err := fusebox.CheckAll(deciding, guards...)
+	decisions, err := fusebox.CheckAll(ctx, guards...)
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return nil, status.FromContextError(err).Err()
 	}
@@ -85,6 +83,9 @@ func (s *snapshot) guardsOf(req *rlsv3.RateLimitRequest) ([]fusebox.Guard, error
 			continue
 		}
 		guards[i] = rule.labelled(d).Cost(costOf(req, d))
+		if d.GetHitsAddend().GetValue() > 0 { // that is how Envoy reports usage after a call, and nothing else marks it
+			guards[i] = guards[i].By(label.Used, "true")
+		}
 		if own := d.GetLimit(); own != nil {
 			rate, err := ownRate(own)
 			if err != nil {

@@ -1,8 +1,10 @@
 package decide
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"testing"
@@ -15,11 +17,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/testkit/redistest"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
@@ -59,9 +64,9 @@ func request(descriptors ...string) *rlsv3.RateLimitRequest {
 	return req
 }
 
-func (f *fixture) dial() *grpc.ClientConn {
+func (f *fixture) dial(opts ...grpc.DialOption) *grpc.ClientConn {
 	f.t.Helper()
-	conn, err := grpc.NewClient(f.addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient(f.addr, append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	webtest.Must(f.t, err)
 	f.t.Cleanup(func() { conn.Close() })
 	return conn
@@ -156,7 +161,96 @@ func TestHitsAddendIsTheCost(t *testing.T) {
 	}
 	req.Descriptors[0].IsNegativeHits = true
 	e.want(req, "OK: OK")
+	e.want(request("path=/up"), "OVER_LIMIT: OVER_LIMIT(0 of 5/DAY)")
+}
+
+func TestNegativeHitsAreNeitherChargedNorRefunded(t *testing.T) {
+	e := newFixture(t, envoyRules, nil).listen().envoy()
 	e.want(request("path=/up"), "OK: OK(4 of 5/DAY)")
+	req := withHits(request("path=/up"), 1)
+	req.Descriptors[0].IsNegativeHits = true
+	e.want(req, "OK: OK")
+	e.want(request("path=/up"), "OK: OK(3 of 5/DAY)")
+}
+
+// withHits gives the first descriptor hits of its own.
+func withHits(req *rlsv3.RateLimitRequest, hits uint64) *rlsv3.RateLimitRequest {
+	req.Descriptors[0].HitsAddend = wrapperspb.UInt64(hits)
+	return req
+}
+
+func TestReportedUsageIsChargedIntoBoundedDebt(t *testing.T) {
+	for _, scope := range []string{"instance", "fleet"} {
+		t.Run(scope, func(t *testing.T) {
+			var store fusebox.Store
+			if scope == "fleet" {
+				store = patientStore(t, redistest.Start(t).URL())
+			}
+			f := newFixture(t, `{limits: {l: {rate: 1000/30d, algorithm: sliding-log, by: user, scope: `+scope+`}},
+				guards: {g: {limits: [l]}}, decide: {envoy: [{domain: edge, descriptor: [user], guard: g}]}}`, store)
+			e := f.listen().envoy()
+			admits := func(user string, hits uint64) bool {
+				res, err := e.send(withHits(request("user="+user), hits))
+				webtest.Must(t, err)
+				return res.GetOverallCode() == rlsv3.RateLimitResponse_OK
+			}
+			served := 0
+			for range 50 {
+				if admits("a", 0) {
+					served++
+					admits("a", 300)
+				}
+			}
+			admits("b", 1<<40)
+			for user, want := range map[string]int64{"a": 1200, "b": 4000} {
+				if d, err := f.box.Limiter("l").Peek(t.Context(), user); d.Spent != want || served != 4 {
+					t.Errorf("4 calls fit and %d were served; %s spent %d (%v), want %d", served, user, d.Spent, err, want)
+				}
+			}
+		})
+	}
+}
+
+func TestReportedUsageIsChargedWhenAnotherDescriptorIsRejected(t *testing.T) {
+	e := newFixture(t, envoyRules, nil).listen().envoy()
+	e.want(withHits(request("user=a"), 3), "OK: OK(0 of 3/HOUR)")
+	e.want(withHits(request("path=/up", "user=a"), 2), "OVER_LIMIT: OK(3 of 5/DAY) OVER_LIMIT(0 of 3/HOUR)")
+	e.want(request("path=/up"), "OK: OK(2 of 5/DAY)")
+}
+
+// latin1Codec sends each # as the byte for é, as Envoy would and Go's own codec will not.
+type latin1Codec struct{ encoding.CodecV2 }
+
+func (c latin1Codec) Marshal(v any) (mem.BufferSlice, error) {
+	wire, err := c.CodecV2.Marshal(v)
+	return mem.BufferSlice{mem.SliceBuffer(bytes.ReplaceAll(wire.Materialize(), []byte("#"), []byte("\xe9")))}, err
+}
+
+func TestAValueThatIsNotUTF8IsCountedAsItIs(t *testing.T) {
+	f := newFixture(t, envoyRules, nil).listen()
+	codec := grpc.ForceCodecV2(latin1Codec{encoding.GetCodecV2("proto")})
+	e := envoy{t, rlsv3.NewRateLimitServiceClient(f.dial(grpc.WithDefaultCallOptions(codec)))}
+	e.want(withHits(request("user=caf#", "user=café", "path=/up#"), 2), "OK: OK(1 of 3/HOUR) OK(2 of 3/HOUR) OK(4 of 5/DAY)")
+	if d, err := f.box.Limiter("user").Peek(t.Context(), "caf\xe9"); d.Spent != 2 {
+		t.Errorf("the key has spent %d (%v), want 2", d.Spent, err)
+	}
+}
+
+func TestWhatMakesEnvoyFailOpenIsLoggedOnce(t *testing.T) {
+	f := newFixture(t, envoyRules, nil)
+	var log bytes.Buffer
+	f.log = slog.New(slog.NewTextHandler(&log, nil))
+	e := f.listen().envoy()
+	for range 2 {
+		f.post(rlsv3.RateLimitService_ShouldRateLimit_FullMethodName, "", "Content-Type: application/grpc").Want(t, 505, "HTTP/2")
+		e.send(&rlsv3.RateLimitRequest{})
+	}
+	f.stop()
+	for _, want := range []string{"appProtocol: grpc", "the request has no domain"} {
+		if strings.Count(log.String(), want) != 1 {
+			t.Errorf("want %q once in the log:\n%s", want, &log)
+		}
+	}
 }
 
 func TestADescriptorMayBringItsOwnLimit(t *testing.T) {
@@ -180,13 +274,19 @@ func TestASwitchRejectsItsOwnDescriptorAndChargesNoOther(t *testing.T) {
 	f.wantOutcomes("user", fusebox.Outcomes{Degraded: 1})
 }
 
-func TestEnvoyIsNotKeptWaitingInAQueue(t *testing.T) {
+func TestEnvoyWaitsInAQueueOnlyAsItsDeadlineAllows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		service, start := envoyService{newFixture(t, envoyRules, nil).Server}, time.Now()
-		service.ShouldRateLimit(t.Context(), request("paced=1"))
-		res, err := service.ShouldRateLimit(t.Context(), request("paced=1"))
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		defer cancel()
+		service.ShouldRateLimit(ctx, request("paced=1"))
+		res, err := service.ShouldRateLimit(ctx, request("paced=1"))
 		if res.GetOverallCode() != rlsv3.RateLimitResponse_OVER_LIMIT || time.Since(start) != 0 {
 			t.Errorf("after %v: %v, %v", time.Since(start), res, err)
+		}
+		res, err = service.ShouldRateLimit(t.Context(), request("paced=1"))
+		if res.GetOverallCode() != rlsv3.RateLimitResponse_OK || time.Since(start) != time.Second {
+			t.Errorf("with no deadline, after %v: %v, %v", time.Since(start), res, err)
 		}
 	})
 }
@@ -218,7 +318,7 @@ func TestEnvoysRequestsAreBounded(t *testing.T) {
 
 func TestRatesAreSpeltInEnvoysUnits(t *testing.T) {
 	for text, want := range map[string]string{
-		"5/s": "5 0 SECOND", "5/10s": "5 10 SECOND", "5/120m": "5 2 HOUR", "5/7d": "5 0 WEEK", "5/month": "5 0 MONTH",
+		"5/s": "5 0 SECOND", "5/10s": "30 0 MINUTE", "5/120m": "60 0 DAY", "5/7d": "5 0 WEEK", "5/month": "5 0 MONTH",
 		"5/100ms": "50 0 SECOND", "10000000000/d": "4294967295 0 DAY",
 	} {
 		rate, err := fusebox.ParseRate(text)

@@ -8,7 +8,6 @@ import (
 	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/units"
@@ -25,10 +24,11 @@ type envoyUnit struct {
 }
 
 // envoyUnits lists the longest first.
-func envoyUnits() [6]envoyUnit {
+func envoyUnits() [7]envoyUnit {
 	return [...]envoyUnit{
 		{365 * units.Day, typev3.RateLimitUnit_YEAR, rlsv3.RateLimitResponse_RateLimit_YEAR},
 		{30 * units.Day, typev3.RateLimitUnit_MONTH, rlsv3.RateLimitResponse_RateLimit_MONTH},
+		{7 * units.Day, typev3.RateLimitUnit_UNKNOWN, rlsv3.RateLimitResponse_RateLimit_WEEK}, // only in a response
 		{units.Day, typev3.RateLimitUnit_DAY, rlsv3.RateLimitResponse_RateLimit_DAY},
 		{time.Hour, typev3.RateLimitUnit_HOUR, rlsv3.RateLimitResponse_RateLimit_HOUR},
 		{time.Minute, typev3.RateLimitUnit_MINUTE, rlsv3.RateLimitResponse_RateLimit_MINUTE},
@@ -40,7 +40,8 @@ func envoyUnits() [6]envoyUnit {
 func ownRate(own *ratelimitv3.RateLimitDescriptor_RateLimitOverride) (fusebox.Rate, error) {
 	times := int64(max(own.GetUnitMultiplier().GetValue(), 1))
 	for _, unit := range envoyUnits() {
-		if unit.request == own.GetUnit() && times <= int64(maxOwnPeriod/unit.period) {
+		named := unit.request == own.GetUnit() && unit.request != typev3.RateLimitUnit_UNKNOWN
+		if named && times <= int64(maxOwnPeriod/unit.period) {
 			monthly := times == 1 && unit.request == typev3.RateLimitUnit_MONTH
 			return fusebox.Rate{N: int64(own.GetRequestsPerUnit()), Per: time.Duration(times) * unit.period, Monthly: monthly}, nil
 		}
@@ -48,24 +49,20 @@ func ownRate(own *ratelimitv3.RateLimitDescriptor_RateLimitOverride) (fusebox.Ra
 	return fusebox.Rate{}, errors.New("its limit needs a unit, and a period of at most a year")
 }
 
-// envoyRate spells a rate in the longest unit that divides its period. If none does, the count is scaled to a second.
+// envoyRate scales a rate to the shortest unit that holds its period, since Envoy ignores unit_multiplier.
+// A shorter unit would advertise fewer requests than can remain.
 func envoyRate(name string, rate fusebox.Rate) *rlsv3.RateLimitResponse_RateLimit {
-	spelt := &rlsv3.RateLimitResponse_RateLimit{Name: name, RequestsPerUnit: clamp32(rate.N), Unit: rlsv3.RateLimitResponse_RateLimit_SECOND}
-	if rate.Per == 7*units.Day { // only a response has this unit
-		spelt.Unit = rlsv3.RateLimitResponse_RateLimit_WEEK
-		return spelt
-	}
-	for _, unit := range envoyUnits() {
-		if rate.Per%unit.period != 0 {
-			continue
+	all := envoyUnits()
+	unit := all[0]
+	for _, shorter := range all {
+		if shorter.period >= rate.Per {
+			unit = shorter
 		}
-		if spelt.Unit = unit.response; rate.Per > unit.period {
-			spelt.UnitMultiplier = wrapperspb.UInt32(clamp32(int64(rate.Per / unit.period)))
-		}
-		return spelt
 	}
-	spelt.RequestsPerUnit = clamp32(int64(math.Round(float64(rate.N) / rate.Per.Seconds())))
-	return spelt
+	count := math.Round(float64(rate.N) * float64(unit.period) / float64(rate.Per))
+	return &rlsv3.RateLimitResponse_RateLimit{
+		Name: name, RequestsPerUnit: uint32(min(count, math.MaxUint32)), Unit: unit.response,
+	}
 }
 
 func clamp32(n int64) uint32 { return uint32(min(max(n, 0), math.MaxUint32)) }

@@ -34,6 +34,8 @@ import (
 
 const examples = "../../examples/gateways"
 
+var quotaHeaders = []string{"X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "RateLimit-Policy", "RateLimit"}
+
 func readFile(t *testing.T, path ...string) string {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(path...))
@@ -55,6 +57,11 @@ func newSite(f *fixture) *site {
 	s.app = webtest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
 		s.appRequests.Add(1)
 		body, _ := io.ReadAll(r.Body)
+		if strings.HasSuffix(r.URL.Path, "/own-quota") {
+			for _, name := range quotaHeaders {
+				w.Header().Set(name, "777")
+			}
+		}
 		if status := map[string]int{"/forbidden": 403, "/broken": 500}[r.URL.Path]; status != 0 {
 			w.WriteHeader(status)
 		}
@@ -176,6 +183,24 @@ func TestNginxAndCaddyFailOpenWhenFuseboxHangs(t *testing.T) {
 	}
 }
 
+func TestAClientGetsOneOfEachQuotaHeaderWhenTheAppSetsThemToo(t *testing.T) {
+	for _, command := range []string{nginx, "caddy run"} {
+		t.Run(strings.Fields(command)[0], func(t *testing.T) {
+			t.Parallel()
+			s := newSite(newFixture(t, exampleRules(t), nil))
+			s.start(command)
+			for path, wantApps := range map[string]bool{"/api/own-quota": false, "/unlimited/own-quota": true} {
+				res := webtest.Get(webtest.Client(t, false), s.gateway+path).Want(t, 200, "app:")
+				for _, name := range quotaHeaders {
+					if got := res.Header.Values(name); len(got) != 1 || got[0] == "" || (got[0] == "777") != wantApps {
+						t.Errorf("%s has %s: %q", path, name, got)
+					}
+				}
+			}
+		})
+	}
+}
+
 func TestNginxChargesOnceAcrossAnInternalRedirect(t *testing.T) {
 	s := newSite(newFixture(t, exampleRules(t), nil))
 	s.write("nginx.conf", strings.Replace(readFile(t, s.dir, "nginx.conf"), "location / {", "location /api/ { try_files /none /index.php; }\nlocation / {", 1))
@@ -240,6 +265,6 @@ func TestTheEnvoyExampleIsValidAndItsDescriptorIsLimited(t *testing.T) {
 	req := request("generic_key=" + key + ",remote_address=203.0.113.1")
 	req.Domain, req.HitsAddend = domain, 5
 	f := newFixture(t, exampleRules(t), nil).listen()
-	f.envoy().want(req, "OK: OK(0 of 5/HOUR)")
+	f.envoy().want(req, "OK: OK(0 of 24/DAY)")
 	f.get("/auth", "X-Forwarded-Uri: /api/", "X-Forwarded-For: 203.0.113.1").Want(t, 429, "")
 }

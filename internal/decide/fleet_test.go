@@ -15,10 +15,14 @@ import (
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 	"github.com/fusebox/fusebox/redisstore"
 )
+
+// envoyTimeout is how long Envoy waits by default.
+const envoyTimeout = 20 * time.Millisecond
 
 const fleetRules = `
 limits: {per-client: {rate: 200/30d, by: ip, scope: fleet}}
@@ -28,12 +32,17 @@ decide:
   envoy: [{domain: edge, descriptor: [remote_address], guard: api}]
 `
 
-// onRedis returns an instance whose own timeout for Redis does not pass during a test.
-func onRedis(t *testing.T, url, rules string) *fixture {
+// patientStore returns a store whose own timeout does not pass during a test.
+func patientStore(t *testing.T, url string) fusebox.Store {
 	t.Helper()
 	store, err := redisstore.Open(url, &redisstore.Options{Timeout: time.Minute})
 	webtest.Must(t, err)
-	f := newFixture(t, rules, store)
+	return store
+}
+
+func onRedis(t *testing.T, url, rules string) *fixture {
+	t.Helper()
+	f := newFixture(t, rules, patientStore(t, url))
 	f.post("/v1/check", `{"guard": "api", "labels": {"ip": "192.0.2.1"}}`).Want(t, 200, "")
 	return f
 }

@@ -16,6 +16,8 @@ const (
 	maxPermits = 50_000
 	// permitLifetime is how long a permit stays open if its guard has no timeout.
 	permitLifetime = time.Minute
+	// lateReport is how long after its guard's timeout a worker can still say how a call ended.
+	lateReport = time.Minute
 )
 
 var errAbandoned = errors.New("the worker never returned its permit")
@@ -26,6 +28,7 @@ type openPermit struct {
 	settles []string // the limits whose cost can be settled
 	ended   func(error)
 	expiry  *time.Timer
+	overdue bool // its timeout has passed
 }
 
 func (o *openPermit) end(outcome error, costs map[string]int) {
@@ -41,14 +44,17 @@ type permitTable struct {
 	mu       sync.Mutex
 	most     int
 	reserved int
-	open     map[string]*openPermit
+	// overdue counts the open permits that only wait for a late report. They have room of their own,
+	// so that workers which never report cannot keep others out.
+	overdue int
+	open    map[string]*openPermit
 }
 
 // reserve makes room for a permit, before anything is charged for it. Either add or unreserve must follow.
 func (t *permitTable) reserve() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.reserved+len(t.open) >= t.most {
+	if t.reserved+len(t.open)-t.overdue >= t.most {
 		return false
 	}
 	t.reserved++
@@ -63,15 +69,40 @@ func (t *permitTable) unreserve() {
 
 // add keeps a permit until it is removed or expires, and returns its id.
 func (t *permitTable) add(o *openPermit) string {
-	id, lifetime := rand.Text(), permitLifetime
-	if deadline, ok := o.permit.Deadline(); ok {
-		lifetime = time.Until(deadline)
-	}
+	id := rand.Text()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.reserved--
-	t.open[id], o.expiry = o, time.AfterFunc(lifetime, func() { t.abandon(id) })
+	t.open[id] = o
+	if deadline, ok := o.permit.Deadline(); ok {
+		o.expiry = time.AfterFunc(time.Until(deadline), func() { t.timeOut(id) })
+	} else {
+		o.expiry = time.AfterFunc(permitLifetime, func() { t.abandon(id) })
+	}
 	return id
+}
+
+// timeOut frees a permit's slot, and leaves its outcome open: only the worker knows whether the call hung or it died.
+func (t *permitTable) timeOut(id string) {
+	if o := t.markOverdue(id); o != nil {
+		o.permit.ReleaseSlot()
+	} else {
+		t.abandon(id)
+	}
+}
+
+// markOverdue returns nil if the permit has ended, or if too many are overdue.
+func (t *permitTable) markOverdue(id string) *openPermit {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	o := t.open[id]
+	if o == nil || t.overdue >= t.most {
+		return nil
+	}
+	t.overdue++
+	o.overdue = true
+	o.expiry = time.AfterFunc(lateReport, func() { t.abandon(id) })
+	return o
 }
 
 func (t *permitTable) find(id string) *openPermit {
@@ -85,9 +116,13 @@ func (t *permitTable) remove(id string) *openPermit {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	o := t.open[id]
-	if o != nil {
-		delete(t.open, id)
-		o.expiry.Stop()
+	if o == nil {
+		return nil
+	}
+	delete(t.open, id)
+	o.expiry.Stop()
+	if o.overdue {
+		t.overdue--
 	}
 	return o
 }

@@ -9,13 +9,16 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	rlsv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
@@ -39,15 +42,18 @@ type Server struct {
 	permits  permitTable
 	grpc     *grpc.Server
 	health   *health.Server
-	// forbiddenAt is when a forbidden peer was last logged, in Unix seconds.
-	forbiddenAt atomic.Int64
+	// Nothing but the log tells of these: nginx hides the response, and Envoy fails open.
+	forbiddenPeer, grpcOverHTTP1, grpcError warning
 }
 
 // New returns a server for the rules that box has now. Change them only together with [Server.Prepare].
 func New(box *fusebox.Box, cfg section.Decide, log *slog.Logger) (*Server, error) {
 	s := &Server{
 		box: box, log: cmp.Or(log, slog.Default()), permits: permitTable{most: maxPermits, open: map[string]*openPermit{}},
-		grpc: grpc.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes)), health: health.NewServer(),
+		health: health.NewServer(),
+		grpc: grpc.NewServer(
+			grpc.MaxRecvMsgSize(maxMessageBytes), grpc.ForceServerCodecV2(envoyCodec{encoding.GetCodecV2(proto.Name)}),
+		),
 	}
 	rlsv3.RegisterRateLimitServiceServer(s.grpc, envoyService{s})
 	healthv1.RegisterHealthServer(s.grpc, s.health)
@@ -119,7 +125,7 @@ func NewHTTPServer(handler http.Handler) HTTPServer {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	snap := s.snapshot.Load()
 	if peer := peerOf(r); !snap.Allow.Contains(peer) {
-		s.logForbidden(peer)
+		s.forbiddenPeer.log(s.log, "refused a peer that is not in decide.allow", "peer", peer)
 		writeProblem(w, r, problemf(http.StatusForbidden, "%v may not ask for decisions: it is not in decide.allow.", peer))
 		return
 	}
@@ -131,8 +137,8 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		serveNginx(w, r, snap)
 	case strings.HasPrefix(path, "/v1/"):
 		p = s.serveWorker(w, r, snap)
-	case r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"):
-		s.grpc.ServeHTTP(w, r)
+	case strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"):
+		p = s.serveGRPC(w, r)
 	default:
 		p = unknownPath()
 	}
@@ -141,10 +147,33 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// logForbidden logs at most once a minute. Nothing else would tell: nginx hides the response, and Envoy fails open.
-func (s *Server) logForbidden(peer netip.Addr) {
-	if now, last := time.Now().Unix(), s.forbiddenAt.Load(); now-last >= 60 && s.forbiddenAt.CompareAndSwap(last, now) {
-		s.log.Warn("refused a peer that is not in decide.allow", "peer", peer)
+// serveGRPC serves Envoy's service and the health service, unless it returns a problem.
+func (s *Server) serveGRPC(w http.ResponseWriter, r *http.Request) *httpguard.Problem {
+	if r.ProtoMajor != 2 {
+		const advice = "turn on HTTP/2 for Envoy's cluster or, under Istio, give the Service's port appProtocol: grpc"
+		s.grpcOverHTTP1.log(s.log, "a gRPC call came over HTTP/1: "+advice, "peer", peerOf(r))
+		return problemf(http.StatusHTTPVersionNotSupported, "gRPC needs HTTP/2: %s.", advice)
+	}
+	s.grpc.ServeHTTP(w, r)
+	code, _ := strconv.ParseUint(w.Header().Get("Grpc-Status"), 10, 32)
+	switch codes.Code(code) {
+	case codes.InvalidArgument, codes.ResourceExhausted, codes.Unimplemented, codes.Internal:
+		s.grpcError.log(s.log, "a gRPC call could not be decided, so Envoy follows its failure_mode_deny",
+			"peer", peerOf(r), "error", w.Header().Get("Grpc-Message"))
+	default:
+	}
+	return nil
+}
+
+// A warning is one that every request can cause. It is logged at most once a minute.
+type warning struct {
+	loggedAt atomic.Int64 // in Unix seconds
+}
+
+func (w *warning) log(to *slog.Logger, message string, args ...any) {
+	now, last := time.Now().Unix(), w.loggedAt.Load()
+	if now-last >= 60 && w.loggedAt.CompareAndSwap(last, now) {
+		to.Warn(message, args...)
 	}
 }
 

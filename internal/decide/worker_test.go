@@ -150,8 +150,13 @@ func TestAWorkerThatDiesLeaksNothing(t *testing.T) {
 			}
 			time.Sleep(time.Millisecond)
 			synctest.Wait()
+			if used := webtest.Status(f.box, guard).Bulkhead.InUse; used != 0 {
+				t.Errorf("%s still has %d slots in use", guard, used)
+			}
+			time.Sleep(lateReport)
+			synctest.Wait()
 			f.done(permit, `"outcome": "failure"`).Want(t, 404, "expired")
-			if f.wantOutcomes(guard, fusebox.Outcomes{Neutral: 1}); len(f.permits.open)+f.permits.reserved != 0 {
+			if f.wantOutcomes(guard, fusebox.Outcomes{Neutral: 1}); len(f.permits.open)+f.permits.reserved+f.permits.overdue != 0 {
 				t.Errorf("%d permits are open, and %d reserved", len(f.permits.open), f.permits.reserved)
 			}
 		})
@@ -257,4 +262,21 @@ func TestOpenAPIDescribesTheBodiesAndResponses(t *testing.T) {
 			t.Errorf("%s does not list %d", c[0], res.StatusCode)
 		}
 	}
+}
+
+func TestAFailureThatIsReportedLateIsATimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, `{guards: {g: {timeout: 1s, breaker: {consecutive: 2}, bulkhead: {max: 1}}}, decide: {}}`, nil)
+		f.permits.most = 2
+		var hung []string
+		for range 3 { // each needs the slot of the one before, and its room in the table
+			hung = append(hung, f.acquire(`{"guard": "g"}`))
+			time.Sleep(2 * time.Second)
+		}
+		f.done(hung[0], `"outcome": "failure"`).Want(t, 200, "")
+		f.done(hung[1], `"outcome": "failure"`).Want(t, 200, "")
+		f.done(hung[2], `"outcome": "failure"`).Want(t, 404, "expired")
+		f.post("/v1/acquire", `{"guard": "g"}`).Want(t, 503, "", "Fusebox-Reason: open")
+		f.wantOutcomes("g", fusebox.Outcomes{Timeout: 2, Neutral: 1, Open: 1})
+	})
 }

@@ -85,6 +85,9 @@ const (
 	// OwnRate holds a rate, such as 10/s, that one of Envoy's descriptors brings.
 	// In CheckAll it replaces the rate of the guard's limits.
 	OwnRate = "fusebox.rate"
+	// Used marks a cost that may have been used already, as that of one of Envoy's descriptors.
+	// A check charges it even if it rejects the call.
+	Used = "fusebox.used"
 	// Replica holds the address of the replica that a call asks a pool for.
 	// If that one is unusable, the call gets another.
 	Replica = "fusebox.replica"
