@@ -321,14 +321,14 @@ func (j *eventLog) heldBack() []Event {
 	return j.coalescer.unwritten()
 }
 
-// sampleOf returns the text of an error, cut to a length that suits a status or an event.
+// sampleOf returns the text of an error, fit for a status or an event: short, and without a URL's secrets.
 func sampleOf(err error) string {
 	const longest = 500
 	if err == nil {
 		return ""
 	}
 	// Sprint, unlike Error, survives an error that is a nil pointer.
-	return problem.Clip(fmt.Sprint(err), longest)
+	return problem.Clip(problem.HideURLSecrets(fmt.Sprint(err)), longest)
 }
 
 // read returns the store's newest n events, oldest first. One that cannot be decoded is left zero.
