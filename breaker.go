@@ -54,6 +54,8 @@ type Breaker struct {
 	DryRun bool `json:"dry_run,omitempty"`
 	// By names a label. Each value has a breaker of its own, and calls without the label share one.
 	By string `json:"by,omitempty"`
+	// ShowKeys declares that the values of By are not secrets, as [Limit.ShowKeys] does.
+	ShowKeys bool `json:"show_keys,omitempty"`
 	// MaxKeys bounds the values that have a breaker, 10,000 by default. Healthy ones are forgotten first.
 	MaxKeys int `json:"max_keys,omitempty"`
 	// RampUp is the time, after it closes, over which the share of calls that
@@ -113,6 +115,7 @@ func (v *validator) breaker(at problem.Path, b *Breaker) {
 	v.duration(at, "probe_every", &b.ProbeEvery)
 	v.duration(at, "ramp_up", &b.RampUp)
 	v.label(at.To("by"), b.By)
+	v.showKeys(at, b.ShowKeys, b.By)
 	v.count(at, "max_keys", int64(b.MaxKeys), maxWhole)
 	if b.MaxKeys != 0 && b.By == "" {
 		v.Addf(at.To("max_keys"), "needs by, which says what the keys are")
@@ -165,8 +168,9 @@ func (c *compiler) addBreaker(r *compiledGuard) {
 	if rule.By == "" {
 		return
 	}
-	if state.keys == nil || state.keys.by != rule.By {
+	if state.keys == nil || state.keys.by != rule.By || state.keys.show != rule.ShowKeys {
 		state.keys = newBreakerKeys(rule.By, &box.clock)
+		state.keys.show = rule.ShowKeys
 	}
 	state.keys.configure(config, rule.MaxKeys, c.now)
 	r.breakerKeys = state.keys
@@ -466,6 +470,7 @@ const (
 // breakerKeys are the breakers of a label's values.
 type breakerKeys struct {
 	by    string
+	show  bool // the values are not secrets
 	table *keyed.Table[breakerKey]
 	// config is the latest, since a key's breaker outlives the rules of the call that makes it.
 	config atomic.Pointer[breaker.Config]
@@ -508,7 +513,7 @@ func (all *breakerKeys) entry(key string) *keyed.Entry[breakerKey] {
 	}
 	return all.table.Add(key, func(k *breakerKey) {
 		k.fingerprint = fingerprint.Of(key)
-		if fingerprint.Secret(all.by) {
+		if fingerprint.Secret(all.by) && !all.show {
 			k.name = k.fingerprint.String()
 		} else {
 			k.name = problem.Clip(key, longestKey)

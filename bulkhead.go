@@ -28,6 +28,8 @@ type Bulkhead struct {
 	// By names a label. Within a priority, its values share the slots max-min
 	// fairly. Calls without the label count as one more value.
 	By string `json:"by,omitempty"`
+	// ShowKeys declares that the values of By are not secrets, as [Limit.ShowKeys] does.
+	ShowKeys bool `json:"show_keys,omitempty"`
 	// MaxPerKey bounds the calls at once for one value of By. A call over it gets
 	// [ErrLimited]: at once, or after MaxWait if that is set.
 	MaxPerKey int `json:"max_per_key,omitempty"`
@@ -60,6 +62,7 @@ func (v *validator) bulkhead(at problem.Path, b *Bulkhead) {
 	}
 	v.duration(at, "max_wait", b.MaxWait)
 	v.label(at.To("by"), b.By)
+	v.showKeys(at, b.ShowKeys, b.By)
 	v.count(at, "max_per_key", int64(b.MaxPerKey), maxWhole)
 	oneOf(v, at, "per_key_scope", b.PerKeyScope, ScopeInstance, ScopeFleet)
 	if b.MaxPerKey > 0 && b.By == "" {
@@ -157,7 +160,7 @@ func (r *compiledGuard) countKey(top *limit.Top, key string, now int64) {
 	}
 	sum := fingerprint.Of(key)
 	top.Add(limit.Key(sum), now, func() string {
-		if key != "" && fingerprint.Secret(r.bulkheadBy) {
+		if key != "" && fingerprint.Secret(r.bulkheadBy) && !r.policy.Bulkhead.ShowKeys {
 			return sum.String()
 		}
 		return problem.Clip(key, longestKey)

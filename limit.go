@@ -51,6 +51,9 @@ type Limit struct {
 	OnStoreError OnStoreError `json:"on_store_error,omitempty"`
 	// MaxKeys bounds the keys held in memory, 1,000,000 by default.
 	MaxKeys int `json:"max_keys,omitempty"`
+	// ShowKeys declares that the keys are names and not secrets, so that those from a header,
+	// a cookie or a query are shown as they are, and not as fingerprints.
+	ShowKeys bool `json:"show_keys,omitempty"`
 	// DryRun counts and reports what would be rejected, but lets it through.
 	DryRun bool `json:"dry_run,omitempty"`
 	// Zone is the time zone in which a fixed window of a day or a month begins, UTC by default.
@@ -143,6 +146,7 @@ func (v *validator) limit(at problem.Path, l Limit) {
 	v.count(at, "max_keys", int64(l.MaxKeys), maxWhole)
 	v.duration(at, "max_wait", l.MaxWait)
 	v.duration(at, "warm_up", &l.WarmUp)
+	v.showKeys(at, l.ShowKeys, l.By)
 	v.quota(at, l)
 	if l.Prefetch {
 		v.prefetch(at.To("prefetch"), l)
@@ -185,7 +189,7 @@ func (v *validator) overrides(at problem.Path, l Limit) {
 	seen := map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(l.Overrides)) {
 		clean, err := admission.CleanKey(l.By, key)
-		here := at.To(admission.Redact(l.By, key))
+		here := at.To(shownKey(l.By, l.ShowKeys, key))
 		if err != nil {
 			v.Addf(here, "%v", err)
 			continue
@@ -351,6 +355,7 @@ func (l Limit) admissionRule(name string) admission.Rule {
 		OnStoreError: string(l.OnStoreError),
 		MaxKeys:      l.MaxKeys,
 		DryRun:       l.DryRun,
+		ShowKeys:     l.ShowKeys,
 		Cost:         l.Cost,
 		Settle:       l.Settle,
 		ChargeOn:     l.ChargeOn,

@@ -113,7 +113,7 @@ func (b *Box) Undo(ctx context.Context, o Override) error {
 	}
 	// A key that the rules no longer take is undone as it is listed.
 	if key, err := b.overrideKey(request); err == nil {
-		request.Key = key
+		request.Key = b.spellingInForce(request, key)
 	}
 	all := &b.overrides
 	all.changing.Lock()
@@ -205,7 +205,7 @@ func (b *Box) prepareOverride(o Override) (Override, error) {
 		if err != nil {
 			v.Addf(problem.Path{"key"}, "%v", err)
 		}
-		o.Key = key
+		o.Key = b.spellingInForce(o, key)
 		v.override(o)
 		if o.Kind == KindLimit {
 			v.overrideRate(snap.limits[o.Name], o.Rate)
@@ -258,7 +258,7 @@ func (b *Box) breakerOverrideKey(guard string, rule *Breaker, key string) (strin
 	}
 	switch {
 	case rule != nil && rule.By != "":
-		return admission.Redact(rule.By, asLabelled(rule.By, key)), nil
+		return shownKey(rule.By, rule.ShowKeys, asLabelled(rule.By, key)), nil
 	case len(pools) > 0:
 		return "", fmt.Errorf("guard %q has no replica with this address", guard)
 	}

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/diff"
 	"github.com/fusebox/fusebox/internal/problem"
@@ -53,7 +52,7 @@ func (r Rules) withoutSecrets() Rules {
 		for _, key := range slices.Collect(maps.Keys(l.Overrides)) {
 			rate := l.Overrides[key]
 			delete(l.Overrides, key)
-			l.Overrides[admission.Redact(l.By, key)] = rate
+			l.Overrides[shownKey(l.By, l.ShowKeys, key)] = rate
 		}
 	}
 	return r

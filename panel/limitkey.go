@@ -33,7 +33,9 @@ func (p *panel) showKey(w http.ResponseWriter, r *http.Request) *adminapi.Proble
 		Name: req.Name, Rate: d.Rate.String(), Tier: d.Tier, Scope: limit.Scope, Allowed: d.Allowed,
 		Spent: d.Spent, RetryAfter: d.RetryAfter, Reset: d.Reset,
 	}
-	if req.Key != "" {
+	if limit.ShowKeys {
+		usage.Key = req.Key
+	} else {
 		usage.Key = admission.Redact(limit.By, req.Key)
 	}
 	if !d.Rate.Unlimited {

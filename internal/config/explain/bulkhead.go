@@ -17,6 +17,7 @@ func (s *sentences) bulkhead(b fusebox.Bulkhead) {
 	if b.By != "" {
 		s.addf("Within a priority, shares the slots fairly between the values of %s.", b.By)
 	}
+	s.showKeys(b.ShowKeys)
 	if b.MaxPerKey > 0 {
 		s.addf("%s", perKey(b))
 	}

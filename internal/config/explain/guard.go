@@ -86,6 +86,7 @@ func (s *sentences) breaker(b fusebox.Breaker) {
 	if b.By != "" {
 		s.addf("Each value of %s has a breaker of its own, up to %s of them.", b.By, units.FormatNumber(b.MaxKeys))
 	}
+	s.showKeys(b.ShowKeys)
 	if b.DryRun {
 		s.addf("Dry run: the breaker only reports this, and lets every call through.")
 	}

@@ -108,6 +108,7 @@ func (s *sentences) keys(l fusebox.Limit) {
 		}
 		s.addf("Counts each value of %s apart. Calls that lack it %s.", label(l.By), withoutKey(l.MissingKey))
 	}
+	s.showKeys(l.ShowKeys)
 	if len(l.Overrides) == 0 {
 		return
 	}
@@ -120,6 +121,12 @@ func (s *sentences) keys(l fusebox.Limit) {
 		rates = append(rates, key+" "+overridden(l.Overrides[key]))
 	}
 	s.addf("Overrides: %s.", strings.Join(rates, "; "))
+}
+
+func (s *sentences) showKeys(show bool) {
+	if show {
+		s.addf("The values are taken to be no secrets, and are shown as they are.")
+	}
 }
 
 func (s *sentences) tiers(t *fusebox.Tiers) {

@@ -21,6 +21,7 @@ limits:
   plans:
     rate: 1000/month
     by: [header.X-API-Key, route]
+    show_keys: true
     zone: Europe/Paris
     tiers: {by: header.X-Plan, rates: {pro: 100000/month}}
     cost: 10
@@ -62,10 +63,11 @@ guards:
       trial_timeout: 3s
       probe_every: 500ms
       by: host
+      show_keys: true
       max_keys: 500
       ramp_up: 20s
     obey_retry_after: 30s
-    bulkhead: {max: 10, by: host, max_per_key: 2, per_key_scope: fleet}
+    bulkhead: {max: 10, by: host, show_keys: true, max_per_key: 2, per_key_scope: fleet}
     hedge: {after: 50ms, budget: 5%}
     retry: {budget: none}
   inventory:

@@ -111,7 +111,16 @@ func (r *rates) client(key string, usual *limit.Spec) (netip.Prefix, *limit.Spec
 	return client, spec, true
 }
 
-// PublicKey returns a key as it may leave the process: in one spelling, and never a secret.
+// ShownKey returns a key as people may see it.
+func (l *Limit) ShownKey(key string) string {
+	if l.ShowKeys && l.secret {
+		return key
+	}
+	return l.PublicKey(key)
+}
+
+// PublicKey returns the name under which a store counts a key: in one spelling, and never a secret.
+// It does not depend on ShowKeys, so that changing that loses no count.
 func (l *Limit) PublicKey(key string) string {
 	switch {
 	case key == "":

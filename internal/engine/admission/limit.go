@@ -27,7 +27,7 @@ type Rule struct {
 	WarmUp, MaxWait                         time.Duration
 	Overrides                               map[string]Rate
 	MaxKeys                                 int
-	DryRun, Prefetch                        bool
+	DryRun, Prefetch, ShowKeys              bool
 	Zone                                    *time.Location // nil for UTC
 	TierBy                                  string
 	Tiers                                   map[string]Rate

@@ -25,6 +25,9 @@ func (l *Limit) OverrideKey(key string) (string, error) {
 			return sum.String(), nil
 		}
 		key, err := CleanKey(l.By, key)
+		if l.ShowKeys {
+			return key, err
+		}
 		return Redact(l.By, key), err
 	}
 	if key = strings.TrimSpace(key); !strings.Contains(key, "/") {

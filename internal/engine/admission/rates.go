@@ -122,6 +122,9 @@ func (l *Limit) addKey(r *keyRates, key string, rate Rate, temporary bool, befor
 		put(&r.byFingerprint, sum, spec)
 	default:
 		key, _ = CleanKey(l.By, key)
+		if l.Fingerprinted {
+			key = Redact(l.By, key)
+		}
 		k := l.table.Key(key)
 		spec = l.spec(rate, temporary, cmp.Or(before.byKey[k], usual), now)
 		if put(&r.byKey, k, spec); l.secret {

@@ -213,7 +213,7 @@ func (r *Reservation) record(q *Request, p *limit.Reservation) {
 	}
 	l.recent.Add(r.At, q.cause(p), l.totals)
 	if q.Key != "" || l.By != "" {
-		l.mostRefused.Add(p.Key, r.At, func() string { return problem.Clip(l.PublicKey(q.Key), longestKey) })
+		l.mostRefused.Add(p.Key, r.At, func() string { return problem.Clip(l.ShownKey(q.Key), longestKey) })
 	}
 	if r.Refused == nil {
 		r.Refused = l.alone // spares the usual rejection an allocation

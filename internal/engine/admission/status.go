@@ -37,7 +37,7 @@ func (l *Limit) Status(now int64, spell func(Rate) string) Status {
 			Since: x.Since, From: x.From, Admitted: x.Admitted, Refused: x.Refused, Cause: l.describe(x.Cause, spell(x.Cause.rate)), Count: x.Count,
 		}
 		if s.RecentKey = x.Cause.key; !x.Cause.public {
-			s.RecentKey = l.PublicKey(s.RecentKey)
+			s.RecentKey = l.ShownKey(s.RecentKey)
 		}
 	}
 	switch {
@@ -93,7 +93,7 @@ const (
 func (q *Request) cause(p *limit.Reservation) cause {
 	l, c := q.Limit, cause{key: q.Key, unlabelled: q.Unlabelled}
 	if len(c.key) > longestKey { // too long to hold on to
-		c.key, c.public = problem.Clip(l.PublicKey(c.key), longestKey), true
+		c.key, c.public = problem.Clip(l.ShownKey(c.key), longestKey), true
 	}
 	if p.Spec != nil {
 		c.rate = rateOf(p.Spec)
