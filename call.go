@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/pool"
 	"github.com/fusebox/fusebox/internal/engine/stats"
@@ -33,7 +32,7 @@ type call struct {
 	tried   []*pool.Replica
 	pair    *hedgePair // set once a permit has been hedged
 	// quota is set for a call from Acquire, which reports its quota and may pause its timeout.
-	quota *admission.Quota
+	quota *callQuota
 	// adapterRetries is the guard's count of them when the call began.
 	adapterRetries int64
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
@@ -27,7 +28,7 @@ import (
 // If it passes in a limit's queue, that limit rejects the call.
 func (g Guard) Check(ctx context.Context) (Decision, error) {
 	parts := checkParts{{guard: g}}
-	err := parts.run(ctx, g.handle.box)
+	_, err := parts.run(ctx, g.handle.box, nil)
 	parts[0].decision.Allowed = err == nil
 	return parts[0].decision, err
 }
@@ -50,7 +51,7 @@ func CheckAll(ctx context.Context, guards ...Guard) ([]Decision, error) {
 	if err != nil {
 		return decisions, err
 	}
-	err = parts.run(ctx, box)
+	_, err = parts.run(ctx, box, make([]admission.Quota, 0, usualLimits))
 	for i := range parts {
 		decisions[i] = parts[i].decision
 	}
@@ -80,8 +81,9 @@ func newCheckPart(g Guard, box *Box) (checkPart, error) {
 
 type checkParts []checkPart
 
-// run is the whole life of a check. The Box is nil if every guard is the zero Guard.
-func (parts checkParts) run(ctx context.Context, box *Box) (err error) {
+// run is the whole life of a check. The Box is nil if every guard is the zero Guard. If it is given room,
+// which it needs for several parts, and reaches several limits, it returns the quota of each.
+func (parts checkParts) run(ctx context.Context, box *Box, room []admission.Quota) (quotas []admission.Quota, err error) {
 	for i := range parts {
 		p := &parts[i]
 		p.rules = p.guard.handle.rule()
@@ -89,14 +91,15 @@ func (parts checkParts) run(ctx context.Context, box *Box) (err error) {
 		p.outcome = stats.Checked
 	}
 	if box == nil {
-		return nil
+		return nil, nil
 	}
 	now := box.now()
 	for i := range parts {
 		err = cmp.Or(err, parts[i].passSwitchAndOverride(now))
 	}
 	if err == nil {
-		err = parts.passLimits(ctx, &box.clock, now)
+		quotas = parts.roomForQuotas(room)
+		err = parts.passLimits(ctx, &box.clock, now, quotas)
 	}
 	for i := 0; err != nil && i < len(parts); i++ {
 		parts[i].chargeIfUsed(&box.clock)
@@ -105,7 +108,19 @@ func (parts checkParts) run(ctx context.Context, box *Box) (err error) {
 		err = parts[i].passDrill(ctx)
 	}
 	box.countRequest(parts.count(now, err == nil))
-	return err
+	return quotas, err
+}
+
+// roomForQuotas returns a zero quota for each limit, or nil if the tightest is all that is needed.
+func (parts checkParts) roomForQuotas(room []admission.Quota) []admission.Quota {
+	limits := 0
+	for i := range parts {
+		limits += len(parts[i].limits())
+	}
+	if room == nil || len(parts) == 1 && limits < 2 {
+		return nil
+	}
+	return slices.Grow(room, limits)[:limits]
 }
 
 // turnedOff rejects a call if the guard's switch is off, or if o, the override of the call's breaker, holds that
@@ -131,7 +146,7 @@ func (p *checkPart) passSwitchAndOverride(now int64) error {
 	}
 	p.outcome = outcome
 	p.decision = Decision{RetryAfter: rejection.RetryAfter}
-	rejection.Quota = decisionOf(admission.Peek(p.rules.limits, &p.guard.labels, now), true)
+	rejection.peekedQuotas(admission.Peek(p.rules.limits, &p.guard.labels, now))
 	return rejection
 }
 
@@ -163,7 +178,7 @@ func (p *checkPart) chargeIfUsed(c *clock.Clock) {
 	}
 }
 
-func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int64) error {
+func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int64, quotas []admission.Quota) error {
 	requests := make([]admission.Request, 0, usualLimits)
 	for i := range parts {
 		p := &parts[i]
@@ -178,16 +193,12 @@ func (parts checkParts) passLimits(ctx context.Context, c *clock.Clock, now int6
 	if len(requests) == 0 {
 		return nil
 	}
-	opts := admission.Options{MustDecide: true}
-	if len(parts) > 1 {
-		opts.Quotas = make([]admission.Quota, len(requests))
-	}
-	reservation, err := admission.Reserve(ctx, now, requests, opts)
+	reservation, err := admission.Reserve(ctx, now, requests, admission.Options{MustDecide: true, Quotas: quotas})
 	if err != nil {
 		return err
 	}
 	if len(parts) > 1 {
-		parts.decide(opts.Quotas)
+		parts.decide(quotas)
 	} else if reservation.Quota.Limit != nil { // the tightest of all the limits is the one guard's
 		parts[0].decision = decisionOf(reservation.Quota, reservation.OK)
 	}

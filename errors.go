@@ -48,6 +48,8 @@ type Rejection struct {
 	RetryAfter time.Duration
 	// Quota describes the limit that rejected it or, from [Guard.Acquire], the tightest one.
 	Quota Decision
+	// quotas describe the guard's limits, if it has several. See [Rejection.AppendQuotas].
+	quotas *[]Decision
 
 	detail  error
 	breaker breakerError // the one that was open

@@ -406,6 +406,7 @@ func (r *compiledLimit) status(m clock.Moment) LimitStatus {
 		TierBy:     r.TierBy,
 		Cost:       r.Cost,
 		Settle:     r.Settle,
+		ShowKeys:   r.ShowKeys,
 		ChargeOn:   slices.Clone(r.ChargeOn),
 	}
 	if recent := counts.Recent; recent.Refused > 0 {
@@ -494,9 +495,9 @@ func (a *attempt) reserve(c *call) bool {
 	for _, l := range c.rules.limits {
 		requests = append(requests, l.Request(&c.labels, c.cost, timeLeft))
 	}
-	r, err := admission.Reserve(c.ctx, a.began, requests, admission.Options{})
+	r, err := admission.Reserve(c.ctx, a.began, requests, admission.Options{Quotas: c.quota.room(len(requests))})
 	if c.quota != nil {
-		*c.quota = r.Quota
+		c.quota.tightest = r.Quota
 	}
 	if err != nil {
 		return a.interrupt(c)

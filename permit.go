@@ -6,12 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
 	"github.com/fusebox/fusebox/internal/engine/hedge"
-	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
 // A Permit is an admitted call that outlives a function, such as a stream or
@@ -31,7 +29,7 @@ type permitState struct {
 	turn     uint64
 	call     call
 	attempt  attempt
-	quota    admission.Quota
+	quota    callQuota
 	pauses   int
 	pausedAt int64
 }
@@ -59,19 +57,6 @@ func (g Guard) Acquire(ctx context.Context) (Permit, error) {
 		return s.permitAfterDrill()
 	}
 	return s.permit(), nil
-}
-
-// addQuota gives a rejection the tightest quota, for an adapter's headers. One by a limit has that limit's already.
-func (s *permitState) addQuota(err error, now int64) {
-	rejection, ok := errors.AsType[*Rejection](err)
-	if !ok || s.attempt.outcome == stats.Limited {
-		return
-	}
-	quota := s.quota
-	if quota.Limit == nil { // it was rejected before it reached the limits
-		quota = admission.Peek(s.call.rules.limits, &s.call.labels, now)
-	}
-	rejection.Quota = decisionOf(quota, true)
 }
 
 // acquired reports whether the state is that of a permit from [Guard.Acquire]. [Hedged] makes permits for its own
@@ -115,7 +100,7 @@ func (s *permitState) passDrill() bool {
 }
 
 func (s *permitState) permit() Permit {
-	p := Permit{ctx: s.attempt.ctx, state: s, turn: s.turn, quota: decisionOf(s.quota, true)}
+	p := Permit{ctx: s.attempt.ctx, state: s, turn: s.turn, quota: decisionOf(s.quota.tightest, true)}
 	if r := s.attempt.replica; r != nil {
 		p.replica = r.Address
 	}
@@ -126,7 +111,7 @@ func (s *permitState) recycle() {
 	box := s.call.box
 	s.call = call{}
 	s.attempt = attempt{}
-	s.quota = admission.Quota{}
+	s.quota.clear()
 	box.permits.Put(s)
 }
 

@@ -212,6 +212,7 @@ type LimitStatus struct {
 	Tiers    map[string]Rate `json:"tiers,omitempty"`
 	Cost     int64           `json:"cost,omitempty"`
 	Settle   string          `json:"settle,omitempty"`
+	ShowKeys bool            `json:"show_keys,omitempty"`
 	ChargeOn []string        `json:"charge_on,omitempty"`
 	// Prefetch is set if the rule has it, and the limit counts in Redis.
 	Prefetch bool `json:"prefetch,omitempty"`

@@ -77,14 +77,14 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		readStall, _ := m.stallTimeouts(ctx)
 		httpguard.NewUpload(w, r, readStall).LimitDrain()
-		httpguard.SetQuota(w.Header(), httpguard.QuotaOf(err))
+		httpguard.SetQuota(w.Header(), httpguard.QuotasOf(err, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
 		m.refuse(w, r, err)
 		return
 	}
 
 	outcome := drive.ErrPanicked
 	defer func() { permit.Done(outcome) }()
-	httpguard.SetQuota(w.Header(), permit.Quota())
+	httpguard.SetPermitQuota(w.Header(), permit)
 	out, inner := newWriter(m, w, r, permit)
 	defer func() {
 		if out.markReturned(); out.clientFault() != nil {

@@ -127,7 +127,7 @@ func (w *writer) claim(status int) bool {
 func (w *writer) begin(status int) {
 	w.status, w.watch = status, httpwatch.WatchResponse(w.permit, w.sources, status, w.header)
 	if left := w.header["X-Ratelimit-Remaining"]; len(left) > 0 && !slices.Equal(left, w.quotaLeft) {
-		httpguard.SetQuota(w.header, w.permit.Quota()) // the handler has set a quota of its own
+		httpguard.SetPermitQuota(w.header, w.permit) // the handler has set a quota of its own
 	}
 	if httpguard.IsStream(status, w.header) && w.request.ProtoMajor > 1 {
 		w.upload.DisableTimeout()

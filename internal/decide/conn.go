@@ -68,10 +68,10 @@ func peerOf(r *http.Request) netip.Addr {
 }
 
 // setQuota adds quota headers to the response. After it r's body must not be read, which could send a 100 Continue.
-func setQuota(w http.ResponseWriter, r *http.Request, quota fusebox.Decision) {
+func setQuota(w http.ResponseWriter, r *http.Request, quotas []fusebox.Decision) {
 	if c, ok := r.Context().Value(connKey{}).(*conn); ok && r.ProtoMajor == 1 {
-		c.quota = httpguard.AppendQuota(c.quota[:0], quota)
+		c.quota = httpguard.AppendQuota(c.quota[:0], quotas)
 	} else {
-		httpguard.SetQuota(w.Header(), quota)
+		httpguard.SetQuota(w.Header(), quotas)
 	}
 }

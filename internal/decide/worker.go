@@ -55,12 +55,11 @@ func serveCheck(w http.ResponseWriter, r *http.Request, snap *snapshot) *httpgua
 
 // check decides on a call whose outcome will never be known, and sets its quota headers.
 func check(w http.ResponseWriter, r *http.Request, guard fusebox.Guard) *httpguard.Problem {
-	quota, err := guard.Check(r.Context())
+	quotas, err := guard.CheckQuotas(r.Context(), make([]fusebox.Decision, 0, httpguard.UsualQuotas))
+	setQuota(w, r, quotas)
 	if err != nil {
-		setQuota(w, r, httpguard.QuotaOf(err))
 		return problemOf(err)
 	}
-	setQuota(w, r, quota)
 	return nil
 }
 
@@ -89,10 +88,10 @@ func (s *Server) serveAcquire(w http.ResponseWriter, r *http.Request, snap *snap
 	if err != nil {
 		end(err)
 		s.permits.unreserve()
-		setQuota(w, r, httpguard.QuotaOf(err))
+		setQuota(w, r, httpguard.QuotasOf(err, nil))
 		return problemOf(err)
 	}
-	setQuota(w, r, permit.Quota())
+	setQuota(w, r, permit.AppendQuotas(make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
 	id := s.permits.add(&openPermit{permit: permit, settles: snap.settledLimits(guard.Name()), ended: end})
 	writeJSON(w, `{"permit":"`+id+"\"}\n")
 	return nil

@@ -8,14 +8,18 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/engine/admission"
 )
 
-// QuotaOf returns the quota that a rejection carries, if any.
-func QuotaOf(err error) fusebox.Decision {
+// UsualQuotas is how many of a call's quotas are worth room that needs no allocation.
+const UsualQuotas = 4
+
+// QuotasOf returns the quotas that a rejection carries, if any. It appends them to room.
+func QuotasOf(err error, room []fusebox.Decision) []fusebox.Decision {
 	if rejection, ok := errors.AsType[*fusebox.Rejection](err); ok {
-		return rejection.Quota
+		return rejection.AppendQuotas(room)
 	}
-	return fusebox.Decision{}
+	return room
 }
 
 // quotaHeaders are the X-RateLimit headers, then those of the IETF's draft.
@@ -28,12 +32,58 @@ func quotaHeaders() [5]string {
 
 func hasQuota(d fusebox.Decision) bool { return d.Limit != "" && !d.Rate.Unlimited && d.Rate.Per > 0 }
 
-// formatQuota appends the values of the quotaHeaders to b, and returns where each one ends.
-func formatQuota(b []byte, d fusebox.Decision) (values []byte, ends [5]int) {
-	reset := seconds(d.Reset)
-	if !d.Allowed {
-		reset = max(1, seconds(d.RetryAfter))
+// tightest returns the quota that holds the caller back most, if any is one to report.
+func tightest(quotas []fusebox.Decision) (d fusebox.Decision, ok bool) {
+	for _, q := range quotas {
+		if hasQuota(q) && (!ok || roomOf(q).Tighter(roomOf(d))) {
+			d, ok = q, true
+		}
 	}
+	return d, ok
+}
+
+func roomOf(d fusebox.Decision) admission.Room {
+	return admission.Room{Refused: !d.Allowed, Remaining: d.Remaining, RetryAfter: d.RetryAfter, Reset: d.Reset}
+}
+
+func resetOf(d fusebox.Decision) int64 {
+	if !d.Allowed {
+		return max(1, seconds(d.RetryAfter))
+	}
+	return seconds(d.Reset)
+}
+
+// formatQuota appends the values of the quotaHeaders to b, and returns where each one ends.
+// Each list is one value, since nginx passes on only a header's first line.
+func formatQuota(b []byte, tightest fusebox.Decision, quotas []fusebox.Decision) (values []byte, ends [5]int) {
+	for i, n := range [...]int64{tightest.Rate.N, tightest.Remaining, resetOf(tightest)} {
+		b = strconv.AppendInt(b, n, 10)
+		ends[i] = len(b)
+	}
+	for _, d := range quotas {
+		if hasQuota(d) {
+			b = appendPolicy(appendComma(b, ends[2]), d)
+		}
+	}
+	ends[3] = len(b)
+	for _, d := range quotas {
+		if hasQuota(d) {
+			b = appendState(appendComma(b, ends[3]), d)
+		}
+	}
+	ends[4] = len(b)
+	return b, ends
+}
+
+// appendComma prepares for the next item of a list that began at start.
+func appendComma(b []byte, start int) []byte {
+	if len(b) == start {
+		return b
+	}
+	return append(b, ", "...)
+}
+
+func appendPolicy(b []byte, d fusebox.Decision) []byte {
 	// A policy's window is whole seconds, so the count of any other period is scaled to fit.
 	window, count := seconds(d.Rate.Per), d.Rate.N
 	if d.Rate.Monthly {
@@ -41,25 +91,27 @@ func formatQuota(b []byte, d fusebox.Decision) (values []byte, ends [5]int) {
 	} else if d.Rate.Per%time.Second != 0 {
 		count = int64(float64(count) * float64(time.Duration(window)*time.Second) / float64(d.Rate.Per))
 	}
-	for i, n := range [...]int64{d.Rate.N, d.Remaining, reset} {
-		b = strconv.AppendInt(b, n, 10)
-		ends[i] = len(b)
-	}
-	b = appendParam(appendParam(appendName(b, d.Limit), 'q', count), 'w', window)
-	ends[3] = len(b)
+	return appendParam(appendParam(appendName(b, d.Limit), 'q', count), 'w', window)
+}
+
+func appendState(b []byte, d fusebox.Decision) []byte {
 	// Revisions of the draft differ in these names, and unknown ones are ignored.
-	b = appendParam(appendParam(appendName(b, d.Limit), 'r', d.Remaining), 't', reset)
-	b = appendParam(appendParam(b, 'a', d.Remaining), 'w', reset)
-	ends[4] = len(b)
-	return b, ends
+	b = appendParam(appendParam(appendName(b, d.Limit), 'r', d.Remaining), 't', resetOf(d))
+	return appendParam(appendParam(b, 'a', d.Remaining), 'w', resetOf(d))
+}
+
+// SetPermitQuota is [SetQuota] for the quotas of a permit.
+func SetPermitQuota(h http.Header, permit fusebox.Permit) {
+	SetQuota(h, permit.AppendQuotas(make([]fusebox.Decision, 0, UsualQuotas)))
 }
 
 // AppendQuota appends the headers of [SetQuota] as lines of HTTP/1. They hold only printable ASCII.
-func AppendQuota(lines []byte, d fusebox.Decision) []byte {
-	if !hasQuota(d) {
+func AppendQuota(lines []byte, quotas []fusebox.Decision) []byte {
+	d, ok := tightest(quotas)
+	if !ok {
 		return lines
 	}
-	values, ends := formatQuota(make([]byte, 0, 256), d)
+	values, ends := formatQuota(make([]byte, 0, 512), d, quotas)
 	start := 0
 	for i, name := range quotaHeaders() {
 		lines = append(append(lines, name...), ": "...)
@@ -69,15 +121,16 @@ func AppendQuota(lines []byte, d fusebox.Decision) []byte {
 	return lines
 }
 
-// SetQuota reports a quota in the X-RateLimit headers and in those of the IETF's
-// draft. If h reports a quota already, the former keep the tighter one, and the latter list both.
+// SetQuota reports the tightest of a call's quotas in the X-RateLimit headers, and lists all in those of the
+// IETF's draft. If h reports a quota already, the former keep the tighter one, and the latter list both.
 // It runs for every response, so the five values share one string.
-func SetQuota(h http.Header, d fusebox.Decision) {
-	if !hasQuota(d) {
+func SetQuota(h http.Header, quotas []fusebox.Decision) {
+	d, ok := tightest(quotas)
+	if !ok {
 		return
 	}
 	names := quotaHeaders()
-	b, ends := formatQuota(make([]byte, 0, 256), d)
+	b, ends := formatQuota(make([]byte, 0, 512), d, quotas)
 	text, values, start := string(b), make([]string, len(names)), 0
 	for i := range names {
 		values[i], start = text[start:ends[i]], ends[i]

@@ -15,7 +15,6 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
-	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -74,8 +73,8 @@ type Call struct {
 	BodyIdleTimeout time.Duration
 	// Budget, if set, bounds the memory in which this call and others keep their bodies.
 	Budget *BodyBudget
-	// Quota is the most restrictive quota that any guard has reported.
-	Quota fusebox.Decision
+	// Quotas has the latest quota of each limit that any guard has reported.
+	Quotas []fusebox.Decision
 
 	request         *http.Request
 	body            *replayableBody // nil if there is no body, or if GetBody can recreate it
@@ -88,6 +87,7 @@ type Call struct {
 	resentDropped   atomic.Bool
 	requestErr      atomic.Pointer[error]
 	quotaMu         sync.Mutex
+	quotaRoom       [2]fusebox.Decision // saves an allocation
 }
 
 // Begin starts a call for r, and returns the context to make it with. If
@@ -203,7 +203,7 @@ func (c *Call) attempts(
 ) (*http.Response, error) {
 	permit, err := acquire(ctx)
 	if err != nil {
-		c.recordQuota(httpguard.QuotaOf(err))
+		c.recordQuotas(httpguard.QuotasOf(err, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
 		return nil, err
 	}
 	if len(rules.sources) > 0 {
@@ -255,7 +255,7 @@ func (c *Call) judge(permit fusebox.Permit, got *reply, sources []string, attemp
 
 // attempt runs next, with a hedge if the guard has one, and returns the permit that the reply belongs to.
 func (c *Call) attempt(permit fusebox.Permit, outer Permits, next AttemptFunc) (fusebox.Permit, reply) {
-	c.recordQuota(permit.Quota())
+	c.recordPermit(permit)
 	if c.Hedge {
 		if after, ok := permit.HedgeAfter(); ok {
 			return c.hedge(permit, after, outer, next)
@@ -292,17 +292,24 @@ func (c *Call) classify(res *http.Response, err error, delivered bool) error {
 	return err
 }
 
-func (c *Call) recordQuota(d fusebox.Decision) {
-	if d.Limit == "" || d.Rate.Unlimited {
+func (c *Call) recordPermit(permit fusebox.Permit) {
+	c.recordQuotas(permit.AppendQuotas(make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
+}
+
+func (c *Call) recordQuotas(quotas []fusebox.Decision) {
+	if len(quotas) == 0 {
 		return
 	}
 	c.quotaMu.Lock()
 	defer c.quotaMu.Unlock()
-	if c.Quota.Limit == "" || c.Quota.Limit == d.Limit || roomOf(d).Tighter(roomOf(c.Quota)) {
-		c.Quota = d
+	if c.Quotas == nil {
+		c.Quotas = c.quotaRoom[:0]
 	}
-}
-
-func roomOf(d fusebox.Decision) admission.Room {
-	return admission.Room{Refused: !d.Allowed, Remaining: d.Remaining, RetryAfter: d.RetryAfter, Reset: d.Reset}
+	for _, d := range quotas {
+		if i := slices.IndexFunc(c.Quotas, func(known fusebox.Decision) bool { return known.Limit == d.Limit }); i >= 0 {
+			c.Quotas[i] = d
+		} else {
+			c.Quotas = append(c.Quotas, d)
+		}
+	}
 }

@@ -27,7 +27,7 @@ func (c *Call) hedge(
 	outer.racing = true
 	race := drive.Race[reply]{
 		Try: func(ctx context.Context, permit fusebox.Permit) (reply, bool) {
-			c.recordQuota(permit.Quota())
+			c.recordPermit(permit)
 			res, err := next(ctx, outer.with(permit))
 			return reply{res: res, err: err}, err == nil && !retryable(res, nil)
 		},

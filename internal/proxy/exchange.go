@@ -186,7 +186,7 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 	x.setLocalDeadlines()
 	if f == nil {
 		x.status = x.problem.Status
-		httpguard.SetQuota(x.w.Header(), x.call.Quota)
+		httpguard.SetQuota(x.w.Header(), x.call.Quotas)
 		x.problem.Write(x.w, x.r)
 		return
 	}
@@ -194,14 +194,14 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 	if up := x.upstream.Load(); up != nil && up.Guard.Name() != x.route.Guard {
 		up.Guard.ReportFallback(x.r.Context(), err)
 	}
-	x.status = f.write(x.w, x.problem, x.call.Quota)
+	x.status = f.write(x.w, x.problem, x.call.Quotas)
 }
 
 // writeClientError responds to an invalid request with a 4xx.
 func (x *exchange) writeClientError(status int, detail string) {
 	x.setLocalDeadlines()
 	x.status = status
-	httpguard.SetQuota(x.w.Header(), x.call.Quota)
+	httpguard.SetQuota(x.w.Header(), x.call.Quotas)
 	httpguard.Problem{Status: status, Detail: detail}.Write(x.w, x.r)
 }
 

@@ -66,14 +66,14 @@ func (x *exchange) fallbackFor(cause httpguard.Cause) *fallback {
 }
 
 // write responds in place of a problem, and returns the status.
-func (f *fallback) write(w http.ResponseWriter, p httpguard.Problem, quota fusebox.Decision) int {
+func (f *fallback) write(w http.ResponseWriter, p httpguard.Problem, quotas []fusebox.Decision) int {
 	status := cmp.Or(f.status, p.Status)
 	if status < http.StatusBadRequest {
 		p.RetryAfter = 0
 	}
 	p.SetHeaders(w.Header())
 	maps.Copy(w.Header(), f.header)
-	httpguard.SetQuota(w.Header(), quota)
+	httpguard.SetQuota(w.Header(), quotas)
 	w.WriteHeader(status)
 	_, _ = w.Write(f.body) // fails only if the client has gone
 	return status

@@ -23,7 +23,7 @@ func (x *exchange) relay(res *http.Response) {
 	copyEndToEnd(h, res.Header)
 	recording := x.record(res, h)
 	defer recording.End(false)
-	httpguard.SetQuota(h, x.call.Quota)
+	httpguard.SetQuota(h, x.call.Quotas)
 	x.problem.SetHeaders(h)
 	if res.StatusCode == http.StatusSwitchingProtocols {
 		x.tunnel(res)

@@ -16,6 +16,9 @@ type Quota struct {
 	Held bool
 }
 
+// Enforced reports whether a limit counted the call, and not as a dry run.
+func (q *Quota) Enforced() bool { return q.Limit != nil && !q.Limit.DryRun }
+
 // Room is the part of a quota by which it is compared with others.
 type Room struct {
 	// Refused is set if the limit had no room. A RetryAfter of zero then means that no wait would help.
@@ -43,8 +46,7 @@ func Tightest(quotas []Quota) *Quota {
 	var tightest *Quota
 	for i := range quotas {
 		q := &quotas[i]
-		enforced := q.Limit != nil && !q.Limit.DryRun
-		if enforced && (tightest == nil || q.Tighter(tightest.Room)) {
+		if q.Enforced() && (tightest == nil || q.Tighter(tightest.Room)) {
 			tightest = q
 		}
 	}
@@ -64,8 +66,8 @@ func tightestPart(parts []limit.Reservation) int {
 	return tightest
 }
 
-// Peek describes the tightest of a call's local limits, and counts nothing.
-func Peek(limits []*Limit, labels *label.Set, now int64) Quota {
+// Peek describes each of a call's local limits, and counts nothing. The quota of any other is zero.
+func Peek(limits []*Limit, labels *label.Set, now int64) []Quota {
 	quotas := make([]Quota, len(limits))
 	for i, l := range limits {
 		var p limit.Reservation
@@ -75,10 +77,7 @@ func Peek(limits []*Limit, labels *label.Set, now int64) Quota {
 			q.describe(&quotas[i], &p)
 		}
 	}
-	if tightest := Tightest(quotas); tightest != nil {
-		return *tightest
-	}
-	return Quota{}
+	return quotas
 }
 
 // hasQuota is false if the limit does not count the call, or if Redis was never asked because another had rejected it.
