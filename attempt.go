@@ -14,6 +14,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
 	"github.com/fusebox/fusebox/internal/engine/hedge"
+	"github.com/fusebox/fusebox/internal/engine/overdue"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
@@ -26,6 +27,7 @@ type attempt struct {
 	slotHold
 	bill    *admission.Bill // nil unless a limit settles afterwards
 	timeout *deadline.Context
+	watched *overdue.Entry[watchedAttempt]
 	scope   *retryScope
 
 	ctx     context.Context
@@ -37,6 +39,7 @@ type attempt struct {
 	hedge       bool // a hedge never waits to be admitted
 	moved       bool // it replaces one that never reached its replica, and has paid the limits already
 	running     bool // it has begun, and not ended
+	wasOverdue  bool // its breakers have counted it as a failure, while it ran
 	established bool // it has been counted as a success, though it goes on
 
 	// How it ended, or why it never began.
@@ -71,7 +74,9 @@ func (a *attempt) begin(c *call, now int64) bool {
 
 	a.ctx = c.ctx
 	a.running = true
-	a.startAtBreakers(c)
+	if !a.plain() {
+		a.startAtBreakers(c)
+	}
 	if a.tickets[own].trial || a.lendsSlot() {
 		a.shareWithInnerCalls(c)
 	}
@@ -84,6 +89,9 @@ func (a *attempt) begin(c *call, now int64) bool {
 	}
 	if until != clock.Never || r.policy.Retry != nil {
 		a.startContext(c, until)
+	}
+	if until != clock.Never {
+		a.watch(c, until)
 	}
 	return true
 }
@@ -141,7 +149,9 @@ func (a *attempt) end(c *call, err error) {
 	if a.scope != nil {
 		a.scope.ended.Store(true)
 	}
-	a.releaseBreakers(c)
+	if !a.plain() {
+		a.releaseBreakers(c)
+	}
 	if c.rules.bulkhead != nil {
 		a.releaseSlot(c, err, now, latency)
 	}
@@ -160,14 +170,18 @@ func (a *attempt) classify(c *call, timedOut bool) {
 		a.marked = classify(a.err)
 	}
 	a.outcome = outcomeOf(c.ctx, a.marked, timedOut)
-	if a.outcome != stats.TimedOut {
-		return
+	if a.outcome == stats.TimedOut {
+		a.err = &attemptTimeoutError{c.rules.ref.name, a.timeoutOf(c), a.err}
 	}
-	after := c.rules.policy.Timeout
-	if after == 0 || a.began+int64(after) > c.until {
-		after = c.rules.within
+}
+
+// timeoutOf returns the rule that ends the attempt first: its own timeout, or the deadline over all attempts.
+func (a *attempt) timeoutOf(c *call) time.Duration {
+	timeout := c.rules.policy.Timeout
+	if timeout == 0 || a.began+int64(timeout) > c.until {
+		return c.rules.within
 	}
-	a.err = &attemptTimeoutError{c.rules.ref.name, after, a.err}
+	return timeout
 }
 
 // record gives the attempt's outcome to the histogram and the breakers, and returns its latency.

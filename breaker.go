@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
@@ -26,7 +23,8 @@ type Breaker struct {
 	Window      time.Duration `json:"window,omitempty"`
 	WindowCalls int           `json:"window_calls,omitempty"`
 	// MinCalls is how many calls the window needs before a ratio is judged:
-	// 20 by default, or WindowCalls if that is fewer.
+	// 20 by default, or WindowCalls if that is fewer. Unless it, WindowCalls, Failures or Consecutive
+	// is set, the breaker also opens when five or more calls in a row have failed over a whole Window.
 	MinCalls int `json:"min_calls,omitempty"`
 	// FailureRatio opens the breaker at or above it. It is 50% by default,
 	// unless Failures or Consecutive is set.
@@ -66,7 +64,6 @@ type Breaker struct {
 const (
 	defaultBreakerKeys  = 10_000
 	defaultWindow       = 10 * time.Second
-	defaultMinCalls     = 20
 	defaultRatio        = 0.5
 	defaultOpenFor      = 5 * time.Second
 	defaultTrials       = 1
@@ -78,10 +75,13 @@ func (b Breaker) withDefaults(timeout time.Duration) Breaker {
 	if b.WindowCalls == 0 {
 		b.Window = cmp.Or(b.Window, defaultWindow)
 	}
-	if b.MinCalls == 0 && 0 < b.WindowCalls && b.WindowCalls < defaultMinCalls {
+	if b.MinCalls == 0 && 0 < b.WindowCalls && b.WindowCalls < breaker.DefaultMinCalls {
 		b.MinCalls = b.WindowCalls // or the window could never be judged
 	}
-	b.MinCalls = cmp.Or(b.MinCalls, defaultMinCalls)
+	// Otherwise MinCalls stays zero, since to set it would turn the rule for low traffic off.
+	if b.WindowCalls > 0 || b.Failures > 0 || b.Consecutive > 0 {
+		b.MinCalls = cmp.Or(b.MinCalls, breaker.DefaultMinCalls)
+	}
 	if b.Failures == 0 && b.Consecutive == 0 {
 		b.FailureRatio = cmp.Or(b.FailureRatio, defaultRatio)
 	}
@@ -147,7 +147,8 @@ type guardBreaker struct {
 
 func breakerConfigOf(rule *Breaker) breaker.Config {
 	return breaker.Config{
-		Window: rule.Window, WindowCalls: rule.WindowCalls, MinCalls: rule.MinCalls,
+		Window: rule.Window, WindowCalls: rule.WindowCalls,
+		MinCalls: cmp.Or(rule.MinCalls, breaker.DefaultMinCalls), LowTraffic: rule.MinCalls == 0,
 		FailureRatio: float64(rule.FailureRatio), Failures: rule.Failures, Consecutive: rule.Consecutive,
 		SlowAfter: rule.SlowAfter, SlowRatio: float64(rule.SlowRatio),
 		OpenFor: rule.OpenFor, MaxOpenFor: rule.MaxOpenFor, Trials: rule.Trials, TrialTimeout: rule.TrialTimeout,
@@ -181,6 +182,10 @@ func transitionEvent(b *Box, name string, t breaker.Transition) Event {
 	e := Event{
 		Time: b.clock.Moment().ToWall(t.At), Kind: KindBreaker, Name: name,
 		From: stateOf(t.From), To: stateOf(t.To), Cause: t.Explain(), Error: sampleOf(t.Sample),
+	}
+	if t.Culprit != "" {
+		e.Key = t.Culprit
+		e.Cause = "only for " + t.Culprit + ": " + e.Cause
 	}
 	if t.Threshold > 0 {
 		e.Figures = []Figure{{string(t.Cause), t.Value, t.Threshold}}
@@ -322,9 +327,10 @@ func (a *attempt) takeTicket(c *call, b *breaker.Breaker) bool {
 	if b == nil {
 		return true
 	}
+	b = b.For(&c.source, a.began)
 	t := &a.tickets[own]
 	// A dry run asks only once, or a call that waited would be counted twice as one that it would reject.
-	if t.breaker != nil && (c.rules.policy.Breaker.DryRun || b.Valid(t.ticket)) {
+	if t.breaker != nil && (c.rules.policy.Breaker.DryRun || t.breaker == b && b.Valid(t.ticket)) {
 		return true
 	}
 	if passed := b.Pass(a.began); passed != 0 {
@@ -336,7 +342,7 @@ func (a *attempt) takeTicket(c *call, b *breaker.Breaker) bool {
 	if a.hedge {
 		return a.reject(stats.Open, ErrOpen)
 	}
-	wait := t.take(b, a.began)
+	wait := t.take(b, &c.source, a.began)
 	if t.ticket == 0 {
 		return t.joinOuterTrial(c) || a.rejectOpen(c, b, wait)
 	}
@@ -373,14 +379,21 @@ func (a *attempt) rejectOpen(c *call, b *breaker.Breaker, wait time.Duration) bo
 }
 
 // take asks b for a ticket. Without one, it returns when to come back.
-func (t *ticket) take(b *breaker.Breaker, now int64) (wait time.Duration) {
-	*t = ticket{breaker: b}
-	t.ticket, wait = b.Admit(now)
+func (t *ticket) take(b *breaker.Breaker, from *breaker.Source, now int64) (wait time.Duration) {
+	*t = ticket{breaker: b, ticket: b.AdmitEarly(from)}
+	if t.ticket == 0 {
+		t.ticket, wait = b.Admit(now)
+	}
 	t.trial = t.ticket != 0 && b.IsTrial(t.ticket)
 	if t.trial {
 		b.Queue(t.ticket)
 	}
 	return wait
+}
+
+// plain reports whether it holds no more than a closed breaker's ticket, which needs no start and no release.
+func (h *breakerHold) plain() bool {
+	return h.key == nil && h.replica == nil && !h.ramped && !h.tickets[own].trial
 }
 
 // startAtBreakers starts the clocks of the attempt's trials, and counts it at its replica.
@@ -408,36 +421,49 @@ func (a *attempt) tellBreakers(c *call, now int64, latency time.Duration) {
 	r := c.rules
 	slow := r.breakerConfig.SlowAfter > 0 && latency > r.breakerConfig.SlowAfter
 	failed := a.outcome == stats.Failed || a.outcome == stats.TimedOut
+	if failed && a.replica != nil {
+		a.replica.Failures.Add(1)
+	}
+	a.unwatch()
 	switch {
+	case a.wasOverdue:
+		return
 	case a.outcome == stats.Succeeded:
 	case a.outcome == stats.Cancelled && slow: // it was slow, however it would have ended
-	case failed:
-		if a.replica != nil {
-			a.replica.Failures.Add(1)
-		}
-		if a.overloadAbsorbed(c, now) {
-			return
-		}
+	case failed && !a.overloadAbsorbed(c, now):
+		a.failAtBreakers(c.box, r, a.blamable(c), now, a.err)
+		return
 	default:
 		return
 	}
 
 	// Most keys never have a bad call, so a key only counts successes until it needs a whole breaker.
-	if t := &a.tickets[own]; a.key != nil && t.breaker == nil {
-		counted := !failed && !slow && a.key.Value.Succeed(r.breakerKeys.config.Load(), now)
-		if !counted {
-			*t = ticket{breaker: a.key.Value.grow(c.box, r, now), ticket: breaker.FirstTicket}
-		}
+	if a.lazyKey() && (slow || !a.key.Value.Succeed(r.breakerKeys.config.Load(), now)) {
+		a.growKey(c.box, r, now)
 	}
 	for i := range a.tickets {
-		switch t := &a.tickets[i]; {
-		case t.breaker == nil:
-		case failed:
-			t.breaker.Fail(t.ticket, now, a.err)
-		default:
-			t.breaker.Succeed(t.ticket, now, latency, c.stripe)
+		if t := &a.tickets[i]; t.breaker != nil {
+			t.breaker.Succeed(t.ticket, &c.source, now, latency, c.stripe)
 		}
 	}
+}
+
+func (h *breakerHold) failAtBreakers(b *Box, r *compiledGuard, from *breaker.Source, now int64, err error) {
+	if h.lazyKey() {
+		h.growKey(b, r, now)
+	}
+	for _, t := range h.tickets {
+		if t.breaker != nil {
+			t.breaker.Fail(t.ticket, from, now, err)
+		}
+	}
+}
+
+// lazyKey reports whether the attempt has a key that had no whole breaker when it began.
+func (h *breakerHold) lazyKey() bool { return h.key != nil && h.tickets[own].breaker == nil }
+
+func (h *breakerHold) growKey(b *Box, r *compiledGuard, now int64) {
+	h.tickets[own] = ticket{breaker: h.key.Value.grow(b, r, now), ticket: breaker.FirstTicket}
 }
 
 // releaseBreakers frees the place of a trial that gave no result, the key's entry and the replica.
@@ -459,136 +485,5 @@ func (a *attempt) releaseBreakers(c *call) {
 	}
 	if a.replica != nil {
 		a.replica.InFlight.Add(-1)
-	}
-}
-
-const (
-	listedKeys = 20  // that a guard's status shows
-	longestKey = 100 // bytes of a key that are shown
-)
-
-// breakerKeys are the breakers of a label's values.
-type breakerKeys struct {
-	by    string
-	show  bool // the values are not secrets
-	table *keyed.Table[breakerKey]
-	// config is the latest, since a key's breaker outlives the rules of the call that makes it.
-	config atomic.Pointer[breaker.Config]
-}
-
-// A breakerKey is the state of one value of the label.
-type breakerKey struct {
-	breaker.Lazy
-	name        string // as it may be shown
-	fingerprint fingerprint.Sum
-}
-
-// newBreakerKeys evicts healthy keys first, and never one whose calls are being rejected.
-func newBreakerKeys(by string, c *clock.Clock) *breakerKeys {
-	return &breakerKeys{by: by, table: keyed.New(0, func(k *breakerKey) keyed.Rank {
-		switch b := k.Breaker(); {
-		case b == nil || b.IsClosed():
-			return keyed.Spare
-		case b.Refusing(c.Now()):
-			return keyed.Kept
-		}
-		return keyed.Useful
-	})}
-}
-
-func (all *breakerKeys) configure(config breaker.Config, maxKeys int, now int64) {
-	all.config.Store(&config)
-	all.table.SetMaxKeys(maxKeys)
-	all.table.Each(func(k *breakerKey) {
-		if b := k.Breaker(); b != nil {
-			b.Configure(config, now)
-		}
-	})
-}
-
-// entry returns the key's entry, or nil if there is no room: its calls then pass uncounted.
-func (all *breakerKeys) entry(key string) *keyed.Entry[breakerKey] {
-	if e := all.table.Get(key); e != nil {
-		return e
-	}
-	return all.table.Add(key, func(k *breakerKey) {
-		k.fingerprint = fingerprint.Of(key)
-		if fingerprint.Secret(all.by) && !all.show {
-			k.name = k.fingerprint.String()
-		} else {
-			k.name = problem.Clip(key, longestKey)
-		}
-	})
-}
-
-// breaker returns the key's breaker, or nil if it has had no bad call.
-func (all *breakerKeys) breaker(key string) *breaker.Breaker {
-	e := all.table.Get(key)
-	if e == nil {
-		return nil
-	}
-	defer e.Release()
-	return e.Value.Breaker()
-}
-
-// grow gives the key a whole breaker, which takes over the successes that it has counted.
-func (k *breakerKey) grow(b *Box, r *compiledGuard, now int64) *breaker.Breaker {
-	guard, by := r.ref.name, r.breakerBy
-	return k.Grow(r.breakerKeys.config.Load(), now, func(t breaker.Transition) {
-		e := transitionEvent(b, guard, t)
-		e.Key = k.name
-		e.Cause = fmt.Sprintf("%s %q: %s", by, k.name, e.Cause)
-		onTransition(b, e)
-	})
-}
-
-// closeHeld closes the breakers that an override holds closed, so that they are closed when it ends.
-func (r *compiledGuard) closeHeld(now int64) {
-	whole, byKey := r.override.Load(), r.keyOverrides.Load()
-	if r.breaker == nil || whole == nil && byKey == nil {
-		return
-	}
-	if whole != nil && whole.State == Closed {
-		r.breaker.Reset(now)
-	}
-	if r.breakerKeys == nil {
-		return
-	}
-	r.breakerKeys.table.Each(func(k *breakerKey) {
-		if o := cmp.Or(r.overrideOf(k), whole); o != nil && o.State == Closed && k.Breaker() != nil {
-			k.Breaker().Reset(now)
-		}
-	})
-}
-
-func (s *guardState) overrideOf(k *breakerKey) *Override {
-	if byKey := s.keyOverrides.Load(); byKey != nil {
-		return (*byKey)[k.fingerprint]
-	}
-	return nil
-}
-
-// describeBreakerKeys lists the keys that have been open for longest.
-func (r *compiledGuard) describeBreakerKeys(s *GuardStatus, m clock.Moment) {
-	if r.breakerKeys == nil {
-		return
-	}
-	var open []*breakerKey
-	r.breakerKeys.table.Each(func(k *breakerKey) {
-		s.BreakerKeys++
-		if b := k.Breaker(); b != nil && !b.IsClosed() && r.overrideOf(k) == nil {
-			open = append(open, k)
-		}
-	})
-	openedAt := make(map[*breakerKey]int64, len(open))
-	for _, k := range open {
-		openedAt[k] = k.Breaker().Snapshot(m.Now).Opened.At
-	}
-	slices.SortFunc(open, func(a, b *breakerKey) int {
-		return cmp.Or(cmp.Compare(openedAt[a], openedAt[b]), cmp.Compare(a.name, b.name))
-	})
-	s.OpenKeyCount = len(open)
-	for _, k := range open[:min(len(open), listedKeys)] {
-		s.OpenKeys = append(s.OpenKeys, KeyBreakerStatus{k.name, statusOf(k.Breaker(), nil, m)})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/pool"
 	"github.com/fusebox/fusebox/internal/engine/stats"
@@ -23,6 +24,7 @@ type call struct {
 	box     *Box
 	rules   *compiledGuard
 	labels  label.Set
+	source  breaker.Source // zero unless an adapter gave it
 	cost    int64
 	stripe  int   // which of the guard's counters it uses, so that CPUs do not contend for one
 	weight  int64 // what its latency counts for in the histogram; zero if it is not timed

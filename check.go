@@ -357,7 +357,7 @@ func (r *compiledGuard) openFor(key string, now int64) time.Duration {
 		b = nil // the replicas' breakers take its place
 	}
 	if r.pool != nil {
-		return max(refusingFor(b, now), r.pool.outFor(r, now))
+		return max(refusingFor(b, now), r.pool.outFor(r, nil, now))
 	}
 	return refusingFor(b, now)
 }

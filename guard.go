@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/hedge"
+	"github.com/fusebox/fusebox/internal/engine/overdue"
 	"github.com/fusebox/fusebox/internal/engine/retry"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/fingerprint"
@@ -64,7 +65,7 @@ func (g Guard) Idempotent() Guard {
 // a [*Rejection] if fn never ran. A panic in fn is a failure, and goes on.
 //
 // The timeout works through fn's context; see [Detach] for code that ignores it.
-// If fn returns nil the call has succeeded, however late.
+// If fn returns nil the call has succeeded, however late, though the breaker counts one past its timeout as a failure.
 //
 // With a timeout, fn's context ends when fn returns, and takes with it any result that
 // still needs it, such as *sql.Rows or a response body. For those, use [Guard.Acquire].
@@ -194,6 +195,7 @@ type guardState struct {
 	hedges hedge.Tracker
 
 	retryNesting retryNesting
+	overdue      atomic.Pointer[overdue.Watch[watchedAttempt]]
 
 	// These hand state on from one compiled form to the next.
 	latestLimitedBy map[string]*atomic.Int64

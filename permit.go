@@ -37,7 +37,9 @@ type permitState struct {
 // Acquire admits a call as [Guard.Do] does, and leaves it to the caller to make
 // the call and end it. It retries nothing by itself, except attempts that a drill
 // fails. The error is a [*Rejection], ctx's, or that of a drill.
-func (g Guard) Acquire(ctx context.Context) (Permit, error) {
+func (g Guard) Acquire(ctx context.Context) (Permit, error) { return g.acquire(ctx, &Source{}) }
+
+func (g *Guard) acquire(ctx context.Context, from *Source) (Permit, error) {
 	rules, now := g.handle.ruleNow()
 	if rules == nil {
 		return Permit{ctx: ctx}, nil
@@ -46,7 +48,8 @@ func (g Guard) Acquire(ctx context.Context) (Permit, error) {
 	if !ok {
 		s = new(permitState)
 	}
-	s.call.init(ctx, &g, rules)
+	s.call.init(ctx, g, rules)
+	s.call.source = breaker.Source(*from)
 	s.call.quota = &s.quota
 	if err := s.call.begin(&s.attempt, now); err != nil {
 		s.addQuota(err, now)
@@ -295,5 +298,6 @@ func (p Permit) ReleaseSlot() {
 	}
 	s := p.state
 	defer s.mu.Unlock()
+	p.state.attempt.unwatch() // only Done can tell whether it hung
 	s.attempt.releaseSlot(&s.call, nil, s.call.box.clock.Now(), unmeasured)
 }

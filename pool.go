@@ -174,6 +174,18 @@ func (p *poolState) close() {
 
 // onTransition runs under the lock of the replica's breaker.
 func (p *poolState) onTransition(replica *pool.Replica, t breaker.Transition) {
+	if t.Culprit == "" {
+		p.noteState(replica, t)
+	}
+	e := transitionEvent(p.box, cmp.Or(p.guard, p.name), t)
+	e.Key = cmp.Or(e.Key, replica.Address)
+	e.Cause = fmt.Sprintf("replica %s of %s: %s", replica.Address, p.name, e.Cause)
+	onTransition(p.box, e)
+	p.box.probes.plan(probedReplica{p, replica})
+}
+
+// noteState follows a transition that is for all of a replica's calls.
+func (p *poolState) noteState(replica *pool.Replica, t breaker.Transition) {
 	if t.To == breaker.Closed {
 		replica.ForgetLatency()
 	}
@@ -183,11 +195,6 @@ func (p *poolState) onTransition(replica *pool.Replica, t breaker.Transition) {
 	} else {
 		p.recovering.CompareAndSwap(replica, nil)
 	}
-	e := transitionEvent(p.box, cmp.Or(p.guard, p.name), t)
-	e.Key = replica.Address
-	e.Cause = fmt.Sprintf("replica %s of %s: %s", replica.Address, p.name, e.Cause)
-	onTransition(p.box, e)
-	p.box.probes.plan(probedReplica{p, replica})
 }
 
 // pools are a Box's, by name. Box.mu guards the map.
@@ -218,7 +225,7 @@ func (all pools) refusing(r *compiledGuard, now int64) bool {
 	if r.breaker == nil || r.policy.Breaker.DryRun {
 		return false
 	}
-	return slices.ContainsFunc(all.of(r.ref.name), func(p *poolState) bool { return p.outFor(r, now) > 0 })
+	return slices.ContainsFunc(all.of(r.ref.name), func(p *poolState) bool { return p.outFor(r, nil, now) > 0 })
 }
 
 // closeHeld closes the replicas' breakers that an override holds closed, so that they are closed when it ends.
@@ -233,22 +240,22 @@ func (all pools) closeHeld(now int64) {
 	}
 }
 
-// usable reports whether a replica would take a call of the guard.
-func (r *compiledGuard) usable(replica *pool.Replica, now int64) bool {
+// usable reports whether a replica would take a call of the guard. The call's source may be nil.
+func (r *compiledGuard) usable(replica *pool.Replica, from *breaker.Source, now int64) bool {
 	if o := r.keyOverride(replica.Address); o != nil {
 		return o.State == Closed
 	}
-	return !replica.Breaker.Refusing(now)
+	return !replica.Breaker.RefusingFor(from, now)
 }
 
 // outFor returns how long the pool will have no usable replica, or zero if it has one.
-func (p *poolState) outFor(r *compiledGuard, now int64) time.Duration {
+func (p *poolState) outFor(r *compiledGuard, from *breaker.Source, now int64) time.Duration {
 	var soonest time.Duration
 	for _, replica := range p.replicas.Replicas() {
-		if r.usable(replica, now) {
+		if r.usable(replica, from, now) {
 			return 0
 		}
-		wait := cmp.Or(refusingFor(replica.Breaker, now), retryRamp)
+		wait := cmp.Or(refusingFor(replica.Breaker.For(from, now), now), retryRamp)
 		if soonest == 0 || wait < soonest {
 			soonest = wait
 		}
@@ -267,9 +274,9 @@ func (c *call) canMove(a *attempt) bool {
 	}
 	// Without a breaker to reject calls, a pool whose replicas are all out goes on using them.
 	neverRejects := r.policy.Breaker == nil || r.policy.Breaker.DryRun
-	usesAll := neverRejects && r.pool.outFor(r, now) > 0
+	usesAll := neverRejects && r.pool.outFor(r, &c.source, now) > 0
 	return slices.ContainsFunc(r.pool.replicas.Replicas(), func(replica *pool.Replica) bool {
-		takesCalls := r.usable(replica, now) || usesAll && r.keyOverride(replica.Address) == nil
+		takesCalls := r.usable(replica, &c.source, now) || usesAll && r.keyOverride(replica.Address) == nil
 		return takesCalls && !slices.Contains(c.tried, replica)
 	})
 }
@@ -329,7 +336,7 @@ func (a *attempt) pickOpenReplica(c *call, mayReject bool) bool {
 		return a.reject(stats.Open, ErrOpen)
 	}
 	r := c.rules
-	wait := cmp.Or(r.pool.outFor(r, a.began), retryRamp)
+	wait := cmp.Or(r.pool.outFor(r, &c.source, a.began), retryRamp)
 	if mayReject && !a.rejectOpen(c, r.breaker, wait) {
 		return false
 	}
@@ -346,7 +353,7 @@ func (a *attempt) admittingReplica(c *call) *pool.Replica {
 	r, now := c.rules, a.began
 	t := &a.tickets[ofReplica]
 	usable := func(replica *pool.Replica) bool {
-		return r.usable(replica, now) && (!a.hedge || replica.Breaker.IsClosed())
+		return r.usable(replica, &c.source, now) && (!a.hedge || replica.Breaker.For(&c.source, now).IsClosed())
 	}
 	// Another call may take a replica's last trial between the pick and the ticket.
 	for range len(r.pool.replicas.Replicas()) {
@@ -354,7 +361,7 @@ func (a *attempt) admittingReplica(c *call) *pool.Replica {
 		if replica == nil || r.keyOverride(replica.Address) != nil {
 			return replica
 		}
-		t.take(replica.Breaker, now)
+		t.take(replica.Breaker.For(&c.source, now), &c.source, now)
 		if t.ticket != 0 {
 			return replica
 		}
@@ -380,7 +387,7 @@ func (all pools) status(m clock.Moment) (list []PoolStatus) {
 }
 
 func (p *poolState) status(m clock.Moment) PoolStatus {
-	s := PoolStatus{Name: p.name, Guard: p.guard, Replicas: []ReplicaStatus{}}
+	s := PoolStatus{Name: p.name, Guard: p.guard, Replicas: []ReplicaStatus{}, Culprits: p.culprits(m)}
 	r := p.rules()
 	for _, replica := range p.replicas.Replicas() {
 		latency, slow := replica.Latency()

@@ -43,7 +43,8 @@ func (b *Box) Apply(r Rules) error {
 // be secrets are replaced by their fingerprints.
 //
 // Every default is filled in, so one that follows from another value stays as it
-// is when that changes: a Limit that is given a new Rate keeps its old Burst.
+// is when that changes: a Limit that is given a new Rate keeps its old Burst. Only a
+// [Breaker.MinCalls] whose absence has a meaning stays zero.
 func (b *Box) Rules() Rules { return b.snapshot.Load().rules.withoutSecrets() }
 
 func (r Rules) withoutSecrets() Rules {

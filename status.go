@@ -99,6 +99,9 @@ type GuardStatus struct {
 	BreakerKeys  int                `json:"breaker_keys,omitempty"`
 	OpenKeyCount int                `json:"open_key_count,omitempty"`
 	OpenKeys     []KeyBreakerStatus `json:"open_keys,omitempty"`
+	// Culprits are the clients and paths for which alone the breaker has opened: see [Source]. It lists 20 at most.
+	// Each one's Key describes its calls, as in "GET /orders/*/pdf from 10.0.0.7".
+	Culprits []KeyBreakerStatus `json:"culprits,omitempty"`
 	// MostShed estimates which values of the bulkhead's label were shed most in the last minutes, and
 	// MostLimited which were most often over its MaxPerKey. Each lists 10 at most. The empty key stands
 	// for calls without the label.
@@ -164,6 +167,8 @@ type PoolStatus struct {
 	Guard string `json:"guard,omitempty"`
 	// Replicas are in order of address.
 	Replicas []ReplicaStatus `json:"replicas"`
+	// Culprits are as in [GuardStatus], at any of the replicas.
+	Culprits []KeyBreakerStatus `json:"culprits,omitempty"`
 }
 
 // ReplicaStatus describes one replica of a [Pool]. Its counts are of attempts, since it joined.
@@ -431,6 +436,7 @@ func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStat
 	}
 	r.describeBulkhead(&s, m.Now)
 	r.describeBreakerKeys(&s, m)
+	s.Culprits = r.culprits(m)
 	return s
 }
 

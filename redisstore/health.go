@@ -88,10 +88,10 @@ func (f *fleet) record(h *health, ticket breaker.Ticket, out *outcome) (passed b
 		f.notify(func(host store.Host) { host.Health(err) })
 	}
 	if out.worst != nil && !isErrorReply(out.worst) {
-		h.breaker.Fail(ticket, h.now(), out.worst)
+		h.breaker.Fail(ticket, nil, h.now(), out.worst)
 		return false
 	}
-	h.breaker.Succeed(ticket, h.now(), 0, 0)
+	h.breaker.Succeed(ticket, nil, h.now(), 0, 0)
 	return true
 }
 

@@ -60,6 +60,12 @@ func (t Trusted) Client(peer string, forwardedFor []string) string {
 	if !ok {
 		return ""
 	}
+	return t.Behind(client, forwardedFor).String()
+}
+
+// Behind is [Trusted.Client] for a peer whose address is parsed. It allocates nothing.
+func (t Trusted) Behind(peer netip.Addr, forwardedFor []string) netip.Addr {
+	client := peer
 	for _, line := range slices.Backward(forwardedFor) {
 		for line != "" {
 			comma := strings.LastIndexByte(line, ',')
@@ -68,12 +74,15 @@ func (t Trusted) Client(peer string, forwardedFor []string) string {
 			if entry == "" {
 				continue
 			}
+			if !t.Contains(client) {
+				return client
+			}
 			next, ok := Parse(entry)
-			if !ok || !t.Contains(client) {
-				return client.String()
+			if !ok {
+				return client
 			}
 			client = next
 		}
 	}
-	return client.String()
+	return client
 }

@@ -77,7 +77,8 @@ func bucketAdmitsWhatItsWordsSay(t *testing.T) {
 func TestGuardsInWords(t *testing.T) {
 	for rule, want := range map[string]string{
 		"":                          "Lets every call through",
-		"breaker: {}":               "opens when, of at least 20 calls in the last 10s, 50% fail. It then refuses calls for 5s, and closes after 1 good trial of at most 30s.",
+		"breaker: {}":               "opens when, of at least 20 calls in the last 10s, 50% fail; or when 5 or more calls in a row have failed over at least 10s. It then refuses calls for 5s, and closes after 1 good trial of at most 30s.",
+		"breaker: {min_calls: 20}":  "opens when, of at least 20 calls in the last 10s, 50% fail. It then",
 		"breaker: {consecutive: 5}": "The breaker opens at 5 failures in a row.",
 		"breaker: {window_calls: 10, slow_after: 1s, failures: 3}": "of the last 10 calls (10 at least), 50% succeed but take over 1s; or at 3 failures in the last 10 calls.",
 		"timeout: 2s, breaker: {max_open_for: 1m, trials: 3}":      "up to 1m), and closes after 3 good trials of at most 2s. Gives each attempt 2s.",
@@ -156,12 +157,13 @@ func TestEachIdleOrRiskyRuleGetsOneWarning(t *testing.T) {
 		{both("rate: 10/s", "rate: 100/min"), ""},
 
 		{guard("timeout: 1s, breaker: {slow_after: 1s}"), "guards.g.breaker.slow_after: "},
-		{limit("rate: 1/s", "breaker: {}"), "it needs 20 calls in 10s to open, and the limit a admits at most 11"},
-		{limit("rate: 2/s", "breaker: {}"), ""},
-		{limit("rate: 1/s, by: ip", "breaker: {}"), ""},
+		{limit("rate: 1/s", "breaker: {min_calls: 20}"), "it needs 20 calls in 10s to open, and the limit a admits at most 11"},
+		{limit("rate: 1/s", "breaker: {}"), ""},
+		{limit("rate: 2/s", "breaker: {min_calls: 20}"), ""},
+		{limit("rate: 1/s, by: ip", "breaker: {min_calls: 20}"), ""},
 		{limit("rate: 1/s", "breaker: {failures: 5}"), ""},
-		{limit("rate: 5/min, algorithm: fixed-window", "breaker: {}"), "admits at most 10"},
-		{guard("timeout: 5s, bulkhead: {max: 4}, breaker: {}"), "let only 8 end"},
+		{limit("rate: 5/min, algorithm: fixed-window", "breaker: {min_calls: 20}"), "admits at most 10"},
+		{guard("timeout: 5s, bulkhead: {max: 4}, breaker: {min_calls: 20}"), "let only 8 end"},
 		{guard("timeout: 5s, bulkhead: {max: 4}, breaker: {consecutive: 5}"), ""},
 		{guard("breaker: {window_calls: 10, min_calls: 11}"), "guards.g.breaker.min_calls: the window holds only 10 calls"},
 		{guard("breaker: {window_calls: 10, failures: 11}"), "guards.g.breaker.failures: "},

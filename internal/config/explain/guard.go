@@ -1,10 +1,12 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/units"
 )
 
@@ -52,6 +54,8 @@ func (s *sentences) breaker(b fusebox.Breaker) {
 	if b.WindowCalls > 0 {
 		window = "the last " + units.FormatCount(b.WindowCalls, "call")
 	}
+	lowTraffic := b.MinCalls == 0
+	b.MinCalls = cmp.Or(b.MinCalls, breaker.DefaultMinCalls)
 	var ratios, causes []string
 	if b.FailureRatio > 0 {
 		ratios = append(ratios, percent(b.FailureRatio)+" fail")
@@ -71,6 +75,10 @@ func (s *sentences) breaker(b fusebox.Breaker) {
 	}
 	if b.Consecutive > 0 {
 		causes = append(causes, "at "+units.FormatCount(b.Consecutive, "failure")+" in a row")
+	}
+	if lowTraffic {
+		const format = "when %d or more calls in a row have failed over at least %s"
+		causes = append(causes, fmt.Sprintf(format, breaker.LowTrafficStreak, formatDuration(b.Window)))
 	}
 	s.addf("The breaker opens %s.", strings.Join(causes, "; or "))
 

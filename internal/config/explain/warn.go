@@ -131,7 +131,7 @@ func (a *linter) breaker(at problem.Path, p fusebox.Policy) {
 			a.Addf(at.To(key), "the window holds only %s, so this is never reached", units.FormatCount(b.WindowCalls, "call"))
 		}
 	}
-	if b.WindowCalls > 0 || b.Consecutive > 0 {
+	if b.WindowCalls > 0 || b.Consecutive > 0 || b.MinCalls == 0 { // these open however few the calls are
 		return
 	}
 	// needed is the fewest calls in one window that can open it.
@@ -142,7 +142,7 @@ func (a *linter) breaker(at problem.Path, p fusebox.Policy) {
 	if b.Failures > 0 {
 		needed = min(needed, b.Failures)
 	}
-	const advice = "lengthen the window, or use window_calls or consecutive"
+	const advice = "lengthen the window, use window_calls or consecutive, or set neither min_calls nor failures"
 	for _, name := range p.Limits {
 		if most := mostAdmitted(a.rules.Limits[name], b.Window); most < float64(needed) {
 			a.Addf(at, "it needs %s in %s to open, and the limit %s admits at most %.0f; %s", units.FormatCount(needed, "call"), formatDuration(b.Window), name, most, advice)

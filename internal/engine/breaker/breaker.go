@@ -5,6 +5,7 @@
 package breaker
 
 import (
+	"hash/maphash"
 	"math"
 	"sync"
 	"sync/atomic"
@@ -24,7 +25,16 @@ type Config struct {
 	OpenFor, MaxOpenFor, TrialTimeout time.Duration
 	Trials                            int
 	RampUp                            time.Duration
+	// LowTraffic also opens it when LowTrafficStreak calls in a row have failed, over a whole Window.
+	LowTraffic bool
 }
+
+const (
+	// DefaultMinCalls is MinCalls for a rule that sets none.
+	DefaultMinCalls = 20
+	// LowTrafficStreak is the least number of failures that open a breaker whose window never holds MinCalls.
+	LowTrafficStreak = 5
+)
 
 // A State is where the breaker stands.
 type State uint8
@@ -49,7 +59,10 @@ type Breaker struct {
 	fastUntil     atomic.Int64
 	slowAfter     atomic.Int64
 	rampEnds      atomic.Int64
-	_             [32]byte
+	culprits      atomic.Pointer[[]*culprit] // nil if there are none; the list never changes
+	reviewAt      atomic.Int64               // when they are next checked for being over
+	seed          maphash.Seed
+	_             [8]byte
 	fastSuccesses stripe.Counter
 
 	mu           sync.Mutex
@@ -60,19 +73,25 @@ type Breaker struct {
 	ramp         ramp
 	tickets      Ticket // the latest that was given out
 	window       window
-	streak       int   // failures in a row
+	streak       int // failures in a row
+	streakBegan  int64
 	sample       error // the latest failure
 	reopens      int   // failed trials since it was last closed
 	trials       []trial
 	passed       int
 	nested       int   // trials that an inner call to this same breaker left without a result
 	healthySince int64 // since when a half-open breaker has had passing probes and no trial
+
+	name      string // of the culprit that it is for, if it is
+	history   history
+	suspicion *suspicion // nil while it is closed
+	waryUntil int64
 }
 
 // New returns a closed breaker. It calls changed for each transition, in order
-// and under its lock, so changed must only queue the event.
+// and under its lock, so changed must only queue the event. So do the breakers of its culprits.
 func New(c Config, now int64, changed func(Transition)) *Breaker {
-	b := &Breaker{config: c, changed: changed, last: Transition{At: now}}
+	b := &Breaker{config: c, changed: changed, last: Transition{At: now}, seed: maphash.MakeSeed()}
 	b.slowAfter.Store(int64(c.SlowAfter))
 	b.clear(now)
 	return b
@@ -95,6 +114,9 @@ func (b *Breaker) Configure(c Config, now int64) {
 	b.slowAfter.Store(int64(c.SlowAfter))
 	b.fastUntil.Store(math.MinInt64)
 	b.closeIfPassed(now)
+	for _, culprit := range b.allCulprits() {
+		culprit.breaker.Configure(c, now)
+	}
 }
 
 // Admit lets a call through, or returns the zero Ticket and when to come back.
@@ -138,26 +160,34 @@ func (b *Breaker) Refusing(now int64) bool { return b.closed.Load() == 0 && b.Sn
 // IsClosed reports whether calls pass without being trials.
 func (b *Breaker) IsClosed() bool { return b.closed.Load() != 0 }
 
+// Failing reports whether it holds failures that may yet help to open it.
+func (b *Breaker) Failing(now int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.update(now)
+	return b.streak > 0 || b.window.Failures+b.window.Slow > 0
+}
+
 // IsTrial reports whether t is not, or no longer, that of a closed breaker.
 func (b *Breaker) IsTrial(t Ticket) bool { return uint64(t) != b.closed.Load() }
 
-// Succeed records a call that ended well. The stripe is from stripe.Pick.
-func (b *Breaker) Succeed(t Ticket, now int64, latency time.Duration, stripe int) {
+// Succeed records a call that ended well. The source may be nil, and the stripe is from stripe.Pick.
+func (b *Breaker) Succeed(t Ticket, s *Source, now int64, latency time.Duration, stripe int) {
 	slowAfter := b.slowAfter.Load()
 	slow := slowAfter > 0 && int64(latency) > slowAfter
 	switch {
 	case slow:
-		b.record(t, now, Counts{Calls: 1, Slow: 1}, nil)
+		b.record(t, s, now, Counts{Calls: 1, Slow: 1}, nil)
 	case uint64(t) == b.closed.Load() && now < b.fastUntil.Load():
 		b.fastSuccesses.Add(stripe)
 	default:
-		b.record(t, now, Counts{Calls: 1}, nil)
+		b.record(t, s, now, Counts{Calls: 1}, nil)
 	}
 }
 
-// Fail records a call that failed with err.
-func (b *Breaker) Fail(t Ticket, now int64, err error) {
-	b.record(t, now, Counts{Calls: 1, Failures: 1}, err)
+// Fail records a call that failed with err. The source is nil if it is unknown, or cannot have been the cause.
+func (b *Breaker) Fail(t Ticket, s *Source, now int64, err error) {
+	b.record(t, s, now, Counts{Calls: 1, Failures: 1}, err)
 }
 
 // Release ends a call without a result. If it was a trial, the next call is.
@@ -166,6 +196,9 @@ func (b *Breaker) Release(t Ticket) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.endTrial(t)
+		if b.endEarly(t) {
+			b.suspicion.left++
+		}
 	}
 }
 
@@ -185,10 +218,14 @@ func (b *Breaker) Probed(passed bool, now int64) {
 	}
 }
 
-// Reset closes the breaker and forgets its calls.
+// Reset closes the breaker and forgets its calls and its culprits.
 func (b *Breaker) Reset(now int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	for _, culprit := range b.allCulprits() {
+		culprit.breaker.Reset(now)
+	}
+	b.setCulprits(nil)
 	if b.last.To == Closed {
 		b.clear(now)
 	} else {
@@ -231,36 +268,54 @@ func (b *Breaker) Snapshot(now int64) Snapshot {
 	return s
 }
 
-func (b *Breaker) record(t Ticket, now int64, call Counts, err error) {
+func (b *Breaker) record(t Ticket, s *Source, now int64, call Counts, err error) {
 	if t == 0 {
 		return
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.IsTrial(t) {
-		b.recordTrial(t, now, call, err)
+	bad := call.Failures+call.Slow > 0
+	switch {
+	case b.endEarly(t):
+		b.recordEarly(s, now, bad)
+		return
+	case b.IsTrial(t):
+		b.recordTrial(t, s, now, call, err)
+		return
+	case bad && b.culpritOf(s, now) != nil: // it set out before its culprit was found
 		return
 	}
 	b.update(now)
 	b.window.record(call)
-	if call.Failures > 0 {
-		b.streak, b.sample = b.streak+1, err
-	} else {
-		b.streak = 0
+	b.countStreak(call.Failures > 0, now, err)
+	if b.name == "" { // a culprit has no culprits
+		b.history.add(s, b.seed, now, bad)
 	}
-	trip, tripped := b.tripped()
+	trip, tripped := b.tripped(now)
+	if tripped && b.blame(trip) {
+		return
+	}
 	if b.Ramping(now) && b.slowRamp(now, call, tripped) {
+		b.suspicion = nil
 		return
 	}
 	if tripped {
-		trip.To, trip.At = Open, now
-		if trip.Cause != SlowRatio {
-			trip.Sample = b.sample
-		}
 		b.move(trip)
 		return
 	}
 	b.fastUntil.Store(b.fastPathEnd())
+}
+
+func (b *Breaker) countStreak(failed bool, now int64, err error) {
+	if !failed {
+		b.streak = 0
+		return
+	}
+	if b.streak == 0 {
+		b.streakBegan = now
+	}
+	b.streak++
+	b.sample = err
 }
 
 // update brings the window up to now.
@@ -272,13 +327,13 @@ func (b *Breaker) update(now int64) {
 	b.window.slide(now)
 }
 
-// fastPathEnd returns the value for fastUntil. A success matters if it ends a streak,
+// fastPathEnd returns the value for fastUntil. A success matters if it follows a bad call,
 // pushes a bad call out of a window of calls, or brings the window to MinCalls.
 func (b *Breaker) fastPathEnd() int64 {
 	w := &b.window
 	clean := w.Failures+w.Slow == 0
 	switch {
-	case b.streak > 0:
+	case b.streak > 0 || b.history.endsBadly():
 	case w.slice == 0 && clean && w.Calls == int64(len(w.ring)):
 		return math.MaxInt64
 	case w.slice != 0 && (clean || w.Calls >= int64(b.config.MinCalls)):
@@ -287,11 +342,19 @@ func (b *Breaker) fastPathEnd() int64 {
 	return math.MinInt64
 }
 
-func (b *Breaker) tripped() (Transition, bool) {
+// tripped returns the transition to Open, if a threshold has been reached.
+func (b *Breaker) tripped(now int64) (Transition, bool) {
 	c, w := &b.config, b.window.Counts
 	var failureRatio, slowRatio float64
 	if w.Calls >= int64(c.MinCalls) {
 		failureRatio, slowRatio = float64(w.Failures)/float64(w.Calls), float64(w.Slow)/float64(w.Calls)
+	}
+	var lowTraffic, wary float64
+	if c.LowTraffic && now-b.streakBegan >= int64(c.Window) {
+		lowTraffic = LowTrafficStreak
+	}
+	if now < b.waryUntil {
+		wary = waryStreak
 	}
 	for _, t := range [...]struct {
 		cause            Cause
@@ -301,9 +364,15 @@ func (b *Breaker) tripped() (Transition, bool) {
 		{Failures, float64(w.Failures), float64(c.Failures)},
 		{FailureRatio, failureRatio, c.FailureRatio},
 		{SlowRatio, slowRatio, c.SlowRatio},
+		{LowTraffic, float64(b.streak), lowTraffic},
+		{OthersFail, float64(b.streak), wary},
 	} {
 		if t.threshold > 0 && t.value >= t.threshold {
-			return Transition{Cause: t.cause, Value: t.value, Threshold: t.threshold, Counts: w}, true
+			trip := Transition{To: Open, At: now, Cause: t.cause, Value: t.value, Threshold: t.threshold, Counts: w}
+			if t.cause != SlowRatio {
+				trip.Sample = b.sample
+			}
+			return trip, true
 		}
 	}
 	return Transition{}, false
@@ -321,6 +390,7 @@ func (b *Breaker) openFor() time.Duration {
 
 func (b *Breaker) move(t Transition) {
 	t.From, t.Config = b.last.To, b.config
+	t.Culprit = b.name
 	b.closed.Store(0)
 	b.rampEnds.Store(0)
 	b.trials, b.passed, b.nested, b.healthySince = b.trials[:0], 0, 0, t.At
@@ -337,7 +407,7 @@ func (b *Breaker) move(t Transition) {
 		}
 	case Closed:
 		b.clear(t.At)
-		if t.Cause != WasReset {
+		if t.Cause != WasReset && t.Cause != OthersSucceed {
 			b.startRamp(t.At)
 		}
 	case HalfOpen:
@@ -347,11 +417,21 @@ func (b *Breaker) move(t Transition) {
 }
 
 func (b *Breaker) clear(now int64) {
-	b.fastSuccesses.Drain()
+	b.forgetCalls(now)
 	b.rampEnds.Store(0)
 	b.opened = Transition{}
-	b.window, b.streak, b.sample, b.reopens = newWindow(b.config, now), 0, nil, 0
-	b.fastUntil.Store(math.MinInt64)
+	b.reopens = 0
+	b.suspicion = nil
+	b.waryUntil = math.MinInt64
 	b.tickets++
 	b.closed.Store(uint64(b.tickets))
+}
+
+func (b *Breaker) forgetCalls(now int64) {
+	b.fastSuccesses.Drain()
+	b.fastUntil.Store(math.MinInt64)
+	b.window = newWindow(b.config, now)
+	b.history = history{}
+	b.streak = 0
+	b.sample = nil
 }

@@ -140,10 +140,10 @@ func TestTheBreakerMovesAsItsModel(t *testing.T) {
 					b.Release(f.ticket)
 					m.release(f.epoch, f.began)
 				case ending > 5:
-					b.Fail(f.ticket, now, errDown)
+					b.Fail(f.ticket, nil, now, errDown)
 					m.finish(f.epoch, f.began, now, true)
 				default:
-					b.Succeed(f.ticket, now, time.Duration(now-f.began), i)
+					b.Succeed(f.ticket, nil, now, time.Duration(now-f.began), i)
 					m.finish(f.epoch, f.began, now, false)
 				}
 			} else if ticket, wait := b.Admit(now); (ticket != 0) != m.admit(now) || (ticket == 0) != (wait > 0) {
@@ -164,9 +164,9 @@ func TestANewWindowKeepsTheCallsOfTheOld(t *testing.T) {
 	b := New(byTime, 0, func(Transition) {})
 	for i := range 10 {
 		if ticket, _ := b.Admit(0); i < 3 {
-			b.Fail(ticket, 0, errDown)
+			b.Fail(ticket, nil, 0, errDown)
 		} else {
-			b.Succeed(ticket, 0, 0, 0)
+			b.Succeed(ticket, nil, 0, 0, 0)
 		}
 	}
 	for _, c := range []Config{byCalls, byTime} {

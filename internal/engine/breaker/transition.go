@@ -25,7 +25,13 @@ const (
 	Probed       Cause = "probed"
 	ProbesPassed Cause = "probes passed"
 	WasReset     Cause = "reset"
+
+	LowTraffic    Cause = "failures in a row"
+	OthersFail    Cause = "other calls failed"
+	OthersSucceed Cause = "other calls succeeded"
 )
+
+func (c Cause) isStreak() bool { return c == Consecutive || c == LowTraffic || c == OthersFail }
 
 // A Transition is a change of state, with all that led to it.
 type Transition struct {
@@ -39,6 +45,8 @@ type Transition struct {
 	Sample  error
 	OpenFor time.Duration
 	Config  Config
+	// Culprit names the calls that the breaker is for, if it is not for all.
+	Culprit string
 }
 
 // Explain says in plain words why the breaker moved.
@@ -51,6 +59,13 @@ func (t Transition) Explain() string {
 
 // Reason is Explain, less how long it stays open.
 func (t Transition) Reason() string {
+	if t.Culprit != "" && t.From == Closed {
+		return t.reason() + ", mostly these, while others succeeded"
+	}
+	return t.reason()
+}
+
+func (t Transition) reason() string {
 	window := "in the last " + units.FormatDuration(t.Config.Window)
 	if t.Config.WindowCalls > 0 {
 		window = fmt.Sprintf("in a window of %d", t.Config.WindowCalls)
@@ -66,6 +81,12 @@ func (t Transition) Reason() string {
 		return fmt.Sprintf("%d of %d calls %s failed (threshold %.0f)", t.Failures, t.Calls, window, t.Threshold)
 	case Consecutive:
 		return fmt.Sprintf("%.0f in a row failed (threshold %.0f)", t.Value, t.Threshold)
+	case LowTraffic:
+		return fmt.Sprintf("%.0f in a row failed, over %s or more", t.Value, units.FormatDuration(t.Config.Window))
+	case OthersFail:
+		return fmt.Sprintf("%.0f in a row failed, just after it had opened for one client or path", t.Value)
+	case OthersSucceed:
+		return "a call unlike those that failed succeeded"
 	case TrialsPassed:
 		if t.Value == 1 {
 			return "the trial call succeeded"

@@ -47,12 +47,17 @@ func (b *Breaker) Resume(t Ticket, paused time.Duration) {
 }
 
 // Valid reports whether t is the ticket of a closed breaker, or of a trial that is still out.
-func (b *Breaker) Valid(t Ticket) (valid bool) {
+func (b *Breaker) Valid(t Ticket) bool {
 	if !b.IsTrial(t) {
 		return t != 0
 	}
-	b.change(t, func(*trial) { valid = true })
-	return valid
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.isOut(t) || b.isEarly(t)
+}
+
+func (b *Breaker) isOut(t Ticket) bool {
+	return slices.ContainsFunc(b.trials, func(tr trial) bool { return tr.ticket == t })
 }
 
 // ReleaseNested is Release for a trial whose inner call this same breaker
@@ -88,17 +93,19 @@ func (b *Breaker) placesTaken(now int64) int {
 	return n
 }
 
-func (b *Breaker) recordTrial(t Ticket, now int64, call Counts, err error) {
+func (b *Breaker) recordTrial(t Ticket, s *Source, now int64, call Counts, err error) {
 	// A trial that fails just as its time runs out is better explained by its error.
-	if err == nil || !slices.ContainsFunc(b.trials, func(tr trial) bool { return tr.ticket == t }) {
+	if err == nil || !b.isOut(t) {
 		b.failOverdue(now)
 	}
 	switch {
 	case !b.endTrial(t): // it began in an earlier state
 	case call.Failures > 0:
 		b.move(Transition{To: Open, At: now, Cause: TrialFailed, Sample: err})
+		b.suspectTrial(s)
 	case call.Slow > 0:
 		b.move(Transition{To: Open, At: now, Cause: TrialSlow})
+		b.suspectTrial(s)
 	default:
 		b.passed++
 		b.closeIfPassed(now)

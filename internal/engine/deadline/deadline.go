@@ -67,17 +67,22 @@ func (c *Context) Deadline() (time.Time, bool) {
 
 // Current returns when the context will end, unless it is paused or lifted before then.
 func (c *Context) Current() (time.Time, bool) {
-	c.mu.Lock()
-	deadline := c.deadline
-	if c.pausedAt != 0 && deadline != clock.Never {
-		deadline += c.clock.Now() - c.pausedAt
-	}
-	c.mu.Unlock()
+	deadline := c.Due(c.clock.Now())
 	own := c.clock.Time(deadline)
 	if outer, ok := Of(c.parent); deadline == clock.Never || ok && outer.Before(own) {
 		return outer, ok
 	}
 	return own, true
+}
+
+// Due is [Context.Current] on the context's own clock, and without regard to its parent.
+func (c *Context) Due(now int64) int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pausedAt != 0 && c.deadline != clock.Never {
+		return c.deadline + now - c.pausedAt
+	}
+	return c.deadline
 }
 
 type movableKey struct{}

@@ -12,6 +12,9 @@ const (
 	shards = 16
 	// sample is how many entries a full table looks at to find one to evict.
 	sample = 32
+	// stride is the step from one of them to the next. It is a prime, so that all have their turn,
+	// and large, since keys that came together are often alike, and a sample of only those offers no choice.
+	stride uint64 = 2_654_435_761
 )
 
 // A Rank says how much an entry is worth keeping. The lowest is evicted first.
@@ -21,6 +24,7 @@ type Rank uint8
 const (
 	Spare Rank = iota
 	Useful
+	Needed
 	Kept // never evicted
 )
 
@@ -112,7 +116,7 @@ func (t *Table[V]) Add(key string, fill func(*V)) *Entry[V] {
 func (t *Table[V]) evict() bool {
 	victim, lowest := -1, 2*int(Kept)
 	for range min(sample, len(t.entries)) {
-		t.hand = (t.hand + 1) % len(t.entries)
+		t.hand = int((uint64(t.hand) + stride) % uint64(len(t.entries)))
 		e := t.entries[t.hand]
 		s, worth := &t.shards[e.hash%shards], 2*int(t.rank(&e.Value))
 		s.mu.Lock()
