@@ -21,9 +21,13 @@ import (
 
 // Options adjust a [Box]. A nil *Options means the defaults.
 type Options struct {
-	// Store keeps overrides and the journal and, on Redis, counts fleet limits.
-	// The Box closes it. Without one, all of that lives in memory.
+	// Store keeps overrides, the journal and usage. On Redis it counts fleet limits, and on disk it keeps
+	// the counts of every limit whose period is 15 minutes or more. The Box closes it.
+	// Without one, no usage is kept, and the rest lives in memory.
 	Store Store
+	// LocalStore is a state folder beside a Store on Redis. It keeps the
+	// counts and the usage of limits with [ScopeInstance]. The Box closes it.
+	LocalStore Store
 	// Logger gets every event and a few warnings. It is [slog.Default] by default.
 	Logger *slog.Logger
 	// Classify is given each error of a guarded function, and returns it as it is
@@ -64,6 +68,8 @@ type Box struct {
 	close    func() error    // runs shutDown once
 	timer    *time.Timer     // fires at due, and while a switch follows load
 	store    storeHost
+	keepers  keepers
+	alone    bool // it is behind a guard or a limiter that stands alone
 	events   eventLog
 	probes   probes
 	unknown  unknownNames
@@ -81,11 +87,18 @@ type Box struct {
 
 // New returns a Box with r in force. It reports every problem in r at once,
 // and then closes the store.
-func New(r Rules, opts *Options) (*Box, error) {
-	o := *cmp.Or(opts, new(Options))
-	if err := r.Validate(); err != nil {
-		if o.Store != nil {
-			_ = o.Store.Close() // the rules are the error that matters
+func New(r Rules, opts *Options) (*Box, error) { return newBox(r, *cmp.Or(opts, new(Options)), false) }
+
+func newBox(r Rules, o Options, alone bool) (*Box, error) {
+	err := r.Validate()
+	if err == nil {
+		err = checkLocalStore(o)
+	}
+	if err != nil {
+		for _, s := range []Store{o.Store, o.LocalStore} {
+			if s != nil {
+				_ = s.Close() // err is the one that matters
+			}
 		}
 		return nil, err
 	}
@@ -97,6 +110,7 @@ func New(r Rules, opts *Options) (*Box, error) {
 		onFallback: o.OnFallback,
 		log:        cmp.Or(o.Logger, slog.Default()),
 		life:       life,
+		alone:      alone,
 		pools:      pools{},
 	}
 	b.close = sync.OnceValue(func() error { return b.shutDown(stop) })
@@ -104,6 +118,7 @@ func New(r Rules, opts *Options) (*Box, error) {
 	b.timer.Stop() // until something is due
 	b.snapshot.Store(new(snapshot))
 	b.store.open(b, o.Store)
+	b.keepers.open(b, o.LocalStore)
 	b.events.open(life, cmp.Or(o.Instance, defaultInstance()), b.log, o.OnEvent, b.store.backend)
 	b.probes.box = b
 	b.overrides.box = b
@@ -125,7 +140,7 @@ func newAlone(r Rules, opts *Options) (*Box, error) {
 	if opts != nil && opts.Store != nil {
 		return nil, errors.New("fusebox: a store needs a Box: use New")
 	}
-	return New(r, opts)
+	return newBox(r, *cmp.Or(opts, new(Options)), true)
 }
 
 func defaultInstance() string {
@@ -133,8 +148,8 @@ func defaultInstance() string {
 	return fmt.Sprintf("%s-%s", cmp.Or(name, "instance"), strings.ToLower(rand.Text()[:6]))
 }
 
-// Close stops the Box's background work, waits briefly for its last events to
-// be delivered, and closes its store. Handles keep working, in this process
+// Close stops the Box's background work, stores its latest counts, waits briefly for
+// its last events to be delivered, and closes its store. Handles keep working, in this process
 // alone, but switches no longer follow load.
 func (b *Box) Close() error { return b.close() }
 
@@ -144,8 +159,9 @@ func (b *Box) shutDown(endLife context.CancelFunc) error {
 	endLife()
 	b.timer.Stop()
 	b.mu.Unlock()
+	err := b.keepers.close()
 	b.events.flush()
-	return b.store.close()
+	return errors.Join(err, b.store.close())
 }
 
 // Guard returns the named guard. A name with no rule lets everything through,

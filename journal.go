@@ -66,6 +66,7 @@ const (
 	KindBreaker  Kind = "breaker"  // a transition, or an override of a breaker
 	KindSwitch   Kind = "switch"   // a flip, or an override of a switch
 	KindLimit    Kind = "limit"    // an override of a limit, or the reset of a key
+	KindQuota    Kind = "quota"    // a key has spent a share that its limit's NotifyAt lists
 	KindFault    Kind = "fault"    // a drill: an override that fails or delays a guard's attempts
 	KindOverride Kind = "override" // an override was set, undone or ran out
 	KindReload   Kind = "reload"   // rules were applied or, if Error is set, refused

@@ -71,6 +71,9 @@ type Limit struct {
 	// Prefetch lets a busy key of a fleet limit take permits from Redis in batches, and admit from
 	// memory. In any span of time, the fleet can then exceed the limit by at most a tenth of its burst.
 	Prefetch bool `json:"prefetch,omitempty"`
+	// NotifyAt lists shares of the quota of a fixed window of a day or a month. A key that
+	// has spent one causes a [KindQuota] event, once in each period, across the fleet.
+	NotifyAt []Ratio `json:"notify_at,omitempty"`
 }
 
 // An Algorithm is a way of counting against a [Rate].
@@ -148,6 +151,7 @@ func (v *validator) limit(at problem.Path, l Limit) {
 	v.duration(at, "warm_up", &l.WarmUp)
 	v.showKeys(at, l.ShowKeys, l.By)
 	v.quota(at, l)
+	v.notifyAt(at, l)
 	if l.Prefetch {
 		v.prefetch(at.To("prefetch"), l)
 	}
@@ -260,6 +264,7 @@ func (l Limit) withQuotaDefaults() Limit {
 	} else {
 		l.Settle = strings.ToLower(l.Settle)
 	}
+	l.NotifyAt = slices.Clone(l.NotifyAt)
 	l.ChargeOn = slices.Clone(l.ChargeOn)
 	for i, on := range l.ChargeOn {
 		l.ChargeOn[i] = strings.ToLower(strings.TrimSpace(on))
@@ -361,6 +366,9 @@ func (l Limit) admissionRule(name string) admission.Rule {
 		ChargeOn:     l.ChargeOn,
 		Prefetch:     l.Prefetch,
 	}
+	for _, share := range l.NotifyAt {
+		rule.NotifyAt = append(rule.NotifyAt, float64(share))
+	}
 	if l.Zone != "" {
 		rule.Zone, _ = schedule.Zone(l.Zone) // validation reports the error
 	}
@@ -381,6 +389,7 @@ func (c *compiler) limit(name string, l Limit) *compiledLimit {
 			b.log.Warn("fusebox: without Redis, a fleet limit counts only this instance's calls", "limit", name)
 		}
 	}
+	c.assignKeeper(&rule)
 	state := b.states.limits.Get(name, c.now, func() *limitState {
 		return &limitState{ref: newRef(name, limitsOf), counts: admission.NewState(b.life, &b.clock, b.log)}
 	})
@@ -429,6 +438,7 @@ func (r *compiledLimit) status(m clock.Moment) LimitStatus {
 		s.Scope = ScopeFleet
 		s.Prefetch = r.Prefetch
 	}
+	r.describeKeeping(&s)
 	for _, key := range counts.MostRefused {
 		s.MostRefused = append(s.MostRefused, KeyCount{key.Name, key.Count})
 	}

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/overrides"
 	"github.com/fusebox/fusebox/internal/engine/pool"
+	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/store"
 	"github.com/fusebox/fusebox/internal/units"
@@ -239,7 +239,7 @@ func (b *Box) overrideKey(o Override) (string, error) {
 		return "", fmt.Errorf("a key is text of at most %d bytes; give any other as its fingerprint", maxOverrideKey)
 	case o.Kind == KindLimit && snap.limits[o.Name] != nil:
 		limit := snap.limits[o.Name]
-		return limit.OverrideKey(asLabelled(limit.By, o.Key))
+		return limit.OverrideKey(o.Key)
 	case o.Kind == KindBreaker:
 		return b.breakerOverrideKey(o.Name, snap.rules.Guards[o.Name].Breaker, o.Key)
 	}
@@ -258,20 +258,11 @@ func (b *Box) breakerOverrideKey(guard string, rule *Breaker, key string) (strin
 	}
 	switch {
 	case rule != nil && rule.By != "":
-		return shownKey(rule.By, rule.ShowKeys, asLabelled(rule.By, key)), nil
+		return shownKey(rule.By, rule.ShowKeys, label.AsLabelled(rule.By, key)), nil
 	case len(pools) > 0:
 		return "", fmt.Errorf("guard %q has no replica with this address", guard)
 	}
 	return "", fmt.Errorf("guard %q has no keys, since it has no breaker with by", guard)
-}
-
-// asLabelled spells a host as the HTTP adapters do: in lower case, and without a trailing dot.
-func asLabelled(label, key string) string {
-	if label != "host" {
-		return key
-	}
-	host := strings.Replace(strings.ToLower(key), ".:", ":", 1)
-	return cmp.Or(strings.TrimSuffix(host, "."), key)
 }
 
 func (v *validator) authorAndReason(o Override) {

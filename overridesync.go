@@ -185,6 +185,7 @@ func (h *storeHost) Overrides(records []store.Override) {
 func (h *storeHost) DataLost() {
 	all := &h.box.overrides
 	all.change(all.table.DataLost)
+	h.box.keepers.fleet.DataLost()
 }
 
 // Repairs returns the writes that put lost overrides and undos back, and delete undone overrides.

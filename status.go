@@ -220,7 +220,14 @@ type LimitStatus struct {
 	ShowKeys bool            `json:"show_keys,omitempty"`
 	ChargeOn []string        `json:"charge_on,omitempty"`
 	// Prefetch is set if the rule has it, and the limit counts in Redis.
-	Prefetch bool `json:"prefetch,omitempty"`
+	Prefetch bool    `json:"prefetch,omitempty"`
+	NotifyAt []Ratio `json:"notify_at,omitempty"`
+	// KeptIn is empty for a limit with no period of 15 minutes or more. KeepError
+	// is set while the state folder fails, so that a restart would lose counts.
+	KeptIn    KeptIn `json:"kept_in,omitempty"`
+	KeepError string `json:"keep_error,omitempty"`
+	// UsageBy is "day" or "month" if [Limiter.Usage] can list the limit's keys.
+	UsageBy string `json:"usage_by,omitempty"`
 }
 
 // RecentCalls describes the calls of about the last 10 seconds. If those are

@@ -236,7 +236,7 @@ func (h *storeHost) Peers(p store.Peers) {
 	defer h.box.mu.Unlock()
 	h.peers = p
 	for _, lost := range p.Lost {
-		e := stoppedEvent(lost.Name, "leaving: it was killed, or cannot reach Redis")
+		e := stoppedEvent(lost.Name, "leaving: it was killed, or cannot reach Redis"+h.box.keepers.lossOnCrash())
 		e.Error = "no heartbeat since " + lost.LastSeen.UTC().Format(time.RFC3339)
 		h.box.events.emit(e, true)
 	}
@@ -293,7 +293,8 @@ func (h *storeHost) Roster(versions map[string]string) {
 
 // Interrupted is told of a process that ended without closing the state folder.
 func (h *storeHost) Interrupted(instance string) {
-	h.box.events.emit(stoppedEvent(instance, "closing the store: it was killed, or crashed"), true)
+	without := "closing the store: it was killed, or crashed" + h.box.keepers.lossOnCrash()
+	h.box.events.emit(stoppedEvent(instance, without), true)
 }
 
 func stoppedEvent(instance, without string) Event {

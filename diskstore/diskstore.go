@@ -1,9 +1,10 @@
-// Package diskstore keeps a Box's overrides and journal in a folder, so that
-// both outlive the process.
+// Package diskstore keeps a Box's overrides, journal, long-period counts and
+// usage in a folder, so that they outlive the process.
 //
 // An override is acknowledged only once it is on the disk. Several processes
 // may share a folder on a local file system, and see each other's overrides
-// within a second. They do not share limits: that takes redisstore.
+// within a second. So too the counts that the folder keeps, which add up
+// when a new process overlaps with the old. To share a limit exactly takes redisstore.
 package diskstore
 
 import (
@@ -50,12 +51,16 @@ const (
 	readingOverrides operation = iota
 	writingOverrides
 	writingJournal
+	readingCounts
+	writingCounts
+	writingUsage
 	numOperations
 )
 
 type disk struct {
 	folder  folder
 	polling sync.WaitGroup
+	archive archiveState
 
 	// mu is held from reading the overrides to passing them to the host, so that
 	// the host never gets an older set after a newer one.

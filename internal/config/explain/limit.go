@@ -25,6 +25,7 @@ func Limit(l fusebox.Limit) []string {
 	s.keys(l)
 	s.tiers(l.Tiers)
 	s.costs(l)
+	s.notifyAt(l.NotifyAt)
 	if wait := orZero(l.MaxWait); wait > 0 {
 		s.addf("A call over the limit queues if its turn comes within %s, and is refused at once if not.", formatDuration(wait))
 	} else if isFinite(l.Rate) {
@@ -138,6 +139,16 @@ func (s *sentences) tiers(t *fusebox.Tiers) {
 		rates = append(rates, name+" "+overridden(t.Rates[name]))
 	}
 	s.addf("Tiers, by %s: %s. A key keeps what it has spent when its tier changes.", label(t.By), strings.Join(rates, "; "))
+}
+
+func (s *sentences) notifyAt(shares []fusebox.Ratio) {
+	var texts []string
+	for _, share := range slices.Sorted(slices.Values(shares)) {
+		texts = append(texts, units.FormatRatio(float64(share)))
+	}
+	if len(texts) > 0 {
+		s.addf("A key that has spent %s of its quota causes an event, once in each period.", strings.Join(texts, " or "))
+	}
 }
 
 func (s *sentences) costs(l fusebox.Limit) {

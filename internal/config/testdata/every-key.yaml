@@ -23,6 +23,7 @@ limits:
     by: [header.X-API-Key, route]
     show_keys: true
     zone: Europe/Paris
+    notify_at: [80%, 100%]
     tiers: {by: header.X-Plan, rates: {pro: 100000/month}}
     cost: 10
     settle: json.usage.total_tokens

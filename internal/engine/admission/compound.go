@@ -56,18 +56,21 @@ func compoundKey(labels []string, value func(label string) string) string {
 	return JoinKey(parts)
 }
 
-// CleanKey gives a compound key that a person wrote out the spelling of [KeyOf].
+// CleanKey gives a host or a compound key that a person wrote out the spelling of [KeyOf].
 // It returns any other key as it is, and so too a wrong one, with the error.
 func CleanKey(by, key string) (string, error) {
-	if _, isFingerprint := fingerprint.Parse(key); isFingerprint || key == "" || !strings.Contains(by, ",") {
+	if _, isFingerprint := fingerprint.Parse(key); isFingerprint || key == "" {
 		return key, nil
+	}
+	if !strings.Contains(by, ",") {
+		return label.AsLabelled(by, key), nil
 	}
 	labels, parts := label.Split(by), strings.Split(key, ",")
 	decoder, clean := strings.NewReplacer("%2C", ",", "%2c", ",", "%20", " ", "%25", "%"), ""
 	if len(parts) == len(labels) {
-		clean = compoundKey(labels, func(string) (part string) {
+		clean = compoundKey(labels, func(name string) (part string) {
 			part, parts = decoder.Replace(strings.TrimSpace(parts[0])), parts[1:]
-			return part
+			return label.AsLabelled(name, part)
 		})
 	}
 	if clean == "" {

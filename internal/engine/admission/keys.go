@@ -33,9 +33,9 @@ func (l *Limit) resolve(r *rates, key string, usual *limit.Spec) (limit.Key, *li
 	return k, usual
 }
 
-// ifSecret returns key if it may be a secret, and else nothing.
+// ifSecret returns key if the table needs its text, and else nothing. See [limit.Reservation.Name].
 func (l *Limit) ifSecret(key string) string {
-	if l.secret {
+	if l.secret || l.tracked {
 		return key
 	}
 	return ""

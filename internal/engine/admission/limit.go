@@ -14,6 +14,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/engine/usage"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/label"
 )
@@ -34,6 +35,9 @@ type Rule struct {
 	Cost                                    int64
 	Settle                                  string
 	ChargeOn                                []string
+	NotifyAt                                []float64
+	// Keeper stores the limit's usage and its long-period counts, if it is not nil.
+	Keeper *Keeper
 	// Fleet counts the limit's calls, if it is not nil.
 	Fleet *Fleet
 	// Fingerprinted says that requests carry a secret key's fingerprint in its place, as access logs do.
@@ -53,6 +57,8 @@ type State struct {
 	prefetchers      slots[prefetcher]
 	latest           *rates // those of the Limit that was compiled last
 	log              *slog.Logger
+	accounts         map[*Keeper]*account
+	tracking         *account // the one for which the table lists its changes
 	sweepEvery       atomic.Int64
 	sweepSet, warned atomic.Bool
 }
@@ -86,6 +92,10 @@ type Limit struct {
 	byIP, secret bool
 	parts        []string // the labels of a compound key
 	alone        []*Limit // just this one
+	// account is nil unless something is stored, and calendar unless usage is recorded.
+	account  *account
+	calendar *usage.Calendar
+	tracked  bool // the table lists its changes
 }
 
 // Overrides are the rates that an operator holds a limit at.
@@ -111,6 +121,7 @@ func Compile(rule Rule, override Overrides, state *State, now int64) *Limit {
 	}
 	state.table.SetMaxKeys(rule.MaxKeys, now)
 	l.setLatest(override, now)
+	l.openAccount()
 	return l
 }
 

@@ -22,21 +22,26 @@ type Adjustment struct {
 	Permits, At int64
 }
 
-// Adjust applies a to a key. For secret, see [Reservation].
-func (t *Table) Adjust(k Key, secret string, a Adjustment, now int64) {
+// Adjust applies a to a key. For name, see [Reservation].
+func (t *Table) Adjust(k Key, name string, a Adjustment, now int64) {
 	s := t.lock(k)
 	defer s.mu.Unlock()
-	switch c := t.lookUp(s, k); {
+	c := t.lookUp(s, k)
+	if c == nil {
+		c = t.revive(s, k, name, now)
+	}
+	switch {
 	case c != nil && c.spec != nil: // its rule may be later than a's
 		c.advance(c.spec, now)
-		c.adjust(a)
 	case a.Permits <= 0:
+		return
 	case c != nil:
 		c.advance(a.Spec, now)
-		c.adjust(a)
 	default:
-		t.insert(s, k, secret, a.Spec, now).adjust(a)
+		c = t.insert(s, k, name, a.Spec, now)
 	}
+	c.adjust(a)
+	t.noteAdjustment(s, c, name, a.Permits)
 }
 
 func (c *keyState) adjust(a Adjustment) {
@@ -103,8 +108,16 @@ func (t *Table) Tier(k Key) int64 {
 func (t *Table) Reset(k Key) {
 	s := t.lock(k)
 	defer s.mu.Unlock()
-	if c := t.lookUp(s, k); c != nil {
-		c.used, c.more = 0, nil
+	c := t.lookUp(s, k)
+	if c == nil {
+		return
+	}
+	c.used = 0
+	if c.more != nil {
+		*c.more = extra{change: c.more.change}
+	}
+	if ch := t.note(s, c, ""); ch != nil {
+		ch.reset = true
 	}
 }
 
@@ -112,8 +125,9 @@ func (t *Table) Reset(k Key) {
 func (t *Table) Find(secret fingerprint.Sum) Key {
 	k := t.Key("\x00" + secret.String())
 	t.each(func(s *shard) {
-		if i := slices.Index(s.secrets, secret); i >= 0 {
-			k = Key(s.states[i].tag &^ kept)
+		t.identifyChanged(s)
+		if i := slices.Index(s.ids, secret); i >= 0 {
+			k = s.states[i].key()
 		}
 	})
 	return k

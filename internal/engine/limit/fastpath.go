@@ -76,6 +76,9 @@ func (t *Table) closeFastPath() *keyState {
 	}
 	word := l.word.Swap(fastPathClosed)
 	t.shared.admitted += word & countMask
+	if ch := t.shared.changeOf(c); ch != nil {
+		ch.net += word & countMask // the fast path keeps no costs, and each is at least 1
+	}
 	// The fast path keeps no time, but the debt was within its room at its latest
 	// call. Dating the state no earlier keeps a late timestamp from seeing more.
 	paid := word >> countBits

@@ -2,6 +2,7 @@ package limit
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -26,9 +27,15 @@ type extra struct {
 	// keep, a window holds on to log[:head]. A bucket owes shadow permits, of which fade go each nanosecond.
 	keep         int64
 	shadow, fade float64
+	// month is a calendar month's count, set aside while the key is under a bucket, which has no place for it.
+	month *keyState
+	// change is one more than the place of the key's latest change in its shard's list, or zero.
+	change int
 }
 
 type entry struct{ at, n int64 }
+
+func (c *keyState) key() Key { return Key(c.tag &^ kept) }
 
 func (c *keyState) extra() *extra {
 	if c.more == nil {
@@ -74,6 +81,11 @@ func (c *keyState) adopt(s *Spec, now int64) {
 		}
 		return
 	}
+	if old.Monthly && c.used > 0 {
+		c.setMonthAside(old)
+	} else if s.Monthly && c.resumeMonth() {
+		return
+	}
 	permits := c.used
 	if !old.IsWindow() {
 		permits /= old.Permit
@@ -94,6 +106,22 @@ func (c *keyState) adopt(s *Spec, now int64) {
 	case permits > 0:
 		c.record(c.at, int64(math.Ceil(permits)))
 	}
+}
+
+func (c *keyState) setMonthAside(spec *Spec) {
+	x := c.more
+	x.month = &keyState{at: c.at, used: c.used, spec: spec, more: &extra{log: x.log, head: x.head}}
+}
+
+// resumeMonth takes up the count that was set aside, and reports whether there was one.
+func (c *keyState) resumeMonth() bool {
+	if c.more == nil || c.more.month == nil || c.more.month.clearAt() <= c.at {
+		return false
+	}
+	month := c.more.month
+	c.used = month.used
+	*c.more = extra{log: slices.Clone(month.more.log), head: month.more.head, change: c.more.change}
+	return true
 }
 
 // wait returns how long after c.at a call of this cost would have its turn.
@@ -131,6 +159,9 @@ func (c *keyState) refilledAt() int64 {
 	}
 	x := c.more
 	at := max(c.clearAt()+int64(math.Ceil(x.warmth*float64(c.spec.WarmUp))), x.keep)
+	if x.month != nil {
+		at = max(at, x.month.clearAt())
+	}
 	if x.shadow > 0 {
 		at = max(at, c.at+int64(min(x.shadow/x.fade, forever)))
 	}

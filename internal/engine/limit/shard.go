@@ -17,15 +17,21 @@ const kept = 1
 type shard struct {
 	mu     sync.Mutex
 	states []keyState
-	// secrets has the fingerprint of each state's key, by which an operator finds it. It is nil unless keys may be secrets.
-	secrets []fingerprint.Sum
+	// ids has the fingerprint of each state's key, by which an operator finds a secret one and a
+	// saved count is known. It is nil if neither is needed.
+	ids []fingerprint.Sum
 	// index is probed linearly, and is a power of two long and at most half full.
 	// An entry's low bits are a state's position plus one; its others are the hash's.
 	index             []uint32
 	kept, hand        int // the states so marked; where eviction looks next
 	admitted, refused int64
-	moved             bool     // its keys are in other shards now
-	_                 [15]byte // keeps neighbours off these cache lines
+	moved             bool // its keys are in other shards now
+
+	// These are what the next [Table.Drain] reports.
+	tracked bool
+	changes []change
+	evicted []fingerprint.Sum
+	_       [24]byte // keeps neighbours off these cache lines
 }
 
 func (s *shard) mask() uint32 { return uint32(len(s.index) - 1) }
@@ -56,6 +62,15 @@ func (s *shard) find(hash uint64) (c *keyState) {
 	return c
 }
 
+// position returns where a key's state is, or -1.
+func (s *shard) position(k Key) int {
+	if len(s.states) == 0 {
+		return -1
+	}
+	_, i := s.probe(uint64(k))
+	return int(s.index[i]&s.mask()) - 1
+}
+
 // enter makes the index lead from a hash to the state at position.
 func (s *shard) enter(hash uint64, position int) {
 	_, i := s.probe(hash)
@@ -63,7 +78,7 @@ func (s *shard) enter(hash uint64, position int) {
 }
 
 // insert adds a key, with its fingerprint unless that is zero, and keeps the shard within maxKeys.
-func (s *shard) insert(hash uint64, secret fingerprint.Sum, maxKeys int, now int64) *keyState {
+func (s *shard) insert(hash uint64, id fingerprint.Sum, maxKeys int, now int64) *keyState {
 	if len(s.states) >= maxKeys {
 		s.evict(now)
 	}
@@ -74,11 +89,11 @@ func (s *shard) insert(hash uint64, secret fingerprint.Sum, maxKeys int, now int
 		s.dropRefilled(now)
 		s.resize(min(max(2*len(s.states), cap(s.states), 4), maxKeys))
 	}
-	if secret != 0 && s.secrets == nil {
-		s.secrets = make([]fingerprint.Sum, len(s.states), cap(s.states))
+	if id != 0 && s.ids == nil {
+		s.ids = make([]fingerprint.Sum, len(s.states), cap(s.states))
 	}
-	if s.secrets != nil {
-		s.secrets = append(s.secrets, secret)
+	if s.ids != nil {
+		s.ids = append(s.ids, id)
 	}
 	s.enter(hash, len(s.states))
 	s.states = append(s.states, keyState{tag: hash})
@@ -94,26 +109,38 @@ func (s *shard) keep(c *keyState, maxKeys int) {
 	}
 }
 
-// evict drops the key that has spent least among the next few. It takes a
-// kept key only if a lowered cap leaves no other.
+// evict drops the key that has spent least in a sample. It takes a kept key only if a lowered cap leaves no other.
+//
+// The sample follows the index, whose order is random. In order of arrival, the keys that have spent most
+// lie side by side. While all of it has spent more than the newest key, the sample grows.
 func (s *shard) evict(now int64) {
-	const sample = 8
+	const smallSample, largeSample = 8, 256
 	candidates := len(s.states) - s.kept
 	anyKey := candidates == 0
 	if anyKey {
 		candidates = len(s.states)
 	}
+	newest := s.states[len(s.states)-1].spent(now)
 	victim, least := -1, 0.0
-	for left := min(sample, candidates); left > 0; s.hand++ {
-		s.hand %= len(s.states)
-		c := &s.states[s.hand]
+	for seen := 0; seen < min(largeSample, candidates) && (seen < smallSample || least > newest); s.hand++ {
+		s.hand &= len(s.index) - 1
+		position := int(s.index[s.hand]&s.mask()) - 1
+		if position < 0 {
+			continue
+		}
+		c := &s.states[position]
 		if c.tag&kept != 0 && !anyKey {
 			continue
 		}
-		left--
-		if spent := c.spent(now); victim < 0 || spent < least || spent == least && c.at < s.states[victim].at {
-			victim, least = s.hand, spent
+		seen++
+		spent := c.spent(now)
+		if victim < 0 || spent < least || spent == least && c.at < s.states[victim].at {
+			victim = position
+			least = spent
 		}
+	}
+	if id := s.id(victim); s.tracked && id != 0 && len(s.evicted) < maxChanges {
+		s.evicted = append(s.evicted, id)
 	}
 	s.remove(victim)
 }
@@ -137,17 +164,17 @@ func (s *shard) remove(position int) {
 		s.states[position] = s.states[last]
 	}
 	s.states = slices.Delete(s.states, last, last+1)
-	if s.secrets != nil {
-		s.secrets[position] = s.secrets[last]
-		s.secrets = s.secrets[:last]
+	if s.ids != nil {
+		s.ids[position] = s.ids[last]
+		s.ids = s.ids[:last]
 	}
 }
 
-func (s *shard) secret(position int) fingerprint.Sum {
-	if s.secrets == nil {
+func (s *shard) id(position int) fingerprint.Sum {
+	if s.ids == nil {
 		return 0
 	}
-	return s.secrets[position]
+	return s.ids[position]
 }
 
 // dropRefilled leaves the index to be rebuilt by resize.
@@ -155,14 +182,14 @@ func (s *shard) dropRefilled(now int64) {
 	left := 0
 	for i := range s.states {
 		if s.states[i].refilledAt() > now {
-			if s.states[left] = s.states[i]; s.secrets != nil {
-				s.secrets[left] = s.secrets[i]
+			if s.states[left] = s.states[i]; s.ids != nil {
+				s.ids[left] = s.ids[i]
 			}
 			left++
 		}
 	}
-	if s.states = slices.Delete(s.states, left, len(s.states)); s.secrets != nil {
-		s.secrets = s.secrets[:left]
+	if s.states = slices.Delete(s.states, left, len(s.states)); s.ids != nil {
+		s.ids = s.ids[:left]
 	}
 }
 
@@ -170,8 +197,8 @@ func (s *shard) dropRefilled(now int64) {
 func (s *shard) resize(n int) {
 	if n != cap(s.states) {
 		s.states = append(make([]keyState, 0, n), s.states...)
-		if s.secrets != nil {
-			s.secrets = append(make([]fingerprint.Sum, 0, n), s.secrets...)
+		if s.ids != nil {
+			s.ids = append(make([]fingerprint.Sum, 0, n), s.ids...)
 		}
 		s.index = make([]uint32, 2<<bits.Len(uint(max(n, 1)-1)))
 	}

@@ -23,6 +23,12 @@ type Table struct {
 	shards   atomic.Pointer[[]shard] // made for the first key
 	sharding sync.Mutex              // held to replace shards
 	wake     func()
+
+	tracker atomic.Pointer[Tracker]
+	// saved has the counts that were restored, under their ids, until a call brings the key itself.
+	saved    atomic.Pointer[Table]
+	restored atomic.Bool  // since the last Drain
+	unnoted  atomic.Int64 // changes that found no room in their shard's list
 }
 
 // NewTable returns a table for at most maxKeys keys. It calls wake, which must
@@ -49,9 +55,10 @@ func (t *Table) SetMaxKeys(n int, now int64) {
 		defer s.mu.Unlock()
 		for position, c := range s.states {
 			into := shardOf(next, Key(c.tag))
-			*into.insert(c.tag, s.secret(position), n/len(next), now) = c
+			*into.insert(c.tag, s.id(position), n/len(next), now) = c
 			into.kept += int(c.tag & kept)
 		}
+		s.moveChanges(next)
 		next[0].admitted, next[0].refused, s.moved = next[0].admitted+s.admitted, next[0].refused+s.refused, true
 	}
 	t.maxKeys.Store(int64(n))
@@ -115,8 +122,11 @@ func (t *Table) lock(k Key) *shard {
 func (t *Table) shardCap() int { return max(int(t.maxKeys.Load())/len(*t.shards.Load()), 1) }
 
 // find returns k's state as of now, or nil if it has none. The shard is locked.
-func (t *Table) find(s *shard, k Key, spec *Spec, now int64) *keyState {
+func (t *Table) find(s *shard, k Key, name string, spec *Spec, now int64) *keyState {
 	c := t.lookUp(s, k)
+	if c == nil {
+		c = t.revive(s, k, name, now)
+	}
 	if c != nil {
 		c.advance(spec, now)
 	}
@@ -130,17 +140,21 @@ func (t *Table) lookUp(s *shard, k Key) *keyState {
 	return s.find(uint64(k))
 }
 
-func (t *Table) insert(s *shard, k Key, secret string, spec *Spec, now int64) *keyState {
+func (t *Table) insert(s *shard, k Key, name string, spec *Spec, now int64) *keyState {
+	var id fingerprint.Sum
+	if name != "" && t.tracker.Load() == nil { // Drain works a tracked key's out, where no call waits for it
+		id = fingerprint.Of(name)
+	}
+	c := t.add(s, k, id, now)
+	c.advance(spec, now)
+	return c
+}
+
+func (t *Table) add(s *shard, k Key, id fingerprint.Sum, now int64) *keyState {
 	if len(s.states) == 0 {
 		t.wake()
 	}
-	var sum fingerprint.Sum
-	if secret != "" {
-		sum = fingerprint.Of(secret)
-	}
-	c := s.insert(uint64(k), sum, t.shardCap(), now)
-	c.advance(spec, now)
-	return c
+	return s.insert(uint64(k), id, t.shardCap(), now)
 }
 
 func (t *Table) refuse(s *shard, k Key, c *keyState) {
@@ -151,22 +165,25 @@ func (t *Table) refuse(s *shard, k Key, c *keyState) {
 }
 
 // Try takes permits if they are there now. Its caller turns to Take if they are not, so it counts no refusal.
-// For secret, see [Reservation].
-func (t *Table) Try(k Key, secret string, spec *Spec, cost, now int64) bool {
+// For name, see [Reservation].
+func (t *Table) Try(k Key, name string, spec *Spec, cost, now int64) bool {
 	if k == 0 {
 		if l := t.fast.Load(); l != nil && l.spec == spec && l.take(cost, now) {
 			return true
 		}
 	}
 	s := t.lock(k)
-	c := t.find(s, k, spec, now)
+	c := t.find(s, k, name, spec, now)
 	if c == nil {
-		c = t.insert(s, k, secret, spec, now)
+		c = t.insert(s, k, name, spec, now)
 	}
 	allowed := c.wait(cost) == 0
 	if allowed {
 		c.charge(cost, 0)
 		s.admitted++
+		if t.tracker.Load() != nil {
+			t.noteCharge(s, c, name, cost, now)
+		}
 		if k == 0 {
 			t.openFastPath()
 		}
@@ -181,6 +198,9 @@ func (t *Table) Sweep(now int64) (keys int) {
 		s.sweep(now)
 		keys += len(s.states)
 	})
+	if saved := t.saved.Load(); saved != nil {
+		keys += saved.Sweep(now)
+	}
 	return keys
 }
 
@@ -192,6 +212,10 @@ func (t *Table) Counts() (keys int, admitted, refused int64) {
 			admitted += t.fast.Load().count()
 		}
 	})
+	if saved := t.saved.Load(); saved != nil {
+		restored, _, _ := saved.Counts()
+		keys += restored
+	}
 	return keys, admitted, refused
 }
 

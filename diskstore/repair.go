@@ -1,0 +1,181 @@
+package diskstore
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// repair builds the database anew from every record that either copy can still give, and says what it found.
+// Unless one copy was whole, the damaged files stay beside it.
+func (f folder) repair(damage error) (report string, err error) {
+	paths := f.databases()
+	var sources []*replica
+	for _, path := range paths {
+		// Reading a copy of the file leaves the original untouched until the new one is on the disk.
+		kept := path + ".damaged"
+		if err := copyFile(path, kept); errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return "", err
+		}
+		r, err := openReplica(kept, false)
+		defer r.close()
+		if err == nil {
+			sources = append(sources, r)
+		} else if !errors.Is(err, errCorrupt) {
+			return "", err
+		}
+	}
+	rebuilt := filepath.Join(string(f), "counts.rebuilt.tmp")
+	defer os.Remove(rebuilt)
+	whole, err := rebuild(rebuilt, sources)
+	for _, path := range paths {
+		if err == nil {
+			err = copyFile(rebuilt, path)
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	if !whole {
+		return fmt.Sprintf("both copies of the counts are damaged, so some counts and usage may be lost; "+
+			"what could be read was kept, and the files are in %s.damaged (%v)", paths[0], damage), nil
+	}
+	for _, r := range sources {
+		r.close()
+	}
+	for _, path := range paths {
+		_ = os.Remove(path + ".damaged") // it only takes up room
+	}
+	return fmt.Sprintf("a copy of the counts was repaired from the other, and at most the last second is lost (%v)",
+		damage), nil
+}
+
+// rebuild writes a database with the records of the sources. It reports whether one of them was whole and up to date.
+func rebuild(path string, sources []*replica) (whole bool, err error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	into, err := openReplica(path, true)
+	if err != nil {
+		return false, err
+	}
+	defer into.close()
+	slices.SortFunc(sources, func(a, b *replica) int { return cmp.Compare(a.writes, b.writes) })
+	var writes uint64
+	if len(sources) > 0 {
+		writes = sources[len(sources)-1].writes
+	}
+	t := &transaction{txs: []*bolt.Tx{into.tx}}
+	for _, r := range sources { // the later copy's records replace the earlier's
+		complete := t.salvage(r.tx)
+		whole = whole || complete && r.writes > 0 && r.writes+1 >= writes
+	}
+	for _, name := range t.buckets(countsPrefix) {
+		if !whole {
+			t.setSequence(name, 0) // so that running processes save all their counts again
+		}
+	}
+	t.stamp(writes + 1)
+	if t.err != nil {
+		return false, t.err
+	}
+	return whole, into.commit()
+}
+
+// buckets returns the names that begin with a prefix.
+func (t *transaction) buckets(prefix string) (names []string) {
+	cursor := t.txs[0].Cursor()
+	for name, _ := cursor.Seek([]byte(prefix)); name != nil; name, _ = cursor.Next() {
+		if !strings.HasPrefix(string(name), prefix) {
+			break
+		}
+		names = append(names, string(name))
+	}
+	return names
+}
+
+// salvage copies the sound records of a database, and reports whether that was all of them.
+func (t *transaction) salvage(from *bolt.Tx) (complete bool) {
+	complete = true
+	err := catchDamage(func() error {
+		return from.ForEach(func(name []byte, b *bolt.Bucket) error {
+			complete = t.salvageBucket(string(name), b) && complete
+			return nil
+		})
+	})
+	return complete && err == nil
+}
+
+// salvageBucket reads up to a damaged page, and then back to it from the end.
+func (t *transaction) salvageBucket(name string, b *bolt.Bucket) (complete bool) {
+	complete = true
+	type record struct{ key, value []byte }
+	var found []record
+	walk := func(start, step func() (key, sealed []byte)) error {
+		return catchDamage(func() error {
+			for key, sealed := start(); key != nil; key, sealed = step() {
+				value, ok := unseal(key, sealed)
+				complete = complete && ok
+				if ok {
+					found = append(found, record{key, slices.Clip(value)})
+				}
+			}
+			return nil
+		})
+	}
+	if b == nil {
+		return false
+	}
+	cursor := b.Cursor()
+	if walk(cursor.First, cursor.Next) != nil {
+		complete = false
+		ahead := len(found)
+		_ = walk(cursor.Last, cursor.Prev) // it ends at damage too
+		slices.Reverse(found[ahead:])
+	}
+	for _, r := range found {
+		t.put(name, r.key, r.value)
+	}
+	t.setSequence(name, b.Sequence())
+	return complete
+}
+
+// copyFile leaves the target wholly old or wholly new, whenever it is interrupted.
+func copyFile(from, to string) error {
+	source, err := os.Open(from) //nolint:gosec // a file of the state folder
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	temp := filepath.Join(filepath.Dir(to), "counts.tmp")
+	defer os.Remove(temp)
+	target, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode) //nolint:gosec // as above
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(target, source)
+	if err := errors.Join(err, target.Sync(), target.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temp, to)
+}
+
+// verify reads every record.
+func (r *replica) verify() error {
+	t := &transaction{txs: []*bolt.Tx{r.tx}}
+	return t.run(func(t *transaction) {
+		for _, name := range t.buckets("") {
+			t.scan(name, nil, func(_, _ []byte) bool { return true })
+		}
+	})
+}

@@ -1,0 +1,222 @@
+package usage
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/store"
+)
+
+const (
+	// maxPending bounds the keys of a sheet that wait for the store, and maxKnown those whose tally is remembered.
+	maxPending, maxKnown = 1_000_000, 100_000
+	// knownFor is how long after its period a sheet can still be written back.
+	knownFor = 48 * time.Hour
+	// longestKey bounds a key's text. A longer one is cut, and ends with its fingerprint.
+	longestKey = 200
+)
+
+// An Entry is what one key has spent lately.
+type Entry struct {
+	Key               string
+	Charged, Refunded int64
+	// Highest is the key's enforced count, if that is known exactly.
+	Highest int64
+	// Label is that of the call at LabelAt, which is zero if the entry says nothing of it.
+	Label   store.Label
+	LabelAt int64
+	// Reached is the highest share that the key is to be notified of. Notify is called
+	// with the mark that the store had before, if this entry is the one that raises it.
+	Reached store.Mark
+	Notify  func(before store.Mark)
+}
+
+func (e *Entry) merge(later Entry) {
+	e.Charged += later.Charged
+	e.Refunded += later.Refunded
+	e.Highest = max(e.Highest, later.Highest)
+	if later.LabelAt > e.LabelAt {
+		e.Label = later.Label
+		e.LabelAt = later.LabelAt
+	}
+	if e.Reached.Before(later.Reached) {
+		e.Reached = later.Reached
+		e.Notify = later.Notify
+	}
+}
+
+// A Book collects entries, and adds them to a ledger in batches. It is not safe for concurrent use.
+type Book struct {
+	ledger    store.Adder
+	remembers bool
+	writer    string
+	sequence  int64
+	sheets    map[store.Sheet]*sheet
+}
+
+type sheet struct {
+	period  Period
+	pending map[string]*Entry
+	// sent is the batch that the ledger has not confirmed, and entries are what it was made of.
+	sent    *store.Batch
+	entries []*Entry
+	known   map[string]store.Tally
+}
+
+// NewBook returns an empty book. One that remembers can [Book.WriteBack].
+func NewBook(ledger store.Adder, remembers bool) *Book {
+	return &Book{ledger: ledger, remembers: remembers, writer: rand.Text(), sheets: map[store.Sheet]*sheet{}}
+}
+
+// StoredKey returns a key as a sheet has it.
+func StoredKey(key string) string {
+	if len(key) <= longestKey {
+		return key
+	}
+	return problem.Clip(key, longestKey) + " " + fingerprint.Of(key).String()
+}
+
+// Add collects an entry.
+func (b *Book) Add(limit string, period Period, e Entry) {
+	id := store.Sheet{Limit: limit, Period: period.Name}
+	s := b.sheets[id]
+	if s == nil {
+		s = &sheet{period: period, known: map[string]store.Tally{}}
+		b.sheets[id] = s
+	}
+	if s.pending == nil {
+		s.pending = map[string]*Entry{}
+	}
+	e.Key = StoredKey(e.Key)
+	if len(s.pending) >= maxPending && s.pending[e.Key] == nil {
+		e = Entry{Key: store.OtherKeys, Charged: e.Charged, Refunded: e.Refunded}
+	}
+	if earlier := s.pending[e.Key]; earlier != nil {
+		earlier.merge(e)
+		return
+	}
+	e.Key = strings.Clone(e.Key) // it may be part of a large request
+	s.pending[e.Key] = &e
+}
+
+func (s *sheet) behind() bool { return s != nil && (s.sent != nil || len(s.pending) > 0) }
+
+// Behind reports whether the ledger lacks any of a sheet's entries.
+func (b *Book) Behind(id store.Sheet) bool { return b.sheets[id].behind() }
+
+// Flush adds the entries to the ledger. Those that it does not take stay for the next time.
+func (b *Book) Flush(ctx context.Context) error {
+	for {
+		var batches []store.Batch
+		for id, s := range b.sheets {
+			switch {
+			case s.behind():
+				batches = append(batches, b.nextBatch(id, s))
+			case len(s.known) == 0 || time.Since(s.period.Ends) > knownFor:
+				delete(b.sheets, id)
+			}
+		}
+		if len(batches) == 0 {
+			return nil
+		}
+		var failure error
+		for i, result := range b.ledger.AddUsage(ctx, batches) {
+			failure = cmp.Or(failure, result.Err)
+			if result.Err == nil {
+				b.confirm(b.sheets[batches[i].Sheet], result.Added)
+			}
+		}
+		if failure != nil {
+			return failure
+		}
+	}
+}
+
+func (b *Book) nextBatch(id store.Sheet, s *sheet) store.Batch {
+	if s.sent != nil {
+		return *s.sent
+	}
+	b.sequence++
+	s.sent = &store.Batch{Sheet: id, Expires: s.period.Expires, Writer: b.writer, Sequence: b.sequence}
+	for key, e := range s.pending {
+		if len(s.entries) == b.ledger.BatchSize() {
+			break
+		}
+		delete(s.pending, key)
+		s.entries = append(s.entries, e)
+		// What is known goes along, in case the store has lost it and nobody has noticed yet.
+		known := s.known[key]
+		seen := store.Tally{Highest: e.Highest, Notified: e.Reached, Label: e.Label}
+		floor := known.Add(store.Addition{Floor: seen, SetsLabel: e.LabelAt != 0}).Tally
+		if !known.Notified.Before(e.Reached) {
+			e.Notify = nil
+		}
+		s.sent.Additions = append(s.sent.Additions,
+			store.Addition{Key: key, Floor: floor, SetsLabel: e.LabelAt != 0, Charged: e.Charged, Refunded: e.Refunded})
+	}
+	if len(s.pending) == 0 {
+		s.pending = nil // a map never shrinks
+	}
+	return *s.sent
+}
+
+func (b *Book) confirm(s *sheet, results []store.Added) {
+	for i, added := range results {
+		e := s.entries[i]
+		before := added.NotifiedBefore
+		if known := s.known[e.Key].Notified; before.Before(known) {
+			before = known
+		}
+		if e.Notify != nil && before.Before(added.Notified) {
+			e.Notify(before)
+		}
+		if b.remembers && added.Tally != (store.Tally{}) {
+			s.remember(e.Key, added.Tally)
+		}
+	}
+	s.sent = nil
+	s.entries = nil
+}
+
+// remember makes room by dropping the key that has spent least among a few.
+func (s *sheet) remember(key string, t store.Tally) {
+	const sample = 16
+	s.known[key] = t
+	if len(s.known) <= maxKnown {
+		return
+	}
+	victim, seen := key, 0
+	for other, tally := range s.known {
+		if tally.Spent() < s.known[victim].Spent() {
+			victim = other
+		}
+		seen++
+		if seen == sample {
+			break
+		}
+	}
+	delete(s.known, victim)
+}
+
+// WriteBack raises the ledger's tallies to those that it last reported, because it has lost data.
+func (b *Book) WriteBack(ctx context.Context) error {
+	for id, s := range b.sheets {
+		for keys := range slices.Chunk(slices.Collect(maps.Keys(s.known)), b.ledger.BatchSize()) {
+			batch := store.Batch{Sheet: id, Expires: s.period.Expires}
+			for _, key := range keys {
+				batch.Additions = append(batch.Additions, store.Addition{Key: key, Floor: s.known[key]})
+			}
+			if err := b.ledger.AddUsage(ctx, []store.Batch{batch})[0].Err; err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
