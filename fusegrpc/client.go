@@ -40,7 +40,7 @@ func UnaryClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.Un
 		unary.invoke = func(ctx context.Context, reply any, options []grpc.CallOption) error {
 			return invoke(ctx, method, request, reply, conn, options...)
 		}
-		return c.run(ctx, guard, unary.attempt, func(permit fusebox.Permit, seen *trace) drive.Verdict {
+		return c.run(ctx, guard, method, unary.attempt, func(permit fusebox.Permit, seen *trace) drive.Verdict {
 			return drive.End(c.outcome(guard, permit, seen, nil))
 		})
 	}
@@ -96,10 +96,10 @@ type result struct {
 
 // run makes attempts with try until the guard allows no more, or one succeeds and is given to succeeded.
 func (c *client) run(
-	ctx context.Context, guard fusebox.Guard,
+	ctx context.Context, guard fusebox.Guard, method string,
 	try func(fusebox.Permit) (fusebox.Permit, result), succeeded func(fusebox.Permit, *trace) drive.Verdict,
 ) error {
-	permit, err := guard.Acquire(ctx)
+	permit, err := guard.AcquireFrom(ctx, fusebox.Source{Path: method})
 	if err != nil {
 		return acquireStatus(err)
 	}
@@ -130,6 +130,8 @@ func (c *client) outcome(guard fusebox.Guard, permit fusebox.Permit, seen *trace
 		return nil
 	case seen.byCaller(err):
 		return httpguard.ClientFault(err)
+	case seen.shed(err):
+		return seen.mark(httpguard.Unavailable(err, first(seen.trailer[reasonKey])))
 	}
 	return seen.mark(c.Classify(err))
 }

@@ -41,7 +41,7 @@ func StreamClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.S
 			})
 			return permit, result{&stream.seen, err}
 		}
-		err := c.run(ctx, guard, try, func(fusebox.Permit, *trace) drive.Verdict { return drive.Keep() })
+		err := c.run(ctx, guard, method, try, func(fusebox.Permit, *trace) drive.Verdict { return drive.Keep() })
 		if err != nil {
 			return nil, err
 		}

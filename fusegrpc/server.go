@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"math"
+	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"time"
@@ -100,6 +102,23 @@ func (s *server) guard(ctx context.Context, call Call) fusebox.Guard {
 	})
 }
 
+// clientOf returns the address of a call's client, or the zero Addr if it has none.
+func (s *server) clientOf(ctx context.Context) netip.Addr {
+	from, ok := peer.FromContext(ctx)
+	if !ok {
+		return netip.Addr{}
+	}
+	tcp, ok := from.Addr.(*net.TCPAddr)
+	if !ok {
+		return netip.Addr{}
+	}
+	address, trusted := tcp.AddrPort().Addr().Unmap().WithZone(""), clientip.Trusted(s.TrustedProxies)
+	if !trusted.Contains(address) {
+		return address
+	}
+	return trusted.Behind(address, metadata.ValueFromIncomingContext(ctx, "x-forwarded-for"))
+}
+
 // guarded is the key that marks a context that has been through a server interceptor.
 type guarded struct{}
 
@@ -111,7 +130,7 @@ func (s *server) admit(ctx context.Context, call Call, guard fusebox.Guard) (fus
 	if s.Priority != nil {
 		ctx = fusebox.WithPriority(ctx, s.Priority(ctx, call))
 	}
-	permit, err := guard.Acquire(ctx)
+	permit, err := guard.AcquireFrom(ctx, fusebox.Source{Client: s.clientOf(ctx), Path: call.Method})
 	if err != nil {
 		return permit, acquireStatus(err)
 	}

@@ -47,6 +47,15 @@ func (t *trace) mark(err error) error {
 	return httpguard.WithPushback(err, t.trailer[pushbackKey], first(t.trailer[retryAfterKey]))
 }
 
+// shed reports whether err is a rejection by the server's bulkhead or one of its switches.
+func (t *trace) shed(err error) bool {
+	if !t.finished.Load() || status.Code(err) != codes.Unavailable {
+		return false
+	}
+	reason := httpguard.Cause(first(t.trailer[reasonKey]))
+	return reason == httpguard.Full || reason == httpguard.Degraded
+}
+
 // byCaller reports whether the caller's own side made err: a request that it cannot encode, or a
 // message beyond its size limits. gRPC gives these the codes of a server's errors, so only their words tell.
 func (t *trace) byCaller(err error) bool {

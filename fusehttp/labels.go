@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -26,6 +27,11 @@ func (m *middleware) guardFor(r *http.Request) fusebox.Guard {
 		}
 		return httpguard.Label(r, name, m.opts.TrustedProxies)
 	})
+}
+
+func (m *middleware) sourceOf(r *http.Request) fusebox.Source {
+	peer, _ := clientip.Parse(r.RemoteAddr) // one on a Unix socket has no address
+	return httpguard.SourceOf(r, clientip.Trusted(m.opts.TrustedProxies).Behind(peer, r.Header["X-Forwarded-For"]))
 }
 
 // guardFor returns the guard with the labels and the cost of r.

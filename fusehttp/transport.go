@@ -3,6 +3,7 @@ package fusehttp
 import (
 	"context"
 	"net/http"
+	"net/netip"
 	"runtime"
 
 	"github.com/fusebox/fusebox"
@@ -64,6 +65,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	call := &httpsend.Call{
 		Idempotent: httpguard.IsIdempotent(r.Method) || t.opts.Idempotent != nil && t.opts.Idempotent(r),
 		Hedge:      httpsend.CanHedge(r), Budget: &t.bodies,
+		Source: httpguard.SourceOf(r, netip.Addr{}),
 	}
 	if timeout := g.Timeout(); timeout > 0 {
 		call.BodyIdleTimeout = max(timeout, httpguard.DefaultStallTimeout)

@@ -81,12 +81,13 @@ func everything() prometheus.Collector {
 			Latency:   fusebox.Latency{Bounds: []time.Duration{time.Millisecond, time.Second}, Counts: []int64{1, 2, 4}, Seconds: 9.5},
 		}, {
 			Name: "hooks", Hedges: 15, BreakerKeys: 16, OpenKeyCount: 2, OpenKeys: []fusebox.KeyBreakerStatus{{Key: "tenant-7"}},
-			Breaker: fusebox.BreakerStatus{State: fusebox.Closed, RampShare: 0.25}, Bulkhead: fusebox.BulkheadStatus{By: "tenant", Keys: 3},
+			Culprits: []fusebox.KeyBreakerStatus{{Key: "GET /tenant-7"}},
+			Breaker:  fusebox.BreakerStatus{State: fusebox.Closed, RampShare: 0.25}, Bulkhead: fusebox.BulkheadStatus{By: "tenant", Keys: 3},
 			Outcomes: fusebox.Outcomes{Checked: 17}, MostShed: []fusebox.KeyCount{{Key: "tenant-7", Count: 1}},
 		}},
 		Pools: []fusebox.PoolStatus{{Name: "shop", Replicas: []fusebox.ReplicaStatus{
 			{Address: "192.0.2.1:80", Breaker: fusebox.BreakerStatus{State: fusebox.Open}, InFlight: 1, Attempts: 18, Failures: 5},
-		}}},
+		}, Culprits: []fusebox.KeyBreakerStatus{{Key: "GET /tenant-8"}}}},
 		KeyOverrides: []fusebox.Override{{Kind: fusebox.KindLimit, Name: "trial", Key: "tenant-7"}, {Kind: fusebox.KindLimit, Name: "trial", Key: "tenant-8"}},
 		Requests:     fusebox.RequestStatus{Outcomes: fusebox.Outcomes{Success: 19}},
 		Webhook:      fusebox.WebhookStatus{Error: "refused"},
@@ -122,6 +123,8 @@ func TestEachFigureOfTheStatusHasItsMetric(t *testing.T) {
 		breaker_state{guard="pay",state="closed"} 0
 		breaker_state{guard="pay",state="half-open"} 1
 		breaker_would_refuse_total{guard="pay"} 5
+		breaker_culprits{guard="hooks"} 1
+		pool_culprits{pool="shop"} 1
 		bulkhead_max{guard="pay"} 8
 		bulkhead_in_use{guard="pay"} 7
 		bulkhead_queued{guard="pay"} 6

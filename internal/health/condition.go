@@ -47,7 +47,8 @@ const (
 	KindFleet   Kind = "fleet"
 	KindGuard   Kind = "guard"
 	KindReplica Kind = "replica"
-	KindKey     Kind = "key" // of a guard's breaker
+	KindKey     Kind = "key"     // of a guard's breaker
+	KindCulprit Kind = "culprit" // a client or a path for which alone a breaker has opened
 	KindSwitch  Kind = "switch"
 	KindLimit   Kind = "limit"
 	KindWebhook Kind = "webhook"
@@ -55,14 +56,17 @@ const (
 )
 
 func (k Kind) compare(l Kind) int {
-	order := []Kind{KindStore, KindRules, KindFleet, KindGuard, KindReplica, KindKey, KindSwitch, KindLimit, KindWebhook, KindJournal}
+	order := []Kind{
+		KindStore, KindRules, KindFleet, KindGuard, KindReplica, KindKey, KindCulprit,
+		KindSwitch, KindLimit, KindWebhook, KindJournal,
+	}
 	return slices.Index(order, k) - slices.Index(order, l)
 }
 
 // Rule returns the kind of rule that a condition of this kind names, or "" if it names none.
 func (k Kind) Rule() Kind {
 	switch k {
-	case KindGuard, KindReplica, KindKey:
+	case KindGuard, KindReplica, KindKey, KindCulprit:
 		return KindGuard
 	case KindSwitch, KindLimit:
 		return k
@@ -83,7 +87,7 @@ type Condition struct {
 	Level Level  `json:"level"`
 	Kind  Kind   `json:"kind"`
 	Name  string `json:"name,omitempty"`
-	// Key is a replica's address, or a key.
+	// Key is a replica's address, a key, or a description of a culprit's calls.
 	Key string `json:"key,omitempty"`
 	// Part is "breaker", "bulkhead" or "fault", if it is about that part of a guard.
 	Part string `json:"part,omitempty"`
@@ -154,6 +158,8 @@ func (c Condition) Subject() string {
 		return "the " + string(c.Kind)
 	case c.Key == "":
 		return fmt.Sprintf("%s %q", c.Kind.Rule(), c.Name)
+	case c.Kind == KindCulprit:
+		return fmt.Sprintf("%q at guard %q", c.Key, c.Name)
 	case c.Kind == KindReplica:
 		return fmt.Sprintf("replica %q of guard %q", c.Key, c.Name)
 	}

@@ -38,6 +38,7 @@ func (j *judge) guard(g *fusebox.GuardStatus) {
 		j.list[i].Cause = clauses("during a drill", j.list[i].Cause)
 	}
 
+	j.culprits(g.Name, g.Culprits, g)
 	about.Kind = KindKey
 	for i := range g.OpenKeys {
 		about.Key = g.OpenKeys[i].Key
@@ -50,6 +51,13 @@ func (j *judge) guard(g *fusebox.GuardStatus) {
 			level = Note
 		}
 		j.add(Condition{Kind: KindKey, Name: g.Name, Part: partBreaker, unlisted: int64(more)}, level, string(fusebox.Open), cause)
+	}
+}
+
+// culprits adds the clients and paths for which alone a breaker has opened. The guard may be nil.
+func (j *judge) culprits(name string, all []fusebox.KeyBreakerStatus, g *fusebox.GuardStatus) {
+	for i := range all {
+		j.partBreaker(Condition{Kind: KindCulprit, Name: name, Key: all[i].Key}, all[i].Breaker, g)
 	}
 }
 
@@ -177,6 +185,7 @@ func (j *judge) pool(p *fusebox.PoolStatus) {
 	if len(p.Replicas) == 0 {
 		j.add(Condition{Kind: KindReplica, Name: name}, Bad, "no replicas", fmt.Sprintf("%q has no address to send calls to", p.Name))
 	}
+	j.culprits(name, p.Culprits, GuardNamed(j.Status, p.Guard))
 	for i := range p.Replicas {
 		j.partBreaker(Condition{Kind: KindReplica, Name: name, Key: p.Replicas[i].Address}, p.Replicas[i].Breaker, GuardNamed(j.Status, p.Guard))
 	}

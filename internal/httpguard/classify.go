@@ -47,7 +47,7 @@ func Classify(status int, h http.Header) error {
 	case status == http.StatusTooManyRequests:
 		err = fusebox.Overloaded(fusebox.Neutral(StatusError(status)))
 	case status == http.StatusServiceUnavailable:
-		err = fusebox.Overloaded(StatusError(status))
+		err = Unavailable(StatusError(status), h.Get(ReasonHeader))
 	case Failed(status):
 		err = StatusError(status)
 	default:
@@ -57,6 +57,19 @@ func Classify(status int, h http.Header) error {
 		return fusebox.RetryAfter(err, wait)
 	}
 	return err
+}
+
+// Unavailable marks a 503 or an UNAVAILABLE, given the Fusebox-Reason that came with it, if any. A service
+// that sheds load or has switched a feature off is working as it should, and still serves what matters most.
+func Unavailable(err error, reason string) error {
+	switch Cause(reason) {
+	case Full:
+		return fusebox.Overloaded(fusebox.Neutral(err))
+	case Degraded:
+		return fusebox.Neutral(err)
+	default:
+		return fusebox.Overloaded(err)
+	}
 }
 
 func retryAfter(text string) time.Duration {

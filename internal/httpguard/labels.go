@@ -5,6 +5,7 @@ package httpguard
 import (
 	"cmp"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -43,6 +44,11 @@ func Label(r *http.Request, name string, trusted clientip.Trusted) string {
 		return r.PathValue(key)
 	}
 	return ""
+}
+
+// SourceOf returns the source of a request, so that a breaker can tell whose failures it sees. The client may be zero.
+func SourceOf(r *http.Request, client netip.Addr) fusebox.Source {
+	return fusebox.Source{Client: client, Method: cmp.Or(r.Method, http.MethodGet), Path: cmp.Or(r.URL.Path, "/")}
 }
 
 // WithLabels returns g with a value for each label that its rules use. It keeps

@@ -119,7 +119,7 @@ func (c RPCCode) Outcome(trailer http.Header) error {
 	case c == codeResourceExhausted:
 		err = fusebox.Overloaded(fusebox.Neutral(c))
 	case c == codeUnavailable:
-		err = fusebox.Overloaded(c)
+		err = Unavailable(c, trailer.Get(ReasonHeader))
 	case !c.failed():
 		return nil
 	}
@@ -242,7 +242,11 @@ func (p Problem) writeRPC(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(code.Status())
 		_ = json.NewEncoder(w).Encode(failure) // fails only if the client has gone
 	case ConnectStream:
-		end, _ := json.Marshal(ConnectEnd{Error: failure}) //nolint:errchkjson // strings always encode
+		last := ConnectEnd{Error: failure}
+		if p.Reason == Full || p.Reason == Degraded { // a stream is judged by its last frame, and these are no failures
+			last.Metadata = map[string][]string{ReasonHeader: {string(p.Reason)}}
+		}
+		end, _ := json.Marshal(last) //nolint:errchkjson // strings always encode
 		w.WriteHeader(http.StatusOK)
 		_, _ = w.Write(append(binary.BigEndian.AppendUint32([]byte{ConnectEndFlag}, uint32(len(end))), end...))
 	default:

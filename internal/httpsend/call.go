@@ -65,6 +65,8 @@ type AttemptFunc func(context.Context, Permits) (*http.Response, error)
 type Call struct {
 	// Idempotent declares the request safe to repeat.
 	Idempotent bool
+	// Source tells breakers whose failures they see.
+	Source fusebox.Source
 	// Hedge lets a guard's hedge run a second attempt beside a slow one. See [CanHedge].
 	Hedge bool
 	// Untraced declares that every RoundTripper reports with [ErrNotSent] and its like, so none need be traced.
@@ -152,7 +154,7 @@ func (c *Call) Do(ctx context.Context, g fusebox.Guard, permits Permits, next At
 	if c.Idempotent {
 		g = g.Idempotent()
 	}
-	return c.run(ctx, g.Acquire, callRules{g.Attempts(), g.SettleFrom()}, permits, next)
+	return c.run(ctx, g.AcquireFrom, callRules{g.Attempts(), g.SettleFrom()}, permits, next)
 }
 
 // DoPool is [Call.Do] for a guard with replicas. [Permits.Replica] tells next where to send each attempt.
@@ -160,11 +162,11 @@ func (c *Call) DoPool(ctx context.Context, p fusebox.Pool, permits Permits, next
 	if c.Idempotent {
 		p = p.Idempotent()
 	}
-	return c.run(ctx, p.Acquire, callRules{p.Attempts(), p.SettleFrom()}, permits, next)
+	return c.run(ctx, p.AcquireFrom, callRules{p.Attempts(), p.SettleFrom()}, permits, next)
 }
 
 // An acquireFunc admits a call.
-type acquireFunc func(context.Context) (fusebox.Permit, error)
+type acquireFunc func(context.Context, fusebox.Source) (fusebox.Permit, error)
 
 // callRules are what a call must know of the guard that admits it.
 type callRules struct {
@@ -201,7 +203,7 @@ type reply struct {
 func (c *Call) attempts(
 	ctx context.Context, acquire acquireFunc, rules callRules, permits Permits, next AttemptFunc,
 ) (*http.Response, error) {
-	permit, err := acquire(ctx)
+	permit, err := acquire(ctx, c.Source)
 	if err != nil {
 		c.recordQuotas(httpguard.QuotasOf(err, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
 		return nil, err

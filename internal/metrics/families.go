@@ -30,10 +30,11 @@ type Set struct {
 
 	calls, limited, retries, hedges, fallbacks, inFlight, attempts               *Family
 	breakerState, breakerWouldRefuse                                             *Family
-	breakerKeys, breakerOpenKeys, breakerRampUp                                  *Family
+	breakerKeys, breakerOpenKeys, breakerCulprits, breakerRampUp                 *Family
 	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys   *Family
 	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate          *Family
 	replicaState, replicaInFlight, replicaSlow, replicaAttempts, replicaFailures *Family
+	poolCulprits                                                                 *Family
 	switchOn, overrideExpiry, keyOverrides                                       *Family
 	rulesInfo, rulesRefused, reloads                                             *Family
 	storeUp, fleetInstances, fleetMixedRules, droppedEvents                      *Family
@@ -55,8 +56,10 @@ func New() *Set {
 	f.breakerWouldRefuse = f.add(Counter, "breaker_would_refuse_total", "Calls that a breaker let through only because of dry_run.", "guard")
 	f.breakerKeys = f.add(Gauge, "breaker_keys", "Keys that have a breaker.", "guard")
 	f.breakerOpenKeys = f.add(Gauge, "breaker_open_keys", "Keys whose breaker is not closed.", "guard")
+	f.breakerCulprits = f.add(Gauge, "breaker_culprits", "Clients and paths for which alone the breaker has opened. Absent if none.", "guard")
 	f.breakerRampUp = f.add(Gauge, "breaker_ramp_up_ratio", "The share of calls admitted, from 0 to 1. Absent unless the breaker is ramping up.", "guard")
 
+	f.poolCulprits = f.add(Gauge, "pool_culprits", "Clients and paths for which alone a replica's breaker has opened. Absent if none.", "pool")
 	f.replicaState = f.add(Gauge, "replica_state", "1 for the state that the replica's breaker is in, 0 for the others.", "pool", "replica", "state")
 	f.replicaInFlight = f.add(Gauge, "replica_in_flight", "Attempts under way at the replica.", "pool", "replica")
 	f.replicaSlow = f.add(Gauge, "replica_slow", "1 while it gets fewer calls for being slow.", "pool", "replica")

@@ -32,6 +32,9 @@ func (f *Set) Walk(status fusebox.Status, out Sink) {
 	}
 	for _, pool := range status.Pools {
 		s.pool(pool)
+		if n := len(pool.Culprits); n > 0 {
+			s.gauge(s.poolCulprits, float64(n), pool.Name)
+		}
 	}
 	s.overrides(status)
 	s.box(status)
@@ -54,6 +57,9 @@ func (s scrape) guard(g fusebox.GuardStatus) {
 	s.gauge(s.inFlight, float64(g.InFlight), g.Name)
 	if len(g.Latency.Counts) > 0 {
 		s.out.Histogram(s.attempts, g.Latency, valid(g.Name)...)
+	}
+	if n := len(g.Culprits); n > 0 {
+		s.gauge(s.breakerCulprits, float64(n), g.Name)
 	}
 	if g.BreakerKeys > 0 {
 		s.gauge(s.breakerKeys, float64(g.BreakerKeys), g.Name)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/label"
@@ -38,6 +39,8 @@ func (x *exchange) forward(ctx context.Context) (*http.Response, error) {
 		ctx = fusebox.WithPriority(ctx, x.route.Priority)
 	}
 	x.call.Idempotent = x.route.Idempotent || httpguard.IsIdempotent(r.Method)
+	client, _ := clientip.Parse(x.client) // one on a Unix socket has no address
+	x.call.Source = httpguard.SourceOf(r, client)
 	x.call.Hedge = x.session == nil && httpsend.CanHedge(&x.out)
 	x.call.Budget, x.call.Untraced = &x.proxy.bodies, !x.route.mayUseHTTP2
 	ctx = x.call.Begin(ctx, &x.out, x.route.mayRepeat, x.relayInformational)

@@ -7,7 +7,7 @@ import { countdown, dotted, elapsed, nameLink, pill, sample } from './parts.js';
 import { href } from './route.js';
 
 const TONES = { bad: 'bad', warn: 'warn', held: 'held', unknown: 'warn', fine: 'good' };
-const RULES = { guard: 'guard', replica: 'guard', key: 'guard', limit: 'limit', switch: 'switch' };
+const RULES = { guard: 'guard', replica: 'guard', key: 'guard', culprit: 'guard', limit: 'limit', switch: 'switch' };
 
 // What a condition is about if not a rule, and the view that says more.
 const PLACES = {
@@ -29,8 +29,8 @@ const ruleOf = (c) => RULES[c.kind];
 export const nextSteps = (c) => (c.next ?? []).map(({ what, at }) => (at ? [`${what} in `, countdown(at)] : what));
 export const why = (c) => capital(c.cause ?? '');
 
-// The state of one key or replica is not that of its whole rule.
-const stateOfRule = (c) => (c.key ? `${c.kind === 'replica' ? 'replica' : 'key'} ${c.state}` : c.state);
+// The state of one key, replica or culprit is not that of its whole rule.
+const stateOfRule = (c) => (c.key ? `${['replica', 'culprit'].includes(c.kind) ? c.kind : 'key'} ${c.state}` : c.state);
 
 // A row's first condition is this instance's. Those that only other instances have say where.
 export function rowPills([own, ...rest]) {

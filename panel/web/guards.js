@@ -19,10 +19,13 @@ export const guards = () => [
   health().counts.guards ? pagedRules('guard', PAGE, guardCards) : empty('No guards', 'Add one under guards in the rules.'),
 ];
 
+const culpritsOf = (g, pools) => [g, ...pools].flatMap((owner) => owner.culprits ?? []);
+
 export function guardCards(rows) {
   const past = history('guard', rows.map((row) => row.name), 120);
   return h('div.cards', rows.map(({ name, guard: g, pools = [], conditions, overrides }) => {
     const replicas = pools.flatMap((pool) => pool.replicas);
+    const culprits = culpritsOf(g, pools).length;
     const slow = replicas.filter((r) => r.slow).length;
     return h('article.card', { key: name, class: tone(conditions[0]) },
       h('header', h('h3', nameLink('guard', name)), rowPills(conditions)),
@@ -32,6 +35,7 @@ export function guardCards(rows) {
         `${number(g.in_flight)} in flight`,
         g.breaker && `breaker ${g.breaker.state}`,
         g.open_key_count && `${plural(g.open_key_count, 'key')} open`,
+        culprits && pill('warn', `open for ${plural(culprits, 'culprit')}`),
         replicas.length && `${replicas.filter((r) => r.breaker.state === 'closed').length} of ${plural(replicas.length, 'replica')} in use`,
         slow && pill('warn', plural(slow, 'slow replica')),
         g.bulkhead && `bulkhead ${slots(g.bulkhead)}`,
@@ -55,6 +59,7 @@ export const guard = () => detail('guard', buttons, (row) => {
       h('div.card', h('h2', 'Now'), present(g, pools.length > 0), keyBars('Most shed lately', g.most_shed), keyBars('Most often over max_per_key', g.most_limited))),
     pools.map((pool) => replicaTable(row, pool)),
     g.open_keys && openKeyTable(row),
+    culpritTable(culpritsOf(g, pools)),
   ];
 });
 
@@ -100,6 +105,19 @@ const replicaLatency = (r) => [r.latency_ns && latency(r.latency_ns / 1e6), r.sl
 const replicaTable = (row, pool) => section(`Replicas of ${pool.name}`, null,
   table(['Replica', 'State', 'In flight', 'Attempts', 'Failed', 'Latency', ''],
     pool.replicas.map((r) => breakerRow(row, r.address, r.breaker, [r.in_flight, r.attempts, r.failures], replicaLatency(r)))));
+
+// No override names a culprit, so its row has no buttons.
+const culpritRow = ({ key, breaker }) => ({
+  key,
+  cells: [
+    h('code.name', key),
+    [pill('warn', breaker.ramp_share ? 'ramping up' : breaker.state), breaker.open_since && h('small.below', 'for ', elapsed(breaker.open_since))],
+    number(breaker.failed_trials ?? 0),
+  ],
+});
+
+const culpritTable = (culprits) => culprits.length > 0 && section('Culprits', h('small', 'The breaker has opened for these requests alone'),
+  table(['Requests', 'State', 'Failed trials'], culprits.map(culpritRow)));
 
 function openKeyTable(row) {
   const { open_keys: keys, open_key_count: count } = row.guard;

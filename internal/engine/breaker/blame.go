@@ -270,8 +270,13 @@ func (b *Breaker) unsuspected(s *Source) bool {
 	if b.suspicion == nil || b.suspicion.left == 0 || !s.known() {
 		return false
 	}
-	call := s.traits(b.seed)
-	return !b.suspicion.all.match(&call)
+	suspected, call := &b.suspicion.all, s.traits(b.seed)
+	// A client that has only ever had failures waits for the ordinary trial, whatever it asks for next.
+	sameClient := call[ofClient] != 0 && call[ofClient] == suspected.traits[ofClient]
+	if sameClient && !b.everSucceeded && b.reopens == 0 {
+		return false
+	}
+	return !suspected.match(&call)
 }
 
 func (b *Breaker) isEarly(t Ticket) bool {

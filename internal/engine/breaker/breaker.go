@@ -82,10 +82,11 @@ type Breaker struct {
 	nested       int   // trials that an inner call to this same breaker left without a result
 	healthySince int64 // since when a half-open breaker has had passing probes and no trial
 
-	name      string // of the culprit that it is for, if it is
-	history   history
-	suspicion *suspicion // nil while it is closed
-	waryUntil int64
+	name          string // of the culprit that it is for, if it is
+	history       history
+	suspicion     *suspicion // nil while it is closed
+	waryUntil     int64
+	everSucceeded bool
 }
 
 // New returns a closed breaker. It calls changed for each transition, in order
@@ -309,6 +310,7 @@ func (b *Breaker) record(t Ticket, s *Source, now int64, call Counts, err error)
 func (b *Breaker) countStreak(failed bool, now int64, err error) {
 	if !failed {
 		b.streak = 0
+		b.everSucceeded = true
 		return
 	}
 	if b.streak == 0 {

@@ -63,6 +63,7 @@ func (l *Lazy) Grow(c *Config, now int64, changed func(Transition)) *Breaker {
 		seen.Calls += int64(n)
 	}
 	b := New(*c, now, changed)
+	b.everSucceeded = seen.Calls > 0
 	if c.WindowCalls > 0 {
 		b.window.inherit(&seen)
 	} else {
