@@ -41,6 +41,7 @@ type attempt struct {
 	running     bool // it has begun, and not ended
 	wasOverdue  bool // its breakers have counted it as a failure, while it ran
 	established bool // it has been counted as a success, though it goes on
+	streaming   bool // its response has begun, and is a stream
 
 	// How it ended, or why it never began.
 	outcome stats.Outcome
@@ -87,7 +88,7 @@ func (a *attempt) begin(c *call, now int64) bool {
 	if r.policy.Timeout > 0 {
 		until = min(until, a.began+int64(r.policy.Timeout))
 	}
-	if until != clock.Never || r.policy.Retry != nil {
+	if until != clock.Never || r.policy.Retry != nil || r.policy.StreamIdle > 0 {
 		a.startContext(c, until)
 	}
 	if until != clock.Never {
@@ -134,9 +135,10 @@ func (a *attempt) end(c *call, err error) {
 	}
 	timedOut := a.timeout != nil && a.timeout.End(now)
 	latency := time.Duration(unmeasured)
-	if a.established {
+	if a.longLived() {
 		c.rules.stats.Parked.Add(-1)
-	} else {
+	}
+	if !a.established {
 		a.outcome = stats.Succeeded
 		a.err, a.marked = err, err
 		if err != nil {
@@ -169,6 +171,10 @@ func (a *attempt) classify(c *call, timedOut bool) {
 	if classify := c.box.classify; classify != nil && !errors.Is(a.err, stats.ErrPanicked) {
 		a.marked = classify(a.err)
 	}
+	if known, ok := errors.AsType[*stats.KnownError](a.marked); ok && !timedOut {
+		a.outcome = known.Outcome
+		return
+	}
 	a.outcome = outcomeOf(c.ctx, a.marked, timedOut)
 	if a.outcome == stats.TimedOut {
 		a.err = &attemptTimeoutError{c.rules.ref.name, a.timeoutOf(c), a.err}
@@ -177,6 +183,9 @@ func (a *attempt) classify(c *call, timedOut bool) {
 
 // timeoutOf returns the rule that ends the attempt first: its own timeout, or the deadline over all attempts.
 func (a *attempt) timeoutOf(c *call) time.Duration {
+	if a.streaming {
+		return c.rules.policy.StreamIdle
+	}
 	timeout := c.rules.policy.Timeout
 	if timeout == 0 || a.began+int64(timeout) > c.until {
 		return c.rules.within

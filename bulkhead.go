@@ -348,7 +348,7 @@ func (a *attempt) releaseSlot(c *call, err error, now int64, latency time.Durati
 	held := heldSlot{bulkhead: c.rules.bulkhead, slot: a.slot, lender: a.lender, shared: a.shared}
 	a.hasSlot = false
 	a.lender = nil
-	if isStream := a.established && a.running; !isStream { // a stream counts against max_per_key until it is done
+	if isStream := a.longLived() && a.running; !isStream { // a stream counts against max_per_key until it is done
 		held.place = a.place
 		a.place = bulkhead.Place{}
 	}

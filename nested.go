@@ -195,7 +195,7 @@ type retryNesting struct {
 // startContext gives the attempt's context its scope, if it needs one, and its timeout, if it has one.
 func (a *attempt) startContext(c *call, until int64) {
 	r := c.rules
-	timed := until != clock.Never
+	timed := until != clock.Never || r.policy.StreamIdle > 0 && c.quota != nil // only a permit can be a stream
 	scoped := r.policy.Retry != nil && (c.retries > 0 || c.idempotent && (timed || r.retryNesting.seen.Load()))
 	switch {
 	case scoped && timed:

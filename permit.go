@@ -32,6 +32,7 @@ type permitState struct {
 	quota    callQuota
 	pauses   int
 	pausedAt int64
+	stream   streamStart // if the attempt is streaming
 }
 
 // Acquire admits a call as [Guard.Do] does, and leaves it to the caller to make
@@ -136,7 +137,7 @@ func (p *Permit) lock() bool {
 // Deadline method leaves that timeout out, since it can move: see [Permit.Deadline].
 func (p Permit) Context() context.Context { return p.ctx }
 
-// Deadline returns when the permit's context ends, unless [Permit.Pause] or [Permit.Established] moves that.
+// Deadline returns when the permit's context ends, unless a pause or a stream moves that.
 func (p Permit) Deadline() (time.Time, bool) {
 	if timeout, ok := p.ctx.(*deadline.Context); ok {
 		return timeout.Current()
@@ -205,6 +206,9 @@ func (p *Permit) expire() bool {
 	if s.pauses > 0 {
 		s.endPause(s.call.box.clock.Now())
 	}
+	if s.attempt.streaming {
+		s.leaveOutStream(s.call.box.clock.Now())
+	}
 	return true
 }
 
@@ -260,34 +264,8 @@ func (p Permit) Resume() {
 	if a.timeout != nil {
 		a.timeout.Resume(now)
 	}
-	a.eachTrial(func(b *breaker.Breaker, t breaker.Ticket) { b.Resume(t, a.paused) })
-}
-
-// Established counts the call as a success now and lifts its timeout, for a
-// connection that may stay open for ever, such as a WebSocket. It still needs
-// [Permit.Done], and until then keeps its slot in a bulkhead of a fixed size.
-func (p Permit) Established() {
-	if !p.lock() {
-		return
-	}
-	s, c, a := p.state, &p.state.call, &p.state.attempt
-	defer s.mu.Unlock()
-	if a.established {
-		return
-	}
-	a.established = true
-	c.rules.stats.Parked.Add(1)
-	if a.timeout != nil {
-		a.timeout.Lift()
-	}
-	now := c.box.clock.Now()
-	if s.pauses > 0 {
-		a.paused += time.Duration(now - s.pausedAt)
-		s.pausedAt = now
-	}
-	latency := a.record(c, now)
-	if c.rules.auto() {
-		a.releaseSlot(c, nil, now, latency)
+	if !a.streaming {
+		a.eachTrial(func(b *breaker.Breaker, t breaker.Ticket) { b.Resume(t, a.paused) })
 	}
 }
 

@@ -84,6 +84,8 @@ type Policy struct {
 	Limits []string `json:"limits,omitempty"`
 	// Timeout bounds each attempt.
 	Timeout time.Duration `json:"timeout,omitempty"`
+	// StreamIdle bounds each silence in a stream, to which Timeout does not apply. See [Permit.Streaming].
+	StreamIdle time.Duration `json:"stream_idle,omitempty"`
 	// Bulkhead, Retry and Breaker are each left out when nil.
 	Bulkhead *Bulkhead `json:"bulkhead,omitempty"`
 	Retry    *Retry    `json:"retry,omitempty"`
@@ -119,6 +121,7 @@ func (v *validator) policy(at problem.Path, p Policy) {
 	}
 	references(v, at.To("limits"), "limit", p.Limits, v.rules.Limits)
 	v.duration(at, "timeout", &p.Timeout)
+	v.duration(at, "stream_idle", &p.StreamIdle)
 	v.duration(at, "obey_retry_after", &p.ObeyRetryAfter)
 	if h := p.Hedge; h != nil {
 		v.duration(at.To("hedge"), "after", &h.After)

@@ -54,7 +54,7 @@ func (a *attempt) refundUnrun(c *call) {
 // An established one has counted as a success already, so only err tells that it was cut short.
 func (a *attempt) endBill(c *call, err error, timedOut bool) {
 	if a.replica == nil || !a.unsent() {
-		a.closeBill(c, timedOut || a.established && err != nil)
+		a.closeBill(c, timedOut || a.longLived() && err != nil)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/fusebox/fusebox"
@@ -17,7 +18,7 @@ import (
 
 // StreamClientInterceptor is [UnaryClientInterceptor] for streams. A stream
 // holds its permit until it ends, and its outcome is recorded then; the guard's timeout
-// bounds all of it. Only a stream that failed to open is tried again.
+// bounds all of it, unless the guard has a StreamIdle. Only a stream that failed to open is tried again.
 //
 // As gRPC itself requires, read a stream until it gives an error, cancel its
 // context, or close its connection. Each of these gives the permit back.
@@ -57,6 +58,7 @@ type clientStream struct {
 	guard               fusebox.Guard
 	seen                trace
 	oneReply, longLived bool
+	timesSilence        bool // the guard has a stream_idle, which runs only while the caller waits on the server
 	release             context.CancelFunc
 
 	// gRPC also reports the end of a stream that failed to open, whose permit
@@ -67,11 +69,15 @@ type clientStream struct {
 	// gRPC ends a stream inside a SendMsg that fails, before that can say why.
 	sending    bool
 	unsendable error
+	waiting    int // calls that wait on the server
 }
 
 func (s *clientStream) open(caller context.Context, open func(context.Context) (grpc.ClientStream, error)) (err error) {
 	var ctx context.Context
-	if s.longLived {
+	s.timesSilence = s.permit.StreamIdle() > 0
+	if s.timesSilence {
+		ctx, s.release = s.permit.Context(), func() {} // its deadline moves, so the server must not be told of it
+	} else if s.longLived {
 		// The timeout bounds only the opening, so the server must not be told of it.
 		ctx, s.release = context.WithCancel(caller) //nolint:gosec // update and the failure below both release it
 		defer context.AfterFunc(s.permit.Context(), s.release)()
@@ -82,7 +88,10 @@ func (s *clientStream) open(caller context.Context, open func(context.Context) (
 		s.release()
 		return err
 	}
-	if s.longLived {
+	if s.timesSilence {
+		s.permit.Streaming()
+	}
+	if s.longLived || s.timesSilence {
 		s.permit.Pause()
 	}
 	s.update(func() { s.opened = true })
@@ -127,11 +136,41 @@ func (s *clientStream) SendMsg(message any) (err error) {
 		}
 		s.sending = false
 	})
+	defer s.awaitServer()()
 	return s.ClientStream.SendMsg(message)
 }
 
+func (s *clientStream) Header() (metadata.MD, error) {
+	defer s.awaitServer()()
+	return s.ClientStream.Header()
+}
+
+// awaitServer lets stream_idle run until done is called. A send and a receive may wait at once.
+func (s *clientStream) awaitServer() (done func()) {
+	if !s.timesSilence {
+		return func() {}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.waiting++
+	if s.waiting == 1 {
+		s.permit.Resume()
+	}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.permit.Streaming()
+		s.waiting--
+		if s.waiting == 0 {
+			s.permit.Pause()
+		}
+	}
+}
+
 func (s *clientStream) RecvMsg(message any) error {
+	done := s.awaitServer()
 	err := s.ClientStream.RecvMsg(message)
+	done()
 	switch {
 	case errors.Is(err, io.EOF), err == nil && s.oneReply:
 		s.finished(nil)

@@ -25,6 +25,7 @@ type serverStream struct {
 	ctx          context.Context //nolint:containedctx // grpc.ServerStream hands out its context
 	cancel       context.CancelCauseFunc
 	longLived    bool
+	timesSilence bool // the guard has a stream_idle
 	stallTimeout time.Duration
 
 	mu      sync.Mutex // a send and a receive may run at once
@@ -37,7 +38,10 @@ type serverStream struct {
 func newServerStream(inner grpc.ServerStream, permit fusebox.Permit, stallTimeout time.Duration, longLived bool) *serverStream {
 	s := &serverStream{ServerStream: inner, permit: permit, stallTimeout: stallTimeout, longLived: longLived}
 	s.ctx, s.cancel = context.WithCancelCause(permit.Context())
-	if longLived {
+	s.timesSilence = permit.StreamIdle() > 0
+	if s.timesSilence {
+		permit.Streaming()
+	} else if longLived {
 		permit.Pause()
 	}
 	return s
@@ -68,16 +72,21 @@ func (s *serverStream) RecvMsg(message any) error {
 
 // transfer moves one message, unless the timeout or a stall has ended the stream.
 func (s *serverStream) transfer(op func(any) error, message any) error {
-	if s.longLived {
+	if s.longLived && !s.timesSilence {
 		return op(message)
 	}
 	if err := s.ctx.Err(); err != nil {
 		return status.Error(status.FromContextError(err).Code(), context.Cause(s.ctx).Error())
 	}
 	s.permit.Pause()
-	s.addWaiting(1)
 	defer s.permit.Resume()
-	defer s.addWaiting(-1)
+	if s.timesSilence {
+		defer s.permit.Streaming()
+	}
+	if !s.longLived {
+		s.addWaiting(1)
+		defer s.addWaiting(-1)
+	}
 	return op(message)
 }
 

@@ -44,7 +44,7 @@ func (t *trace) mark(err error) error {
 			return httpguard.ClientFault(err)
 		}
 	}
-	return httpguard.WithPushback(err, t.trailer[pushbackKey], first(t.trailer[retryAfterKey]))
+	return httpguard.WithPushback(err, t.trailer[pushbackKey], httpguard.RetryAfter(t.trailer.Get))
 }
 
 // shed reports whether err is a rejection by the server's bulkhead or one of its switches.

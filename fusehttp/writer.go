@@ -57,8 +57,11 @@ func newWriter(m *middleware, base http.ResponseWriter, r *http.Request, permit 
 	if clientStreams {
 		readStall = 0
 	}
-	if serverStreams {
-		permit.Pause() // for good: a stream may send its header only with its first message
+	// A stream may send its header only with its first message.
+	if serverStreams && permit.StreamIdle() > 0 {
+		permit.Streaming()
+	} else if serverStreams {
+		permit.Pause() // for good
 	}
 	w := &writer{
 		middleware: m, base: base, control: *http.NewResponseController(base), request: r, permit: permit, sources: m.guard.SettleFrom(),
@@ -125,7 +128,8 @@ func (w *writer) claim(status int) bool {
 }
 
 func (w *writer) begin(status int) {
-	w.status, w.watch = status, httpwatch.WatchResponse(w.permit, w.sources, status, w.header)
+	w.status = status
+	w.watch = httpwatch.WatchResponse(w.permit, w.sources, w.request.Method, status, w.header)
 	if left := w.header["X-Ratelimit-Remaining"]; len(left) > 0 && !slices.Equal(left, w.quotaLeft) {
 		httpguard.SetPermitQuota(w.header, w.permit) // the handler has set a quota of its own
 	}
@@ -179,7 +183,8 @@ func (w *writer) outcome() error {
 		if err := w.request.Context().Err(); err != nil {
 			return err
 		}
-		w.status, w.watch = http.StatusOK, httpwatch.WatchResponse(w.permit, w.sources, http.StatusOK, w.header)
+		w.status = http.StatusOK
+		w.watch = httpwatch.WatchResponse(w.permit, w.sources, w.request.Method, http.StatusOK, w.header)
 	}
 	err := httpguard.Classify(w.status, w.header)
 	switch left := cmp.Or(w.writeErr, w.permit.Context().Err()); {

@@ -2,6 +2,7 @@ package httpguard
 
 import (
 	"errors"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -34,6 +35,14 @@ func Retryable(res *http.Response) bool {
 	return FailedResponse(res) || res.StatusCode == http.StatusTooManyRequests || code == codeResourceExhausted
 }
 
+// RateLimited reports whether a server turned a request down for its rate, and so did not act on it.
+// A gRPC server's RESOURCE_EXHAUSTED may come after the work, so it counts only if Fusebox sent it.
+func RateLimited(res *http.Response) bool {
+	code, _ := HeaderCode(res.StatusCode, res.Header)
+	return res.StatusCode == http.StatusTooManyRequests ||
+		code == codeResourceExhausted && res.Header.Get(ReasonHeader) == string(Limited)
+}
+
 // ClientFault marks an error as caused by the client: it is not retried, and does not count against the server.
 func ClientFault(err error) error { return fusebox.Permanent(fusebox.Neutral(err)) }
 
@@ -53,7 +62,7 @@ func Classify(status int, h http.Header) error {
 	default:
 		return nil
 	}
-	if wait := retryAfter(h.Get("Retry-After")); wait > 0 {
+	if wait := RetryAfter(h.Values); wait > 0 {
 		return fusebox.RetryAfter(err, wait)
 	}
 	return err
@@ -72,7 +81,22 @@ func Unavailable(err error, reason string) error {
 	}
 }
 
-func retryAfter(text string) time.Duration {
+// RetryAfter returns the wait that a response's headers ask for, or zero.
+// Retry-After-Ms, which OpenAI and Azure send, comes first because it is the more exact.
+func RetryAfter(values func(name string) []string) time.Duration {
+	const longest = math.MaxUint32 * time.Second
+	for _, text := range values("Retry-After-Ms") {
+		if millis, err := strconv.ParseFloat(text, 64); err == nil && millis >= 0 {
+			return time.Duration(min(millis*float64(time.Millisecond), float64(longest)))
+		}
+	}
+	if texts := values("Retry-After"); len(texts) > 0 {
+		return parseRetryAfter(texts[0])
+	}
+	return 0
+}
+
+func parseRetryAfter(text string) time.Duration {
 	// A count out of range is read as the largest.
 	if seconds, err := strconv.ParseUint(text, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
 		return time.Duration(seconds) * time.Second
@@ -84,16 +108,29 @@ func retryAfter(text string) time.Duration {
 }
 
 // IsStream reports whether a response may have no natural end, so that no timeout
-// cuts it: an upgraded connection, an event stream or an RPC.
+// cuts it: an upgraded connection, an event stream, JSON lines or an RPC.
 func IsStream(status int, h http.Header) bool {
 	if status != http.StatusOK {
 		return status == http.StatusSwitchingProtocols
 	}
-	return IsEventStream(h) || FramingOf(h) != NotFramed
+	return IsEventStream(h) || IsJSONLines(h) || FramingOf(h) != NotFramed
 }
 
 // IsEventStream reports whether a response is of server-sent events.
 func IsEventStream(h http.Header) bool { return hasMediaType(h, "text/event-stream") }
+
+// IsJSONLines reports whether a response is a sequence of JSON values, one to a line.
+func IsJSONLines(h http.Header) bool {
+	for _, name := range [...]string{
+		"application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonl",
+		"application/stream+json", "text/x-ndjson", "text/jsonl",
+	} {
+		if hasMediaType(h, name) {
+			return true
+		}
+	}
+	return false
+}
 
 func hasMediaType(h http.Header, prefix string) bool {
 	values := h["Content-Type"]

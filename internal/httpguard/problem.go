@@ -95,12 +95,18 @@ func (p Problem) SetHeaders(h http.Header) {
 
 // Write sends the problem as JSON, HTML or an RPC status, whichever suits r.
 func (p Problem) Write(w http.ResponseWriter, r *http.Request) {
-	h := w.Header()
-	p.SetHeaders(h)
-	if IsRPC(r.Header) {
-		p.writeRPC(w, r)
+	if !isRPCRequest(r) {
+		p.WritePlain(w, r)
 		return
 	}
+	p.SetHeaders(w.Header())
+	p.writeRPC(w, r)
+}
+
+// WritePlain sends the problem with its HTTP status, also if r claims to be an RPC.
+func (p Problem) WritePlain(w http.ResponseWriter, r *http.Request) {
+	h := w.Header()
+	p.SetHeaders(h)
 	p.Title = http.StatusText(p.Status)
 	var body []byte
 	if strings.Contains(r.Header.Get("Accept"), "text/html") {

@@ -46,6 +46,12 @@ func IsRPC(h http.Header) bool {
 	return FramingOf(h) != NotFramed || h["Connect-Protocol-Version"] != nil
 }
 
+// isRPCRequest is [IsRPC] for a whole request. A Connect GET names its protocol in the query.
+func isRPCRequest(r *http.Request) bool {
+	return IsRPC(r.Header) ||
+		r.Method == http.MethodGet && strings.Contains(r.URL.RawQuery, "connect=v1") && r.URL.Query().Has("encoding")
+}
+
 // StreamsMessages reports whether a request's body may be a stream of RPC messages, which can be quiet for any time.
 func StreamsMessages(r *http.Request) bool {
 	return r.ContentLength < 0 && r.ProtoMajor > 1 && FramingOf(r.Header) != NotFramed
@@ -123,12 +129,11 @@ func (c RPCCode) Outcome(trailer http.Header) error {
 	case !c.failed():
 		return nil
 	}
-	return WithPushback(err, trailer["Grpc-Retry-Pushback-Ms"], trailer.Get("Retry-After"))
+	return WithPushback(err, trailer["Grpc-Retry-Pushback-Ms"], RetryAfter(trailer.Values))
 }
 
-// WithPushback marks err with what a server's grpc-retry-pushback-ms and retry-after ask for.
-func WithPushback(err error, pushback []string, after string) error {
-	wait := retryAfter(after)
+// WithPushback marks err with what a server's grpc-retry-pushback-ms asks for, or else with wait.
+func WithPushback(err error, pushback []string, wait time.Duration) error {
 	if len(pushback) > 0 {
 		if millis, bad := strconv.ParseInt(pushback[0], 10, 32); bad != nil || millis < 0 || len(pushback) > 1 {
 			err = fusebox.Permanent(err)
@@ -195,7 +200,7 @@ func rpcTimeout(h http.Header) (time.Duration, bool) {
 // WithRPCDeadline ends ctx at the deadline that an RPC's client announced. Guards count its
 // passing as a cancellation, so that an impatient client cannot open a breaker.
 func WithRPCDeadline(ctx context.Context, r *http.Request) (context.Context, context.CancelFunc) {
-	if IsRPC(r.Header) {
+	if isRPCRequest(r) {
 		if timeout, ok := rpcTimeout(r.Header); ok {
 			if sooner, set := ctx.Deadline(); !set || time.Until(sooner) > timeout {
 				ctx, cancel := context.WithTimeout(ctx, timeout)

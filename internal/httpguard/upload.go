@@ -32,11 +32,12 @@ type Upload struct {
 
 	reading sync.Mutex // held for the length of a Read
 
-	mu     sync.Mutex
-	stall  time.Duration // 0 leaves the deadline alone
-	credit time.Duration // how long the next Read may wait
-	err    error         // how the body ended
-	broken bool
+	mu       sync.Mutex
+	stall    time.Duration // 0 leaves the deadline alone
+	credit   time.Duration // how long the next Read may wait
+	err      error         // how the body ended
+	lastRead time.Time
+	broken   bool
 }
 
 // NewUpload wraps the body of r, or returns nil if it has none. The methods of
@@ -69,7 +70,8 @@ func (u *Upload) Read(p []byte) (int, error) {
 	if u.err != nil {
 		return n, u.err
 	}
-	u.credit = min(u.stall, u.credit-time.Since(start)+time.Duration(n)*creditPerByte)
+	u.lastRead = time.Now()
+	u.credit = min(u.stall, u.credit-u.lastRead.Sub(start)+time.Duration(n)*creditPerByte)
 	u.err = err
 	u.broken = err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, http.ErrBodyReadAfterClose)
 	if !u.broken {
@@ -136,6 +138,16 @@ func (u *Upload) BlocksConn() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return !errors.Is(u.err, io.EOF)
+}
+
+// Ended returns when a Read met the end of the body, or false if the client may still send more.
+func (u *Upload) Ended() (at time.Time, ok bool) {
+	if u == nil {
+		return time.Time{}, true
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.lastRead, u.err != nil
 }
 
 // LimitDrain bounds the time that an HTTP/1 server spends reading the rest of

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/engine/retry"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -22,6 +23,7 @@ import (
 type Permits struct {
 	outer, inner fusebox.Permit
 	racing       bool
+	alternative  bool     // another server can take the request if this one limits it
 	sources      []string // where any of their guards reads the real cost
 }
 
@@ -29,6 +31,13 @@ type Permits struct {
 func (h Permits) with(permit fusebox.Permit) Permits {
 	h.outer, h.inner = h.inner, permit
 	return h
+}
+
+// WithAlternative returns the permits and the context for a request that another server can take.
+// If this one limits it, the request neither waits nor is retried.
+func (h Permits) WithAlternative(ctx context.Context) (context.Context, Permits) {
+	h.alternative = true
+	return retry.WithAlternative(ctx), h
 }
 
 // Replica returns the address that the innermost guard's pool picked, or "" if it has no pool.
@@ -67,6 +76,8 @@ type Call struct {
 	Idempotent bool
 	// Source tells breakers whose failures they see.
 	Source fusebox.Source
+	// ResendLimited keeps the body for [Call.Declined], whatever the method.
+	ResendLimited bool
 	// Hedge lets a guard's hedge run a second attempt beside a slow one. See [CanHedge].
 	Hedge bool
 	// Untraced declares that every RoundTripper reports with [ErrNotSent] and its like, so none need be traced.
@@ -102,7 +113,7 @@ func (c *Call) Begin(
 	c.callerTrace = httptrace.ContextClientTrace(ctx)
 	if hasBody(r) && r.GetBody == nil {
 		c.body = &replayableBody{body: r.Body, length: r.ContentLength, budget: c.Budget}
-		c.keepBody = c.Idempotent && mayRepeat
+		c.keepBody = (c.Idempotent || c.ResendLimited) && mayRepeat
 	}
 	return c.firstTrace.attach(ctx, c)
 }
@@ -131,6 +142,9 @@ func (c *Call) Err() error {
 	}
 	return nil
 }
+
+// Declined says that the last response came from a server which did not act on the request.
+func (c *Call) Declined() { c.deliveries.Add(-1) }
 
 // Rewind prepares the request for another server, and reports whether resending is safe and possible.
 func (c *Call) Rewind() bool { return c.safeToResend() && c.rewindBody() }
@@ -221,7 +235,8 @@ func (c *Call) attempts(
 		return permit, got
 	}, func(permit fusebox.Permit, got reply) drive.Verdict {
 		last = got
-		return c.judge(permit, &last, rules.sources, made < rules.attempts)
+		movesOn := permits.alternative && got.err == nil && httpguard.RateLimited(got.res)
+		return c.judge(permit, &last, rules.sources, made < rules.attempts && !movesOn)
 	})
 	return last.res, last.err
 }
@@ -232,7 +247,7 @@ func (c *Call) judge(permit fusebox.Permit, got *reply, sources []string, attemp
 	again := attemptsLeft && worthRetrying && c.bodyReplayable()
 	// The retry may yet be denied, and then this response is returned. And a
 	// Retry-After must reach the guard now, not when the caller closes the body.
-	if got.err == nil && (again || worthRetrying && got.res.Header.Get("Retry-After") != "") {
+	if got.err == nil && (again || worthRetrying && httpguard.RetryAfter(got.res.Header.Values) > 0) {
 		switch buffered, err := Buffer(got.res); {
 		case err != nil:
 			got.res, got.err = nil, err
@@ -245,7 +260,7 @@ func (c *Call) judge(permit fusebox.Permit, got *reply, sources []string, attemp
 	switch {
 	case again && c.rewindBody():
 		if got.err == nil {
-			outcome = watchBuffered(got.res, permit, sources, outcome)
+			outcome = c.watchBuffered(got.res, permit, sources, outcome)
 		}
 		return drive.Retry(outcome)
 	case got.err != nil:

@@ -60,8 +60,8 @@ func Buffer(res *http.Response) (bool, error) {
 }
 
 // watchBuffered returns the outcome of a response that has arrived whole.
-func watchBuffered(res *http.Response, permit fusebox.Permit, sources []string, outcome error) error {
-	watch := httpwatch.WatchResponse(permit, sources, res.StatusCode, res.Header)
+func (c *Call) watchBuffered(res *http.Response, permit fusebox.Permit, sources []string, outcome error) error {
+	watch := httpwatch.WatchResponse(permit, sources, c.request.Method, res.StatusCode, res.Header)
 	if body, ok := res.Body.(*BufferedBody); ok && watch != nil {
 		unread := body.Reader
 		_, _ = unread.WriteTo(watch) // it never fails
@@ -72,12 +72,12 @@ func watchBuffered(res *http.Response, permit fusebox.Permit, sources []string, 
 // attachPermit makes the response body settle from sources, and release the permit, when it ends.
 func (c *Call) attachPermit(res *http.Response, permit fusebox.Permit, sources []string, outcome error) {
 	if inMemory(res.Body) || res.StatusCode == http.StatusNoContent || c.request.Method == http.MethodHead {
-		permit.Done(watchBuffered(res, permit, sources, outcome))
+		permit.Done(c.watchBuffered(res, permit, sources, outcome))
 		return
 	}
 	body := &permitBody{
 		body: res.Body, res: res, permit: permit, outcome: outcome, upload: c.body,
-		watch:  httpwatch.WatchResponse(permit, sources, res.StatusCode, res.Header),
+		watch:  httpwatch.WatchResponse(permit, sources, c.request.Method, res.StatusCode, res.Header),
 		stream: httpguard.IsStream(res.StatusCode, res.Header),
 	}
 	permit.Pause()

@@ -22,8 +22,8 @@ const rpcStreamAfter = 5 * time.Second
 
 var errRPCAbandoned = httpguard.ClientFault(errors.New("the call was abandoned before its status"))
 
-// A ResponseWatch gives a guard what it needs of a response as that passes: the status, and the real
-// cost. It is safe for concurrent use. A nil one has nothing to look for beyond the header.
+// A ResponseWatch gives a guard what it needs of a response as that passes: the status, the real cost
+// and how a stream ended. It is safe for concurrent use. A nil one has nothing to look for beyond the header.
 type ResponseWatch struct {
 	permit  fusebox.Permit
 	sources []string // of the cost
@@ -31,37 +31,44 @@ type ResponseWatch struct {
 	// lines is set for a sequence of JSON values, which may go on after any of them.
 	lines bool
 
-	mu     sync.Mutex
-	ended  bool
-	costs  *costScanner  // nil until the body begins
-	rpc    *frameScanner // nil unless it is an RPC whose status is to come
-	stream *time.Timer   // counts an RPC as a stream
+	mu       sync.Mutex
+	ended    bool
+	costs    *costScanner  // nil until the body begins
+	rpc      *frameScanner // nil unless it is an RPC whose status is to come
+	rpcTimer *time.Timer   // counts an RPC as a stream; nil under stream_idle
+	stream   *streamWatch  // nil unless it is a stream that is judged when it ends
 }
 
 // WatchResponse takes a response's header and lifts the timeout if it is a stream. Sources are those of
 // [fusebox.Guard.SettleFrom]. The watch must be ended, by End or Abandon, before the permit is.
-func WatchResponse(permit fusebox.Permit, sources []string, status int, h http.Header) *ResponseWatch {
+func WatchResponse(permit fusebox.Permit, sources []string, method string, status int, h http.Header) *ResponseWatch {
 	SettleFromHeader(permit, sources, h.Values)
 	switch code, judged := httpguard.HeaderCode(status, h); {
 	case judged:
 		permit.SetStatus(code.Status())
 		return nil
 	case status == http.StatusOK && httpguard.FramingOf(h) != httpguard.NotFramed:
-		permit.Pause()
-		return &ResponseWatch{
-			permit: permit, sources: sources,
-			rpc:    &frameScanner{framing: httpguard.FramingOf(h)},
-			stream: time.AfterFunc(rpcStreamAfter, permit.Established),
+		w := &ResponseWatch{permit: permit, sources: sources, rpc: &frameScanner{framing: httpguard.FramingOf(h)}}
+		if permit.StreamIdle() > 0 {
+			permit.Streaming()
+		} else {
+			permit.Pause()
+			w.rpcTimer = time.AfterFunc(rpcStreamAfter, permit.Established)
 		}
+		return w
 	}
 	permit.SetStatus(status)
+	var stream *streamWatch
 	if httpguard.IsStream(status, h) {
-		permit.Established()
+		stream = watchStream(permit, method, status, h)
 	}
-	if len(sources) == 0 || status == http.StatusSwitchingProtocols {
+	if len(sources) == 0 && stream == nil || status == http.StatusSwitchingProtocols {
 		return nil
 	}
-	return &ResponseWatch{permit: permit, sources: sources, events: httpguard.IsEventStream(h), lines: isJSONLines(h)}
+	return &ResponseWatch{
+		permit: permit, sources: sources, stream: stream,
+		events: httpguard.IsEventStream(h), lines: httpguard.IsJSONLines(h),
+	}
 }
 
 // SettleFromHeader gives a permit the costs that a header or a trailer has. Of several values the last counts.
@@ -80,11 +87,6 @@ func SettleFromHeader(permit fusebox.Permit, sources []string, values func(name 
 }
 
 func isJSONSource(source string) bool { return strings.HasPrefix(source, "json.") }
-
-func isJSONLines(h http.Header) bool {
-	kind := strings.ToLower(h.Get("Content-Type"))
-	return strings.Contains(kind, "ndjson") || strings.Contains(kind, "jsonl")
-}
 
 // ReadableEncoding returns a request's header or, if a cost is to be read from the response's body, a copy
 // that accepts no encoding but gzip. A client could otherwise hide its cost by asking for another.
@@ -111,10 +113,16 @@ func (w *ResponseWatch) Write(p []byte) (int, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.stream != nil && !w.ended {
+		w.stream.write(p)
+	}
 	switch {
 	case w.ended:
 	case w.rpc != nil:
 		w.rpc.write(p)
+		if w.rpcTimer == nil {
+			w.permit.Streaming()
+		}
 	case w.costs != nil:
 		w.costs.write(p)
 	case slices.ContainsFunc(w.sources, isJSONSource):
@@ -134,6 +142,9 @@ func (w *ResponseWatch) End(trailer http.Header, outcome error) error {
 	w.stop()
 	w.settleFromBody()
 	SettleFromHeader(w.permit, w.sources, trailer.Values)
+	if w.stream != nil {
+		return cmp.Or(outcome, w.stream.end())
+	}
 	if w.rpc == nil {
 		return outcome
 	}
@@ -164,6 +175,15 @@ func (w *ResponseWatch) Abandon(err error) error {
 		}
 		return cmp.Or(err, errRPCAbandoned)
 	}
+	err = w.settleUnfinished(err)
+	if w.stream != nil {
+		return w.stream.abandon(err)
+	}
+	return err
+}
+
+// settleUnfinished takes the cost from a body that did not reach its end, and returns the error to count.
+func (w *ResponseWatch) settleUnfinished(err error) error {
 	// The figure in an unfinished body may be only the count so far. The guard
 	// knows that of a call whose context has ended, and then gives no refund.
 	switch left := w.permit.Context().Err(); {
@@ -182,8 +202,8 @@ func (w *ResponseWatch) Abandon(err error) error {
 
 func (w *ResponseWatch) stop() {
 	w.ended = true
-	if w.stream != nil {
-		w.stream.Stop()
+	if w.rpcTimer != nil {
+		w.rpcTimer.Stop()
 	}
 	if w.costs != nil {
 		w.costs.stop()

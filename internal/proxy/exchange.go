@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -93,7 +94,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	x.route = &x.snapshot.routes[x.match.Index]
-	if x.route.mayUseHTTP2 && httpguard.StreamsMessages(r) {
+	if x.route.mayUseHTTP2 && httpguard.StreamsMessages(r) && slices.ContainsFunc(x.route.to, x.servesRPC) {
 		x.upload.DisableTimeout()
 	}
 	defer x.release()
@@ -176,6 +177,9 @@ func (x *exchange) respond(res *http.Response, err error) {
 // writeFallback handles a refusal, a timeout or a failure. Without a matching
 // fallback it relays the upstream's response, if any, or else writes the problem.
 func (x *exchange) writeFallback(res *http.Response, err error) {
+	if stream, ok := errors.AsType[errorStream](err); ok {
+		res = stream.res
+	}
 	x.problem = httpguard.ProblemOf(err)
 	f := x.fallbackFor(x.problem.Reason)
 	x.fellBack = f != nil
@@ -187,7 +191,7 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 	if f == nil {
 		x.status = x.problem.Status
 		httpguard.SetQuota(x.w.Header(), x.call.Quotas)
-		x.problem.Write(x.w, x.r)
+		x.writeProblem()
 		return
 	}
 	x.route.guard.ReportFallback(x.r.Context(), err)
@@ -195,6 +199,17 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 		up.Guard.ReportFallback(x.r.Context(), err)
 	}
 	x.status = f.write(x.w, x.problem, x.call.Quotas)
+}
+
+// writeProblem responds in the client's protocol. But a Connect stream's error
+// has the status 200, which would hide the timeout of an ordinary app.
+func (x *exchange) writeProblem() {
+	claimsStream := httpguard.FramingOf(x.r.Header) == httpguard.ConnectStream
+	if claimsStream && x.problem.Reason == httpguard.Timeout && !slices.ContainsFunc(x.route.to, x.servesRPC) {
+		x.problem.WritePlain(x.w, x.r)
+		return
+	}
+	x.problem.Write(x.w, x.r)
 }
 
 // writeClientError responds to an invalid request with a 4xx.

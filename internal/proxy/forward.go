@@ -41,6 +41,7 @@ func (x *exchange) forward(ctx context.Context) (*http.Response, error) {
 	x.call.Idempotent = x.route.Idempotent || httpguard.IsIdempotent(r.Method)
 	client, _ := clientip.Parse(x.client) // one on a Unix socket has no address
 	x.call.Source = httpguard.SourceOf(r, client)
+	x.call.ResendLimited = x.route.FailoverOnLimited
 	x.call.Hedge = x.session == nil && httpsend.CanHedge(&x.out)
 	x.call.Budget, x.call.Untraced = &x.proxy.bodies, !x.route.mayUseHTTP2
 	ctx = x.call.Begin(ctx, &x.out, x.route.mayRepeat, x.relayInformational)
@@ -56,13 +57,17 @@ func (x *exchange) forward(ctx context.Context) (*http.Response, error) {
 func (x *exchange) failOver(ctx context.Context, permits httpsend.Permits) (best *http.Response, bestErr error) {
 	called := false
 	for i, up := range x.route.to {
-		res, err := x.try(ctx, permits, up)
-		if err == nil && !httpguard.FailedResponse(res) {
+		hasNext := i+1 < len(x.route.to)
+		skipLimited := hasNext && x.route.FailoverOnLimited
+		res, err := x.try(ctx, permits, up, skipLimited)
+		if err == nil && skipLimited && httpguard.RateLimited(res) {
+			x.call.Declined()
+		} else if err == nil && !httpguard.FailedResponse(res) {
 			return res, nil
 		}
 		cause := httpguard.CauseOf(err)
-		deliberate := cause == httpguard.Limited || cause == httpguard.Degraded
-		tryNext := i+1 < len(x.route.to) && !deliberate && ctx.Err() == nil && x.call.CanResend()
+		deliberate := cause == httpguard.Limited && !skipLimited || cause == httpguard.Degraded
+		tryNext := hasNext && !deliberate && ctx.Err() == nil && x.call.CanResend()
 		if tryNext && err == nil {
 			res, err = bufferFailure(res)
 		}
@@ -77,7 +82,12 @@ func (x *exchange) failOver(ctx context.Context, permits httpsend.Permits) (best
 }
 
 // try calls one upstream under its guard.
-func (x *exchange) try(ctx context.Context, permits httpsend.Permits, up *upstream.Upstream) (*http.Response, error) {
+func (x *exchange) try(
+	ctx context.Context, permits httpsend.Permits, up *upstream.Upstream, skipLimited bool,
+) (*http.Response, error) {
+	if skipLimited {
+		ctx, permits = permits.WithAlternative(ctx)
+	}
 	x.upstream.Store(up)
 	if x.route.Guard != "" && up.Upstream.Guard == "" && !up.IsPool() {
 		return x.send(ctx, permits, up) // so that the route's guard charges and counts a resend
@@ -121,10 +131,11 @@ func (x *exchange) send(ctx context.Context, permits httpsend.Permits, up *upstr
 		path = route.StripPrefix(path, x.route.StripPrefix)
 	}
 	mayBeStream := x.mayBeStream(up)
+	attemptCtx, silence := withSilenceTimer(ctx, x.route.streamIdle[up.Name])
 	attempt, err := up.Attempt(permits.Replica(), upstream.Request{
 		Path: path, Query: x.r.URL, Session: x.session,
 		Idempotent: x.call.Idempotent, NewConn: x.dropped.Load(), NoTimeout: mayBeStream,
-		WatchLate: !permits.Racing() && permits.TimeLeft() > http1.MaxWatchDelay,
+		WatchLate: !permits.Racing() && silence == nil && permits.TimeLeft() > http1.MaxWatchDelay,
 	})
 	if err != nil {
 		return nil, err
@@ -132,14 +143,22 @@ func (x *exchange) send(ctx context.Context, permits httpsend.Permits, up *upstr
 	resume := func() {}
 	if mayBeStream {
 		resume = x.postponeTimeouts(ctx, permits)
+		silence.start(x.upload)
 	}
-	res, err := x.call.Send(ctx, permits, attempt, attempt.Rewrite)
+	res, err := x.call.Send(attemptCtx, permits, attempt, attempt.Rewrite)
+	silence.stop()
 	resume()
 	if err == nil {
 		err = x.prefetch(res, permits.Racing())
 	}
+	if err == nil && silence != nil {
+		err = x.awaitFirstEvent(res, permits, silence)
+	}
 	if err == nil {
 		return res, nil
+	}
+	if silence.expired() {
+		err = errSilent
 	}
 	return nil, x.attemptError(ctx, up, err)
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
 )
@@ -27,7 +28,7 @@ const (
 // looks just like a unary call that hangs. Timeouts therefore apply in full only to methods that are known to be unary.
 type grpcMethods struct {
 	mu    sync.RWMutex
-	unary map[string]bool // by path; false is final
+	unary map[string]bool // by path; false is final. A service that has responded is listed too, as false
 }
 
 func (m *grpcMethods) lookUp(path string) (unary, known bool) {
@@ -73,11 +74,33 @@ func (x *exchange) mayBeStream(up *upstream.Upstream) bool {
 	if x.r.Method != http.MethodPost {
 		return false
 	}
-	if isNativeGRPC(x.r.Header) {
-		unary, _ := x.proxy.methods.lookUp(x.path)
-		return x.r.ProtoMajor > 1 && up.MayUseHTTP2() && !unary && !x.route.timesOneMethod()
+	native := isNativeGRPC(x.r.Header) && x.r.ProtoMajor > 1 && up.MayUseHTTP2()
+	if !native && httpguard.FramingOf(x.r.Header) != httpguard.ConnectStream {
+		return false
 	}
-	return strings.HasPrefix(x.r.Header.Get("Content-Type"), "application/connect+") && !x.route.timesOneMethod()
+	unary, _ := x.proxy.methods.lookUp(x.path)
+	return !unary && !x.route.timesOneMethod() && x.servesRPC(up)
+}
+
+// servesRPC reports whether the rules or the upstream's own responses bear out a request's claim to be an RPC.
+// Any client can send an RPC's Content-Type to an ordinary app, and that alone must lift no timeout.
+func (x *exchange) servesRPC(up *upstream.Upstream) bool {
+	service, isMethod := serviceOf(x.path)
+	if !isMethod {
+		return false
+	}
+	if _, known := x.proxy.methods.lookUp(x.path); known || x.route.streamIdle[up.Name] > 0 {
+		return true
+	}
+	_, known := x.proxy.methods.lookUp(service)
+	return isNativeGRPC(x.r.Header) && (known || up.MeantForGRPC())
+}
+
+// serviceOf returns a path up to its method, if it has the form of an RPC's: /shop.Orders/Pay, after any prefix.
+func serviceOf(path string) (service string, ok bool) {
+	slash := strings.LastIndexByte(path, '/')
+	service, method := path[:slash+1], path[slash+1:]
+	return service, len(service) > 1 && method != "" && (path != strings.ToLower(path) || strings.Contains(service, "."))
 }
 
 // timesOneMethod reports whether the route matches a single path and has a timeout, which must then be meant for that method.
@@ -105,6 +128,14 @@ func (x *exchange) postponeTimeouts(ctx context.Context, permits httpsend.Permit
 	}
 }
 
+// learnConnectStream is called with a response's header. A rejection by Fusebox only echoes the client's protocol.
+func (x *exchange) learnConnectStream(res *http.Response) {
+	streams := res.StatusCode == http.StatusOK && httpguard.FramingOf(res.Header) == httpguard.ConnectStream
+	if streams && res.Header[httpguard.ReasonHeader] == nil {
+		x.proxy.methods.observe(x.path, false)
+	}
+}
+
 // learnMethod is called when a gRPC response has ended, however it did.
 func (x *exchange) learnMethod(res *http.Response, complete bool) {
 	switch beyond := x.grpcBody.beyondFirst(); {
@@ -112,7 +143,11 @@ func (x *exchange) learnMethod(res *http.Response, complete bool) {
 		x.proxy.methods.observe(x.path, false)
 	case complete && (res.Trailer.Get("Grpc-Status") == "0" || res.Header.Get("Grpc-Status") == "0"):
 		x.proxy.methods.observe(x.path, beyond == 0)
+	default:
+		return
 	}
+	service, _ := serviceOf(x.path)
+	x.proxy.methods.observe(service, false)
 }
 
 // isNativeGRPC reports whether a request is gRPC itself, rather than gRPC-Web.

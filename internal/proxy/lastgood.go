@@ -98,7 +98,9 @@ func (x *exchange) invalidateLastGood(res *http.Response) {
 // record shows the store an upstream's response, whose end-to-end headers are h.
 func (x *exchange) record(res *http.Response, h http.Header) *lastgood.Recording {
 	x.invalidateLastGood(res)
-	if x.lastGood == nil || x.problem.Reason != "" || httpguard.IsStream(res.StatusCode, res.Header) {
+	// JSON lines that end are a document like any other.
+	live := httpguard.IsStream(res.StatusCode, res.Header) && !httpguard.IsJSONLines(res.Header)
+	if x.lastGood == nil || x.problem.Reason != "" || live {
 		return nil
 	}
 	return x.snapshot.lastGood.Observe(x.lastGood, res, h, x.route.keepFor)

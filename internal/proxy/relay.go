@@ -39,6 +39,7 @@ func (x *exchange) relay(res *http.Response) {
 	announced := h["Trailer"]
 	x.w.WriteHeader(res.StatusCode)
 
+	x.learnConnectStream(res)
 	grpc := isNativeGRPC(x.r.Header)
 	complete := true
 	buffered, inMemory := res.Body.(*httpsend.BufferedBody)

@@ -48,6 +48,8 @@ type compiledRoute struct {
 	mayRepeat bool
 	// mayUseHTTP2 is set if any of its upstreams may.
 	mayUseHTTP2 bool
+	// streamIdle is, by upstream, the shorter stream_idle of its guard and the route's. It is nil if none has one.
+	streamIdle map[string]time.Duration
 	// keepFor is the longest last_good of its fallbacks, and keyLabels are the labels that such responses are kept by.
 	keepFor   time.Duration
 	keyLabels []string
@@ -94,6 +96,7 @@ func (b *builder) route(at problem.Path, r *section.Route) compiledRoute {
 	for _, name := range r.To {
 		compiled.to = append(compiled.to, b.upstreams[name])
 	}
+	compiled.streamIdle = b.streamIdle(r)
 	compiled.mayUseHTTP2 = slices.ContainsFunc(compiled.to, (*upstream.Upstream).MayUseHTTP2)
 	compiled.mayRepeat = len(r.To) > 1 || b.rules.Guards[r.Guard].Retry != nil || b.rules.Guards[b.cfg.Upstreams[r.To[0]].Guard].Retry != nil
 	for i := range r.Fallback {
@@ -101,6 +104,21 @@ func (b *builder) route(at problem.Path, r *section.Route) compiledRoute {
 		compiled.fallbacks = append(compiled.fallbacks, b.fallback(at.To("fallback", strconv.Itoa(i)), &r.Fallback[i]))
 	}
 	return compiled
+}
+
+func (b *builder) streamIdle(r *section.Route) (byUpstream map[string]time.Duration) {
+	outer := b.rules.Guards[r.Guard].StreamIdle
+	for _, name := range r.To {
+		inner := b.rules.Guards[b.cfg.Upstreams[name].Guard].StreamIdle
+		if outer == 0 && inner == 0 {
+			continue
+		}
+		if byUpstream == nil {
+			byUpstream = map[string]time.Duration{}
+		}
+		byUpstream[name] = min(cmp.Or(outer, inner), cmp.Or(inner, outer))
+	}
+	return byUpstream
 }
 
 // start pins the guards, and takes over from old. Call it once box has the snapshot's rules.

@@ -30,6 +30,9 @@ func Guard(p fusebox.Policy) []string {
 	if p.Timeout > 0 {
 		s.addf("Gives each attempt %s.", formatDuration(p.Timeout))
 	}
+	if p.StreamIdle > 0 {
+		s.addf("Ends a stream that is silent for %s, also before its first event.", formatDuration(p.StreamIdle))
+	}
 	if p.Retry != nil {
 		s.retry(*p.Retry)
 	}

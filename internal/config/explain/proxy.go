@@ -107,6 +107,9 @@ func Route(r section.Route) []string {
 			which = "even with a request that was already sent"
 		}
 		s.addf("If that is open or full, times out or fails, tries %s, %s.", join(r.To[1:], "and then"), which)
+		if r.FailoverOnLimited {
+			s.addf("Also goes on to the next, with any method, if an upstream responds 429 or its guard limits it.")
+		}
 	}
 	for i, f := range r.Fallback {
 		if causes := handledCauses(r.Fallback, i); len(causes) > 0 {

@@ -68,6 +68,9 @@ func (a *linter) proxy(c section.Proxy) {
 
 // route is given the names of the route's own guard and then its upstreams', empty where there is none.
 func (a *linter) route(at problem.Path, r section.Route, guards []string) {
+	if r.FailoverOnLimited && len(r.To) < 2 {
+		a.Addf(at.To("failover_on_limited"), "the route has one upstream, so there is none to go on to")
+	}
 	if r.Idempotent {
 		a.Addf(at.To("idempotent"), "a request on this route may reach an upstream twice, even a POST; be sure that the upstream drops duplicates")
 	}

@@ -44,6 +44,8 @@ type Route struct {
 	StripPrefix string           `json:"strip_prefix,omitempty"`
 	Idempotent  bool             `json:"idempotent,omitempty"`
 	Fallback    []Fallback       `json:"fallback,omitempty"`
+	// FailoverOnLimited goes on to the next upstream after a 429, or a rate limit of the upstream's guard.
+	FailoverOnLimited bool `json:"failover_on_limited,omitempty"`
 }
 
 // A Fallback responds in place of the upstreams. Its Status is that of the cause by default.

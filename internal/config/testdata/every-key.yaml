@@ -68,6 +68,7 @@ guards:
       max_keys: 500
       ramp_up: 20s
     obey_retry_after: 30s
+    stream_idle: 20s
     bulkhead: {max: 10, by: host, show_keys: true, max_per_key: 2, per_key_scope: fleet}
     hedge: {after: 50ms, budget: 5%}
     retry: {budget: none}
@@ -102,6 +103,7 @@ proxy:
       guard: checkout
       priority: critical
       idempotent: true
+      failover_on_limited: true
       to: [payment, inventory]
       fallback:
         - when: [open, full]

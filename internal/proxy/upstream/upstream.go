@@ -206,3 +206,9 @@ func (u *Upstream) MayUseHTTP2() bool {
 	secureOrH2C := func(target *url.URL) bool { return target.Scheme != "http" }
 	return u.Protocol != section.HTTP1 && slices.ContainsFunc(u.urls, secureOrH2C)
 }
+
+// MeantForGRPC reports whether its settings suggest a gRPC server: an h2c URL, or gRPC's health check.
+func (u *Upstream) MeantForGRPC() bool {
+	h2c := func(target *url.URL) bool { return target.Scheme == "h2c" }
+	return u.Health == grpcHealthPath || slices.ContainsFunc(u.urls, h2c)
+}
