@@ -248,6 +248,23 @@ func TestACulpritsCallsDoNotKeepTheBreakerOpenAfterAnOutage(t *testing.T) {
 	})
 }
 
+func TestASwitchWaitsForTheTrialOfOthersThatSucceededLately(t *testing.T) {
+	const rules = "switches: {extras: {off_when: {open: [g]}}}\nguards: {g: {breaker: {consecutive: 5}}}"
+	for trial, want := range map[error]string{nil: "", errDown: "off"} {
+		story(t, rules, func(t *testing.T, r *rig) {
+			requests(r.Guard("g"), 1, from(2, "/"), nil)
+			requests(r.Guard("g"), 5, from(1, "/broken"), errDown)
+			time.Sleep(3 * time.Second)
+			before := r.moves(fusebox.KindSwitch)
+			requests(r.Guard("g"), 1, from(2, "/"), trial)
+			time.Sleep(time.Second)
+			if after := r.moves(fusebox.KindSwitch); before != "" || after != want {
+				t.Errorf("before a trial with %v it moved to %q, and then to %q", trial, before, after)
+			}
+		})
+	}
+}
+
 func TestAFailureToConnectIsNobodysFault(t *testing.T) {
 	story(t, "guards: {g: {breaker: {consecutive: 5}}}", func(t *testing.T, r *rig) {
 		requests(r.Guard("g"), 5, from(1, "/a"), fusebox.Unsent(errDown))

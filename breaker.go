@@ -272,8 +272,9 @@ func statusOf(b *breaker.Breaker, o *Override, m clock.Moment) BreakerStatus {
 
 // refusing reports whether the breaker itself would reject a call. An open one whose
 // wait is over would not, so a switch that keeps calls from it still comes back.
+// Nor does one count that may be open only because of one client or path.
 func (r *compiledGuard) refusing(now int64) bool {
-	return r.breaker != nil && !r.policy.Breaker.DryRun && r.breaker.Refusing(now)
+	return r.breaker != nil && !r.policy.Breaker.DryRun && r.breaker.Refusing(now) && !r.breaker.InDoubt(now)
 }
 
 // retryRamp is the RetryAfter of a call beyond a ramp's share, or to a pool without replicas.

@@ -225,7 +225,10 @@ func (all pools) refusing(r *compiledGuard, now int64) bool {
 	if r.breaker == nil || r.policy.Breaker.DryRun {
 		return false
 	}
-	return slices.ContainsFunc(all.of(r.ref.name), func(p *poolState) bool { return p.outFor(r, nil, now) > 0 })
+	inDoubt := func(replica *pool.Replica) bool { return replica.Breaker.InDoubt(now) }
+	return slices.ContainsFunc(all.of(r.ref.name), func(p *poolState) bool {
+		return p.outFor(r, nil, now) > 0 && !slices.ContainsFunc(p.replicas.Replicas(), inDoubt)
+	})
 }
 
 // closeHeld closes the replicas' breakers that an override holds closed, so that they are closed when it ends.

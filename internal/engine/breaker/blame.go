@@ -46,13 +46,22 @@ type pastCall struct {
 
 func (h *history) endsBadly() bool { return len(h.calls) > 0 && h.calls[len(h.calls)-1].bad }
 
-func (h *history) add(s *Source, seed maphash.Seed, now int64, bad bool) {
-	if len(h.calls) == 0 && !s.known() || !bad && !h.endsBadly() {
+// remember takes in a call that a closed breaker has recorded under its lock, which few successes are.
+func (b *Breaker) remember(s *Source, now int64, bad bool) {
+	h := &b.history
+	if len(h.calls) == 0 && !s.known() {
 		return
 	}
-	h.calls = appendLatest(h.calls, pastCall{s.traits(seed), now, bad}, remembered)
-	if bad && s.known() {
+	call := pastCall{s.traits(b.seed), now, bad}
+	if bad || h.endsBadly() {
+		h.calls = appendLatest(h.calls, call, remembered)
+	}
+	switch {
+	case !s.known():
+	case bad:
 		h.examples = appendLatest(h.examples, s.kept(), examples)
+	default:
+		b.successes = appendLatest(b.successes, call, examples)
 	}
 }
 
@@ -120,6 +129,8 @@ type suspicion struct {
 	all, most pattern // fit all of the bad calls, and most of them
 	left      int     // early trials that may still begin
 	out       []Ticket
+	// othersFailed is set once an early trial has failed.
+	othersFailed bool
 }
 
 // A culprit is a pattern of calls that have a breaker of their own, until that has closed and ramped up.
@@ -273,10 +284,25 @@ func (b *Breaker) unsuspected(s *Source) bool {
 	suspected, call := &b.suspicion.all, s.traits(b.seed)
 	// A client that has only ever had failures waits for the ordinary trial, whatever it asks for next.
 	sameClient := call[ofClient] != 0 && call[ofClient] == suspected.traits[ofClient]
-	if sameClient && !b.everSucceeded && b.reopens == 0 {
+	if sameClient && len(b.successes) == 0 && b.reopens == 0 {
 		return false
 	}
 	return !suspected.match(&call)
+}
+
+// InDoubt reports whether it has just opened for the failures of one client or path, while
+// other calls succeeded not long ago. The next of those will tell whether there is an outage.
+func (b *Breaker) InDoubt(now int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.suspicion == nil || b.suspicion.othersFailed || now-b.opened.At > b.recently() {
+		return false
+	}
+	suspected := &b.suspicion.all
+	clientOrPath := suspected.traits[ofClient] != 0 || suspected.lastSegment() >= 0
+	return clientOrPath && slices.ContainsFunc(b.successes, func(call pastCall) bool {
+		return now-call.at < int64(forgetAfter) && call.traits != traits{} && !suspected.match(&call.traits)
+	})
 }
 
 func (b *Breaker) isEarly(t Ticket) bool {
@@ -294,6 +320,7 @@ func (b *Breaker) endEarly(t Ticket) bool {
 
 func (b *Breaker) recordEarly(s *Source, now int64, bad bool) {
 	suspected, call := b.suspicion.all, s.traits(b.seed)
+	b.suspicion.othersFailed = b.suspicion.othersFailed || bad
 	switch {
 	case bad && s.known():
 		b.suspicion.all.widen(&call)

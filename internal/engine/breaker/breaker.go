@@ -82,11 +82,11 @@ type Breaker struct {
 	nested       int   // trials that an inner call to this same breaker left without a result
 	healthySince int64 // since when a half-open breaker has had passing probes and no trial
 
-	name          string // of the culprit that it is for, if it is
-	history       history
-	suspicion     *suspicion // nil while it is closed
-	waryUntil     int64
-	everSucceeded bool
+	name      string // of the culprit that it is for, if it is
+	history   history
+	suspicion *suspicion // nil while it is closed
+	waryUntil int64
+	successes []pastCall // a few of the latest, whether or not it has been open since
 }
 
 // New returns a closed breaker. It calls changed for each transition, in order
@@ -290,7 +290,7 @@ func (b *Breaker) record(t Ticket, s *Source, now int64, call Counts, err error)
 	b.window.record(call)
 	b.countStreak(call.Failures > 0, now, err)
 	if b.name == "" { // a culprit has no culprits
-		b.history.add(s, b.seed, now, bad)
+		b.remember(s, now, bad)
 	}
 	trip, tripped := b.tripped(now)
 	if tripped && b.blame(trip) {
@@ -310,7 +310,6 @@ func (b *Breaker) record(t Ticket, s *Source, now int64, call Counts, err error)
 func (b *Breaker) countStreak(failed bool, now int64, err error) {
 	if !failed {
 		b.streak = 0
-		b.everSucceeded = true
 		return
 	}
 	if b.streak == 0 {

@@ -63,7 +63,9 @@ func (l *Lazy) Grow(c *Config, now int64, changed func(Transition)) *Breaker {
 		seen.Calls += int64(n)
 	}
 	b := New(*c, now, changed)
-	b.everSucceeded = seen.Calls > 0
+	if seen.Calls > 0 {
+		b.successes = []pastCall{{at: now}} // of a source that is not known
+	}
 	if c.WindowCalls > 0 {
 		b.window.inherit(&seen)
 	} else {
