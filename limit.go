@@ -63,7 +63,7 @@ type Limit struct {
 	// Cost is what a call takes on admission, in place of the call's own cost.
 	Cost int64 `json:"cost,omitempty"`
 	// Settle says where a guarded call's real cost comes from afterwards: "code" (see [Settle]),
-	// "header.NAME" or "json.PATH". The difference is refunded or charged.
+	// "llm", "header.NAME", "json.PATH" or "json.A + json.B". The difference is refunded or charged.
 	Settle string `json:"settle,omitempty"`
 	// ChargeOn lists the outcomes that keep a guarded call's charge: statuses such as "401" or
 	// "5xx", or "failure". A call that is known to have ended otherwise is refunded.
@@ -259,12 +259,7 @@ func (l Limit) withQuotaDefaults() Limit {
 	if l.Tiers != nil {
 		l.Tiers = &Tiers{l.Tiers.By, mapped(l.Tiers.Rates, Rate.withDefaults)}
 	}
-	if source, name, named := strings.Cut(l.Settle, "."); named {
-		l.Settle = strings.ToLower(source) + "." + name
-	} else {
-		l.Settle = strings.ToLower(l.Settle)
-	}
-	l.NotifyAt = slices.Clone(l.NotifyAt)
+	l.Settle = cleanSettle(l.Settle)
 	l.ChargeOn = slices.Clone(l.ChargeOn)
 	for i, on := range l.ChargeOn {
 		l.ChargeOn[i] = strings.ToLower(strings.TrimSpace(on))

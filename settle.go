@@ -5,6 +5,7 @@ import (
 	"errors"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/hedge"
@@ -79,7 +80,7 @@ func (a *attempt) closeBill(c *call, cutShort bool) {
 	a.bill.Close(how, c.box.clock.Now())
 }
 
-// SettleFrom returns where in a response the guard's limits find the real cost, such as "header.X-Cost"
+// SettleFrom returns where in a response the guard's limits find the real cost, such as "llm", "header.X-Cost"
 // or "json.usage.total_tokens", for an adapter to give to [Permit.Settle]. The caller must not change the slice.
 func (g Guard) SettleFrom() []string {
 	if r := g.handle.rule(); r != nil {
@@ -100,6 +101,17 @@ func (p Permit) Settle(source string, cost int64) {
 	}
 }
 
+// SettleAtLeast is [Permit.Settle] for the count so far of a response that is unfinished. It can only raise the charge.
+func (p Permit) SettleAtLeast(source string, cost int64) {
+	if !p.lock() {
+		return
+	}
+	defer p.state.mu.Unlock()
+	if bill := p.state.attempt.bill; bill != nil {
+		bill.SetPartial(source, cost)
+	}
+}
+
 // SetStatus reports the response's HTTP status, for [Limit.ChargeOn], as soon as it is known.
 // Once the permit's context has ended it does nothing, so that hanging up earns no refund.
 func (p Permit) SetStatus(code int) {
@@ -110,6 +122,19 @@ func (p Permit) SetStatus(code int) {
 	if bill := p.state.attempt.bill; bill != nil && p.ctx.Err() == nil {
 		bill.SetStatus(code)
 	}
+}
+
+// cleanSettle gives a limit's settle its one spelling. The names in it keep their case.
+func cleanSettle(settle string) string {
+	source, name, named := strings.Cut(strings.TrimSpace(settle), ".")
+	source = strings.ToLower(source)
+	if !named {
+		return source
+	}
+	if source == "json" {
+		name = regexp.MustCompile(`(?i)\s*\+\s*json\.`).ReplaceAllString(name, " + json.")
+	}
+	return source + "." + name
 }
 
 func (v *validator) costs(at problem.Path, l Limit) {
@@ -127,10 +152,10 @@ func (v *validator) costs(at problem.Path, l Limit) {
 				"so no call would pass at that rate", least)
 		}
 	}
-	const settleSource = `^(code|header\.[\w!#$%&'*+.^|~-]+|json(\.[^.\s]+)+)$`
+	const settleSource = `^(code|llm|header\.[\w!#$%&'*+.^|~-]+|json(\.[^.\s]+)+( \+ json(\.[^.\s]+)+)*)$`
 	if l.Settle != "" && !regexp.MustCompile(settleSource).MatchString(l.Settle) {
-		v.Addf(at.To("settle"), "%q is not code, a header such as header.X-Cost, "+
-			"or a path such as json.usage.total_tokens", l.Settle)
+		v.Addf(at.To("settle"), "%q is not code, llm, a header such as header.X-Cost, "+
+			"a path such as json.usage.total_tokens, or a sum such as json.in + json.out", l.Settle)
 	}
 	for i, on := range l.ChargeOn {
 		if !regexp.MustCompile(`^(failure|[1-5](\d\d|xx))$`).MatchString(on) {

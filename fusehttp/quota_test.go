@@ -96,11 +96,15 @@ func TestAStreamIsNotHeldBackAndHangingUpEarnsNoRefund(t *testing.T) {
 				if contentType == "text/event-stream" {
 					text = "data: " + text
 				}
-				box := metered(t, "json.n")
+				box, left := metered(t, "json.n"), make(chan struct{})
 				client, url := serve(box, func(w http.ResponseWriter, r *http.Request) {
 					responds(text, "Content-Type: "+contentType)(w, r)
 					w.(http.Flusher).Flush()
-					<-r.Context().Done()
+					select {
+					case <-r.Context().Done():
+					case <-left: // the transport reads on, so the stream has to break off by itself
+						panic(http.ErrAbortHandler)
+					}
 				})
 				ctx, hangUp := context.WithCancel(t.Context())
 				r, _ := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
@@ -109,6 +113,7 @@ func TestAStreamIsNotHeldBackAndHangingUpEarnsNoRefund(t *testing.T) {
 				_, err = io.ReadFull(res.Body, make([]byte, len(text)))
 				hangUp()
 				res.Body.Close()
+				close(left)
 				webtest.Must(t, err)
 				wantSpent(t, box, spent)
 			}
@@ -121,13 +126,13 @@ func TestABodyThatIsDecodedAndClosedBeforeItsEOFSettles(t *testing.T) {
 	base := roundTripper(func(*http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: http.StatusOK, Body: &streamed{Reader: strings.NewReader(text)}}, nil
 	})
-	for read, spent := range map[int]int64{len(text): 7, len(text) - 1: estimate} {
+	for _, read := range []int{len(text), len(text) - 1, 0} {
 		box := metered(t, "json.n")
 		res, err := clientOf(t, box, &http.Client{Transport: base}).Get("http://service.test")
 		webtest.Must(t, err)
 		res.Body.Read(make([]byte, read))
 		res.Body.Close()
-		wantSpent(t, box, spent)
+		wantSpent(t, box, 7)
 	}
 }
 

@@ -26,6 +26,7 @@ var errAbandoned = errors.New("the worker never returned its permit")
 type openPermit struct {
 	permit  fusebox.Permit
 	settles []string // the limits whose cost can be settled
+	sources []string // where those limits would find it in a response
 	ended   func(error)
 	expiry  *time.Timer
 	overdue bool // its timeout has passed
@@ -130,6 +131,9 @@ func (t *permitTable) remove(id string) *openPermit {
 // abandon ends a permit as neutral: a worker's death says nothing of the dependency.
 func (t *permitTable) abandon(id string) {
 	if o := t.remove(id); o != nil {
+		for _, source := range o.sources { // the call may have been made, so it is not free as an error is
+			o.permit.SettleAtLeast(source, 0)
+		}
 		o.end(fusebox.Neutral(errAbandoned), nil)
 	}
 }

@@ -92,7 +92,9 @@ func (s *Server) serveAcquire(w http.ResponseWriter, r *http.Request, snap *snap
 		return problemOf(err)
 	}
 	setQuota(w, r, permit.AppendQuotas(make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
-	id := s.permits.add(&openPermit{permit: permit, settles: snap.settledLimits(guard.Name()), ended: end})
+	id := s.permits.add(&openPermit{
+		permit: permit, settles: snap.settledLimits(guard.Name()), sources: guard.SettleFrom(), ended: end,
+	})
 	writeJSON(w, `{"permit":"`+id+"\"}\n")
 	return nil
 }

@@ -280,3 +280,15 @@ func TestAFailureThatIsReportedLateIsATimeout(t *testing.T) {
 		f.wantOutcomes("g", fusebox.Outcomes{Timeout: 2, Neutral: 1, Open: 1})
 	})
 }
+
+func TestAWorkersFailureCostsNothingButItsDeathKeepsTheEstimate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, `{limits: {l: {rate: 1000/month, cost: 10, settle: llm}}, guards: {g: {limits: [l]}}, decide: {}}`, nil)
+		f.done(f.acquire(`{"guard": "g"}`), `"outcome": "failure"`).Want(t, 200, "")
+		f.acquire(`{"guard": "g"}`)
+		time.Sleep(2 * permitLifetime)
+		if d, err := f.box.Limiter("l").Peek(t.Context(), ""); d.Spent != 10 {
+			t.Errorf("%d are spent (%v), want 10", d.Spent, err)
+		}
+	})
+}

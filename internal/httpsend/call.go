@@ -17,6 +17,7 @@ import (
 	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/engine/retry"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
 // Permits are the permits under which a request is sent: in the proxy, its route's and its upstream's.
@@ -92,6 +93,7 @@ type Call struct {
 	request         *http.Request
 	body            *replayableBody // nil if there is no body, or if GetBody can recreate it
 	keepBody        bool
+	askedForUsage   bool // and the client did not
 	onInformational Informational
 	firstTrace      attemptTrace
 	callerTrace     *httptrace.ClientTrace
@@ -222,6 +224,8 @@ func (c *Call) attempts(
 		c.recordQuotas(httpguard.QuotasOf(err, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
 		return nil, err
 	}
+	// Of the guards that look for a cost in the body, the outermost sees to it that all of them can.
+	meters := httpwatch.ReadsBody(rules.sources) && !httpwatch.ReadsBody(permits.sources)
 	if len(rules.sources) > 0 {
 		permits.sources = slices.Concat(permits.sources, rules.sources)
 	}
@@ -236,13 +240,17 @@ func (c *Call) attempts(
 	}, func(permit fusebox.Permit, got reply) drive.Verdict {
 		last = got
 		movesOn := permits.alternative && got.err == nil && httpguard.RateLimited(got.res)
-		return c.judge(permit, &last, rules.sources, made < rules.attempts && !movesOn)
+		return c.judge(permit, &last, rules.sources, permits.sources, made < rules.attempts && !movesOn)
 	})
+	if meters && last.err == nil {
+		c.meter(ctx, last.res, permits.sources)
+	}
 	return last.res, last.err
 }
 
 // judge decides what follows an attempt, and makes its reply fit to be returned.
-func (c *Call) judge(permit fusebox.Permit, got *reply, sources []string, attemptsLeft bool) drive.Verdict {
+// The sources are the permit's, and allSources include those of the guards further out.
+func (c *Call) judge(permit fusebox.Permit, got *reply, sources, allSources []string, attemptsLeft bool) drive.Verdict {
 	worthRetrying := retryable(got.res, got.err)
 	again := attemptsLeft && worthRetrying && c.bodyReplayable()
 	// The retry may yet be denied, and then this response is returned. And a
@@ -266,7 +274,7 @@ func (c *Call) judge(permit fusebox.Permit, got *reply, sources []string, attemp
 	case got.err != nil:
 		return drive.End(outcome)
 	}
-	c.attachPermit(got.res, permit, sources, outcome)
+	c.attachPermit(got.res, permit, sources, outcome, readsOn(got.res, allSources))
 	return drive.Keep()
 }
 

@@ -70,7 +70,8 @@ func (c *Call) watchBuffered(res *http.Response, permit fusebox.Permit, sources 
 }
 
 // attachPermit makes the response body settle from sources, and release the permit, when it ends.
-func (c *Call) attachPermit(res *http.Response, permit fusebox.Permit, sources []string, outcome error) {
+// The end of the permit's context ends it too, unless the body is to be read on.
+func (c *Call) attachPermit(res *http.Response, permit fusebox.Permit, sources []string, outcome error, readOn bool) {
 	if inMemory(res.Body) || res.StatusCode == http.StatusNoContent || c.request.Method == http.MethodHead {
 		permit.Done(c.watchBuffered(res, permit, sources, outcome))
 		return
@@ -85,8 +86,9 @@ func (c *Call) attachPermit(res *http.Response, permit fusebox.Permit, sources [
 		res.Body = permitConn{body, conn} // it outlives its request's context
 		return
 	}
-	ctx := permit.Context()
-	body.stopWatch = context.AfterFunc(ctx, func() { body.cutShort(drive.OrTimeout(ctx, ctx.Err())) })
+	if ctx := permit.Context(); !readOn {
+		body.stopWatch = context.AfterFunc(ctx, func() { body.cutShort(drive.OrTimeout(ctx, ctx.Err())) })
+	}
 	res.Body = body
 	if c.BodyIdleTimeout > 0 && !body.stream {
 		res.Body = newIdleTimeoutBody(body, c.BodyIdleTimeout)

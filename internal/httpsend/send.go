@@ -39,6 +39,9 @@ type Informational func(status int, header textproto.MIMEHeader) error
 func (c *Call) Send(
 	ctx context.Context, permits Permits, rt http.RoundTripper, adjust func(*http.Request),
 ) (*http.Response, error) {
+	if err := c.askForUsage(permits, adjust); err != nil {
+		return nil, err
+	}
 	for sends := 1; ; sends++ {
 		res, err := c.send(ctx, permits, rt, adjust)
 		if err == nil || !unprocessed(err) || sends == maxUnprocessed || ctx.Err() != nil || !c.rewindBody() {
@@ -85,7 +88,7 @@ func (c *Call) send(
 		forbidResend(out, trace)
 	}
 
-	res, err := rt.RoundTrip(out)
+	res, err := roundTrip(rt, out, permits.sources)
 	if err == nil {
 		c.deliveries.Add(1)
 		if res.Body == nil {

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/fusebox/fusebox/internal/engine/admission"
 )
 
 // These bound the memory and the work of finding a cost. Beyond them, it is not found.
@@ -36,7 +38,7 @@ func ParseCost(text string) (int64, bool) {
 	if err != nil || cost < 0 || math.IsNaN(cost) || math.IsInf(cost, 0) {
 		return 0, false
 	}
-	return int64(math.Ceil(min(cost, math.MaxInt64/2))), true
+	return int64(math.Ceil(min(cost, maxCost))), true
 }
 
 // A costScanner finds costs in a JSON body, or in its server-sent events, as that is written to it.
@@ -45,31 +47,59 @@ type costScanner struct {
 	pipe *io.PipeWriter
 	done chan struct{}
 
-	sources []string   // such as "json.usage.total_tokens"
-	paths   [][]string // of each source
-	// These may be read once stop has returned.
-	found map[string]int64
-	whole bool // the body's own syntax says that it has ended
+	form     bodyForm
+	tallies  map[string]tally // by source
+	hints    [][]byte         // an event that has none of these need not be decoded
+	isLast   bool             // no value follows the one that is being scanned
+	unsynced bool             // there has been a write since the last catchUp
+
+	// whole is set while the body's own syntax says that it has ended.
+	// It and the tallies may be read after catchUp or stop, until the next write.
+	whole bool
 }
 
-func newCostScanner(sources []string, events bool) *costScanner {
+// A bodyForm is how a body holds its JSON.
+type bodyForm uint8
+
+const (
+	oneValue bodyForm = iota
+	jsonLines
+	eventStream
+)
+
+func newCostScanner(sources []string, form bodyForm) *costScanner {
 	r, w := io.Pipe()
-	s := &costScanner{pipe: w, done: make(chan struct{}), found: map[string]int64{}}
+	s := &costScanner{pipe: w, done: make(chan struct{}), form: form, tallies: map[string]tally{}}
+	hints := lastEventTypes()
 	for _, source := range sources {
-		if isJSONSource(source) {
-			s.sources = append(s.sources, source)
-			s.paths = append(s.paths, strings.Split(source, ".")[1:])
+		if inBody(source) {
+			s.tallies[source] = newTally(source)
+			hints = append(hints, s.tallies[source].hints()...)
 		}
+	}
+	for _, hint := range hints {
+		s.hints = append(s.hints, []byte(hint))
 	}
 	go func() {
 		defer close(s.done)
 		defer r.Close() // later writes return at once
-		s.run(r, events)
+		s.run(r)
 	}()
 	return s
 }
 
-func (s *costScanner) write(p []byte) { _, _ = s.pipe.Write(p) } // it fails once the scanner has given up
+func (s *costScanner) write(p []byte) {
+	_, _ = s.pipe.Write(p) // it fails once the scanner has given up
+	s.unsynced = true
+}
+
+// catchUp waits until all that was written has been scanned: only then does the scanner read again.
+func (s *costScanner) catchUp() {
+	if s.unsynced {
+		_, _ = s.pipe.Write(nil) // it fails only after the scanner's last change
+		s.unsynced = false
+	}
+}
 
 // stop ends the input, and waits until all of it has been scanned.
 func (s *costScanner) stop() {
@@ -77,7 +107,7 @@ func (s *costScanner) stop() {
 	<-s.done
 }
 
-func (s *costScanner) run(body io.Reader, events bool) {
+func (s *costScanner) run(body io.Reader) {
 	// The first bytes tell better than Content-Encoding, which a middleware further out may have set.
 	r := bufio.NewReader(body)
 	if start, _ := r.Peek(len(gzipMagic)); string(start) == gzipMagic {
@@ -92,25 +122,27 @@ func (s *costScanner) run(body io.Reader, events bool) {
 	if start, _ := r.Peek(len("\ufeff")); string(start) == "\ufeff" {
 		_, _ = r.Discard(len(start))
 	}
-	if events {
+	if s.form == eventStream {
 		s.scanEvents(r)
 	} else {
-		s.whole = s.scanJSON(&clippedReader{Reader: r}) == 1
+		s.scanJSON(&clippedReader{Reader: r})
 	}
 }
 
-// scanJSON scans a sequence of JSON values, and returns how many it had, or 0 if the last was incomplete.
-func (s *costScanner) scanJSON(r io.Reader) (values int) {
+// scanJSON scans a sequence of JSON values.
+func (s *costScanner) scanJSON(r io.Reader) {
 	input := &countingReader{Reader: r}
 	decoder := json.NewDecoder(input)
 	decoder.UseNumber()
 	input.limit = func() int64 { return decoder.InputOffset() + maxToken }
-	for ; decoder.More(); values++ {
+	for first := true; decoder.More(); first = false {
+		s.whole = false
+		s.isLast = s.form == oneValue && first
 		if s.scanValue(decoder, input, make([]string, 0, 8)) != nil {
-			return 0
+			return
 		}
+		s.whole = s.isLast
 	}
-	return values
 }
 
 func (s *costScanner) scanValue(decoder *json.Decoder, input *countingReader, path []string) error {
@@ -122,6 +154,13 @@ func (s *costScanner) scanValue(decoder *json.Decoder, input *countingReader, pa
 		}
 	case string:
 		s.note(path, token)
+		if len(path) == 1 && path[0] == "type" && slices.Contains(lastEventTypes(), token) {
+			s.isLast = true
+		}
+	case bool:
+		if len(path) == 1 && path[0] == "done" && s.tallies[admission.FromLLM] != nil { // Ollama's mark
+			s.isLast = token
+		}
 	case json.Delim:
 		if len(path) == maxDepth {
 			return errTooComplex
@@ -145,12 +184,9 @@ func (s *costScanner) scanValue(decoder *json.Decoder, input *countingReader, pa
 }
 
 func (s *costScanner) note(path []string, value string) {
-	for i, wanted := range s.paths {
-		if !slices.Equal(path, wanted) {
-			continue
-		}
-		if cost, ok := ParseCost(value); ok {
-			s.found[s.sources[i]] = cost
+	if n, ok := ParseCost(value); ok {
+		for _, t := range s.tallies {
+			t.note(path, n)
 		}
 	}
 }
@@ -195,18 +231,7 @@ func (s *costScanner) scanEvent(data []byte) {
 		return
 	}
 	s.whole = string(data) == "[DONE]"
-	// Most events have no cost, and need not be decoded.
-	if slices.ContainsFunc(s.paths, func(path []string) bool { return bytes.Contains(data, []byte(lastName(path))) }) {
+	if slices.ContainsFunc(s.hints, func(hint []byte) bool { return bytes.Contains(data, hint) }) {
 		s.scanJSON(bytes.NewReader(data))
 	}
-}
-
-// lastName returns the last part of a path that is no array index.
-func lastName(path []string) string {
-	for _, name := range slices.Backward(path) {
-		if _, err := strconv.Atoi(name); err != nil {
-			return name
-		}
-	}
-	return ""
 }

@@ -16,13 +16,18 @@ import (
 
 // scan returns the cost at a source, or -1, in a body that arrives in parts of a size.
 func scan(source string, events bool, body []byte, size int) int64 {
-	s := newCostScanner([]string{source}, events)
+	form := oneValue
+	if events {
+		form = eventStream
+	}
+	s := newCostScanner([]string{source}, form)
 	for part := range slices.Chunk(body, size) {
 		s.write(part)
+		s.catchUp()
 	}
 	s.stop()
-	if cost, ok := s.found[source]; ok {
-		return cost
+	if f := s.tallies[source].figure(); f.found {
+		return f.cost
 	}
 	return -1
 }
@@ -106,7 +111,7 @@ func TestALongBodyIsScannedInLittleMemory(t *testing.T) {
 func TestAGzipBombIsNotInflatedToItsEnd(t *testing.T) {
 	member := zip(bytes.Repeat([]byte("x"), 1<<20))
 	bomb := bytes.NewReader(slices.Concat(zip([]byte(`"`)), bytes.Repeat(member, 1000)))
-	(&costScanner{}).run(bomb, false)
+	(&costScanner{}).run(bomb)
 	if read := int(bomb.Size()) - bomb.Len(); read > 2*len(member)*(maxInflation>>20) {
 		t.Errorf("%d MiB were inflated", read/len(member))
 	}

@@ -6,13 +6,10 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -27,9 +24,7 @@ var errRPCAbandoned = httpguard.ClientFault(errors.New("the call was abandoned b
 type ResponseWatch struct {
 	permit  fusebox.Permit
 	sources []string // of the cost
-	events  bool
-	// lines is set for a sequence of JSON values, which may go on after any of them.
-	lines bool
+	form    bodyForm
 
 	mu       sync.Mutex
 	ended    bool
@@ -65,45 +60,7 @@ func WatchResponse(permit fusebox.Permit, sources []string, method string, statu
 	if len(sources) == 0 && stream == nil || status == http.StatusSwitchingProtocols {
 		return nil
 	}
-	return &ResponseWatch{
-		permit: permit, sources: sources, stream: stream,
-		events: httpguard.IsEventStream(h), lines: httpguard.IsJSONLines(h),
-	}
-}
-
-// SettleFromHeader gives a permit the costs that a header or a trailer has. Of several values the last counts.
-func SettleFromHeader(permit fusebox.Permit, sources []string, values func(name string) []string) {
-	for _, source := range sources {
-		name, ok := strings.CutPrefix(source, "header.")
-		if !ok {
-			continue
-		}
-		for _, value := range values(name) {
-			if cost, ok := ParseCost(value); ok {
-				permit.Settle(source, cost)
-			}
-		}
-	}
-}
-
-func isJSONSource(source string) bool { return strings.HasPrefix(source, "json.") }
-
-// ReadableEncoding returns a request's header or, if a cost is to be read from the response's body, a copy
-// that accepts no encoding but gzip. A client could otherwise hide its cost by asking for another.
-func ReadableEncoding(h http.Header, sources []string) http.Header {
-	if !slices.ContainsFunc(sources, isJSONSource) || h["Accept-Encoding"] == nil {
-		return h
-	}
-	accepted := "identity"
-	for item := range strings.SplitSeq(strings.Join(h["Accept-Encoding"], ","), ",") {
-		name, weight, _ := strings.Cut(strings.ToLower(strings.ReplaceAll(item, " ", "")), ";q=")
-		if name == "gzip" && (weight == "" || strings.Trim(weight, "0.") != "") {
-			accepted = "gzip"
-		}
-	}
-	h = h.Clone()
-	h.Set("Accept-Encoding", accepted)
-	return h
+	return &ResponseWatch{permit: permit, sources: sources, stream: stream, form: formOf(h)}
 }
 
 // Write takes the next part of the body. It never fails.
@@ -125,8 +82,8 @@ func (w *ResponseWatch) Write(p []byte) (int, error) {
 		}
 	case w.costs != nil:
 		w.costs.write(p)
-	case slices.ContainsFunc(w.sources, isJSONSource):
-		w.costs = newCostScanner(w.sources, w.events)
+	case ReadsBody(w.sources):
+		w.costs = newCostScanner(w.sources, w.form)
 		w.costs.write(p)
 	}
 	return len(p), nil
@@ -140,10 +97,10 @@ func (w *ResponseWatch) End(trailer http.Header, outcome error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stop()
-	w.settleFromBody()
+	w.settleFromBody(true)
 	SettleFromHeader(w.permit, w.sources, trailer.Values)
 	if w.stream != nil {
-		return cmp.Or(outcome, w.stream.end())
+		return cmp.Or(outcome, w.refundIfBarren(w.stream.end()))
 	}
 	if w.rpc == nil {
 		return outcome
@@ -177,25 +134,7 @@ func (w *ResponseWatch) Abandon(err error) error {
 	}
 	err = w.settleUnfinished(err)
 	if w.stream != nil {
-		return w.stream.abandon(err)
-	}
-	return err
-}
-
-// settleUnfinished takes the cost from a body that did not reach its end, and returns the error to count.
-func (w *ResponseWatch) settleUnfinished(err error) error {
-	// The figure in an unfinished body may be only the count so far. The guard
-	// knows that of a call whose context has ended, and then gives no refund.
-	switch left := w.permit.Context().Err(); {
-	case w.costs == nil:
-	case w.costs.whole && !w.lines:
-		w.settleFromBody()
-		if left != nil && !drive.TimedOut(w.permit.Context()) {
-			return nil // the client left only once it had all
-		}
-	case left != nil:
-		w.settleFromBody()
-		return cmp.Or(err, left)
+		return w.refundIfBarren(w.stream.abandon(err))
 	}
 	return err
 }
@@ -207,14 +146,6 @@ func (w *ResponseWatch) stop() {
 	}
 	if w.costs != nil {
 		w.costs.stop()
-	}
-}
-
-func (w *ResponseWatch) settleFromBody() {
-	if w.costs != nil {
-		for source, cost := range w.costs.found {
-			w.permit.Settle(source, cost)
-		}
 	}
 }
 

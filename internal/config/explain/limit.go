@@ -156,12 +156,25 @@ func (s *sentences) costs(l fusebox.Limit) {
 		s.addf("Each call takes %s on admission.", units.FormatNumber(l.Cost))
 	}
 	if l.Settle != "" {
-		source, name, _ := strings.Cut(l.Settle, ".")
-		from := map[string]string{"code": "fusebox.Settle", "header": "the response's header or trailer " + name, "json": name + " in the response's JSON"}[source]
-		s.addf("The real cost comes from %s, and the difference is refunded or charged. With no figure, the first charge stands.", from)
+		s.settle(l)
 	}
 	if len(l.ChargeOn) > 0 {
 		s.addf("A call keeps its charge if it ends in %s, is cancelled or times out; any other is refunded.", strings.Join(l.ChargeOn, " or "))
+	}
+}
+
+func (s *sentences) settle(l fusebox.Limit) {
+	source, name, _ := strings.Cut(l.Settle, ".")
+	from := map[string]string{
+		"code":   "fusebox.Settle",
+		"llm":    "the tokens that OpenAI, Anthropic, Gemini or Ollama reports",
+		"header": "the response's header or trailer " + name,
+		"json":   strings.ReplaceAll(name, " + json.", " plus ") + " in the response's JSON",
+	}[source]
+	s.addf("The real cost comes from %s, and the difference is refunded or charged. "+
+		"With no figure, the first charge stands.", from)
+	if source != "code" && len(l.ChargeOn) == 0 {
+		s.addf("But an error that has no figure costs nothing.")
 	}
 }
 

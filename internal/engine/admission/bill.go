@@ -34,12 +34,17 @@ type item struct {
 	// cost is the real cost, if source says where one came from.
 	cost   int64
 	source string
+	// partial is set if cost is only the count so far.
+	partial bool
 	// final is set once the first charge has been corrected, which happens only once.
 	final bool
 }
 
-// FromCode is the source of a cost that the program gives.
-const FromCode = "code"
+// The sources of a cost that are no place in a response.
+const (
+	FromCode = "code" // the program gives it
+	FromLLM  = "llm"  // it is wherever a language model's API puts it
+)
 
 // An Ending is how a call ended, as far as its charges are concerned.
 type Ending uint8
@@ -83,12 +88,18 @@ func (b *Bill) SetStatus(status int) {
 }
 
 // SetFrom notes the cost that a response has at a source, such as "header.X-Cost". A cost from code comes first.
-func (b *Bill) SetFrom(source string, cost int64) {
+func (b *Bill) SetFrom(source string, cost int64) { b.setFrom(source, cost, false) }
+
+// SetPartial is [Bill.SetFrom] for a count so far, which can only raise the charge.
+func (b *Bill) SetPartial(source string, cost int64) { b.setFrom(source, cost, true) }
+
+func (b *Bill) setFrom(source string, cost int64, partial bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for i := range b.items {
 		if it := &b.items[i]; it.limit.Settle == source && it.source != FromCode && cost >= 0 {
 			it.cost, it.source = cost, source
+			it.partial = partial
 		}
 	}
 }
@@ -122,14 +133,26 @@ func (b *Bill) Close(how Ending, now int64) {
 		switch it := &b.items[i]; {
 		case how == NeverRan || it.limit.spares(how, b.status):
 			it.correct(0, now)
+		case it.source == "" && it.limit.errorsAreFree() && isError(how, b.status):
+			it.correct(0, now)
 		case it.source == "":
-		case how == Interrupted && it.source != FromCode: // the figure may be only the count so far
+		case (how == Interrupted || it.partial) && it.source != FromCode: // the figure may be only the count so far
 			it.correct(max(it.cost, it.charged), now)
 		default:
 			it.correct(it.cost, now)
 		}
 	}
 }
+
+// errorsAreFree reports whether the limit counts what responses say they cost, and has no charge_on to say otherwise.
+func (l *Limit) errorsAreFree() bool { return l.Settle != FromCode && len(l.ChargeOn) == 0 }
+
+// isError reports whether a call got an error for its response, or is known to have got none.
+func isError(how Ending, status int) bool {
+	return status >= firstErrorStatus || status == 0 && how != Succeeded && how != Interrupted
+}
+
+const firstErrorStatus = 400
 
 // HasStatus reports whether the call's status is known.
 func (b *Bill) HasStatus() bool {

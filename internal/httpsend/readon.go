@@ -1,0 +1,183 @@
+package httpsend
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpwatch"
+)
+
+// readOnFor is how long a response is read after its caller has left. A stream tells its cost
+// last, so a client could otherwise take nearly all of it, hang up, and pay only the estimate.
+const readOnFor = 30 * time.Second
+
+// readsOn reports whether a response is to be read to its cost even if its caller leaves.
+func readsOn(res *http.Response, sources []string) bool {
+	return httpwatch.ReadsBody(sources) && res.StatusCode/100 == 2 && !inMemory(res.Body) &&
+		httpguard.FramingOf(res.Header) == httpguard.NotFramed
+}
+
+// roundTrip sends out. If the response is one to read on, its body outlives out's context by readOnFor.
+func roundTrip(rt http.RoundTripper, out *http.Request, sources []string) (*http.Response, error) {
+	if !httpwatch.ReadsBody(sources) {
+		return rt.RoundTrip(out)
+	}
+	ctx := out.Context()
+	detached, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	abort := func() { cancel(context.Cause(ctx)) }
+	stop := context.AfterFunc(ctx, abort)
+	res, err := rt.RoundTrip(out.WithContext(detached))
+	if err == nil && res.StatusCode == http.StatusSwitchingProtocols {
+		stop() // the connection outlives its request's context in any case
+		return res, nil
+	}
+	if err != nil || res.Body == nil || res.Body == http.NoBody {
+		stop()
+		cancel(nil)
+		if errors.Is(err, context.Canceled) && ctx.Err() != nil {
+			err = ctx.Err() // which may be a deadline
+		}
+		return res, err
+	}
+	if readsOn(res, sources) && stop() {
+		stop = context.AfterFunc(ctx, func() {
+			if !drive.TimedOut(ctx) {
+				waitOrDone(detached, readOnFor)
+			}
+			abort()
+		})
+	}
+	res.Body = &detachedBody{res.Body, func() {
+		stop()
+		cancel(nil)
+	}}
+	return res, nil
+}
+
+func waitOrDone(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// A detachedBody releases its request's context when it ends.
+type detachedBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b *detachedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		b.release()
+	}
+	return n, err
+}
+
+func (b *detachedBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
+}
+
+// meter makes a response that has its permits attached fit for the caller.
+func (c *Call) meter(ctx context.Context, res *http.Response, sources []string) {
+	if body, ok := res.Body.(meteredBody); ok && readsOn(res, sources) {
+		res.Body = newReadOnBody(ctx, body)
+	}
+	if c.askedForUsage {
+		hideUsage(res)
+	}
+}
+
+// A meteredBody is a body whose cost is being looked for.
+type meteredBody interface {
+	io.ReadCloser
+	// costIsFinal reports whether reading more would tell nothing of the cost.
+	costIsFinal() bool
+}
+
+func (b *permitBody) costIsFinal() bool      { return b.watch.CostIsFinal() }
+func (b *idleTimeoutBody) costIsFinal() bool { return b.inner.costIsFinal() }
+
+// A readOnBody lets its caller leave at once, by Close or by its context, and then reads on until the cost is known.
+// A goroutine does the reading, since a Read that is under way could not be left without ending the response.
+type readOnBody struct {
+	inner meteredBody
+	from  *io.PipeReader
+	to    *io.PipeWriter
+	// start is called by Read and Close only. Until then the caller may look at the trailers, which reading fills in.
+	start func()
+	leave func()
+	// ended ends when inner has been closed.
+	ended     context.Context
+	end       func()
+	stopWatch func() bool
+}
+
+func newReadOnBody(ctx context.Context, inner meteredBody) *readOnBody {
+	b := &readOnBody{inner: inner}
+	b.from, b.to = io.Pipe()
+	ended, markEnded := context.WithCancel(context.Background())
+	b.ended = ended
+	b.end = sync.OnceFunc(func() {
+		_ = inner.Close() // nobody is left to tell
+		markEnded()
+	})
+	b.start = sync.OnceFunc(func() { go b.pump() })
+	b.leave = sync.OnceFunc(b.endWhenDue)
+	b.stopWatch = context.AfterFunc(ctx, func() {
+		b.to.CloseWithError(drive.OrTimeout(ctx, ctx.Err()))
+		if drive.TimedOut(ctx) {
+			b.end()
+		}
+		b.leave()
+	})
+	return b
+}
+
+func (b *readOnBody) pump() {
+	defer b.stopWatch()
+	defer b.end()
+	buf := make([]byte, httpguard.ChunkSize)
+	for {
+		n, err := b.inner.Read(buf)
+		callerLeft := false
+		if n > 0 {
+			_, pipeErr := b.to.Write(buf[:n])
+			callerLeft = pipeErr != nil
+		}
+		if err != nil || callerLeft && b.inner.costIsFinal() {
+			b.to.CloseWithError(err)
+			return
+		}
+	}
+}
+
+// endWhenDue ends the body of a caller that has left: now if its cost is known, and otherwise after readOnFor.
+func (b *readOnBody) endWhenDue() {
+	if b.inner.costIsFinal() {
+		b.end()
+		return
+	}
+	timer := time.AfterFunc(readOnFor, b.end)
+	context.AfterFunc(b.ended, func() { timer.Stop() })
+}
+
+func (b *readOnBody) Read(p []byte) (int, error) {
+	b.start()
+	return b.from.Read(p)
+}
+
+func (b *readOnBody) Close() error {
+	_ = b.from.Close() // it never fails
+	b.leave()
+	b.start()
+	return nil
+}
