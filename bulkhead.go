@@ -211,7 +211,10 @@ func (a *attempt) passBulkhead(c *call) bool {
 }
 
 func (a *attempt) trySlot(c *call, key string) bool {
-	a.slot, a.hasSlot = c.rules.bulkhead.TryEnter(a.began, key)
+	a.slot, a.hasSlot = c.rules.bulkhead.TryEnter(c.ctx, a.began, key, priorityOf)
+	if !a.hasSlot && c.rules.nesting != nil && !a.hedge && c.outer() != nil {
+		a.slot, a.hasSlot = c.rules.bulkhead.TryEnterInner(a.began)
+	}
 	return a.hasSlot
 }
 

@@ -1,7 +1,7 @@
 // Package bulkhead bounds how many calls run at once, and queues the rest by priority.
 //
 // [Bulkhead] is the part that locks and blocks. It drives plain state machines: a queue of waiting
-// calls and, when the limit is automatic, a limiter that finds it. [Caps] bounds the calls of each key.
+// calls and, when the limit is automatic, a controller that finds it. [Caps] bounds the calls of each key.
 package bulkhead
 
 import (
@@ -53,17 +53,18 @@ const (
 
 // A Slot is the right to run one call. It is given back with [Bulkhead.Leave], exactly once.
 type Slot struct {
-	key    *keyState // that counts this call, if any does
-	window uint32    // the window that measures this call, or 0
-	last   bool
+	key  *keyState // that counts this call, if any does
+	id   uint32    // its number in an automatic bulkhead
+	last bool
 	queued
 }
 
 // queued is apart from [Slot] since the compiler keeps a struct in registers only up to four fields.
 type queued struct {
-	class  uint8 // the priority class that it queued in
-	waited bool  // the call queued for longer than a call usually takes
-	ahead  bool  // it went ahead of calls that are being held back
+	class    uint8 // the priority class that it queued in
+	waited   bool  // the call queued for longer than a call usually takes
+	ahead    bool  // it went ahead of calls that are being held back
+	measured bool  // a sample may hold it
 }
 
 // Last reports whether the call took the last free slot. Every call that had to wait did.
@@ -76,6 +77,10 @@ type Snapshot struct {
 	Keys               int // with calls running or waiting
 	Auto               bool
 	Shedding           bool // a call was refused in the last second
+
+	// An automatic limit's state, and what brought it about. Its Max is 0 while it has no limit.
+	State    State
+	Evidence string
 }
 
 // A Bulkhead is safe for concurrent use. Times are nanoseconds since the Unix epoch, on a monotonic clock.
@@ -94,16 +99,18 @@ type Bulkhead struct {
 	fastLimit atomic.Int64 // the limit for calls that skip the lock; 0 while all must take it
 	lenders   atomic.Int64 // the slots in use that are [Slot.Last]; never too few, even for a moment
 
+	paused atomic.Int64 // the slots in use whose calls are waiting for their clients
+
 	mu           sync.Mutex
 	max          int
-	auto         *limiter // nil while the limit is fixed
-	learnt       *limiter // outlasts a spell with a fixed limit
+	auto         *controller // nil while the limit is fixed
+	learnt       *controller // outlasts a spell with a fixed limit
 	fair         bool
 	maxQueue     int           // how many calls may wait
 	maxWait      time.Duration // for how long, unless adaptiveWait is set
 	adaptiveWait bool          // the wait follows the latency
 	queue        queue
-	tenants      tenants
+	holdTimes    holdTimes
 	heldBack     [classes]int64 // until when each class counts as being held back
 	keyShed      [classes]int64 // until when a key of each class counts as being shed
 	shedUntil    int64
@@ -127,7 +134,7 @@ func (b *Bulkhead) Configure(cfg Config) {
 	b.max, b.fair, b.auto = cfg.Max, cfg.Fair, nil
 	if cfg.Auto {
 		if b.learnt == nil {
-			b.learnt = newLimiter(now)
+			b.learnt = newController(now)
 		}
 		b.auto = b.learnt
 	}
@@ -159,13 +166,26 @@ func (b *Bulkhead) Enter(ctx context.Context, now int64, key string, priority fu
 }
 
 // TryEnter takes a free slot if nobody is waiting. It never queues, and never counts as shedding.
-func (b *Bulkhead) TryEnter(now int64, key string) (Slot, bool) {
+func (b *Bulkhead) TryEnter(ctx context.Context, now int64, key string, priority func(context.Context) int) (Slot, bool) {
 	if slot, ok := b.take(b.fastLimit.Load()); ok {
 		return slot, true
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.admitNew(now, key)
+	return b.admitNew(ctx, now, key, priority)
+}
+
+// TryEnterInner is for a call made inside one that has a slot. That cannot end before this one does, so a test
+// must not hold this one back. It takes a slot if an automatic limit has no proof that it helps.
+func (b *Bulkhead) TryEnterInner(now int64) (Slot, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.mayShed(now) {
+		return Slot{}, false
+	}
+	b.lenders.Add(1)
+	b.inUse.Add(1)
+	return Slot{last: true}, true
 }
 
 // Leave gives a slot back. Only a bulkhead that is automatic or fair needs now, latency and outcome.
@@ -174,7 +194,7 @@ func (b *Bulkhead) Leave(slot Slot, now int64, latency time.Duration, outcome Ou
 	if slot.last {
 		b.lenders.Add(-1)
 	}
-	if b.fastLimit.Load() > 0 && slot.window == 0 && slot.key == nil {
+	if b.fastLimit.Load() > 0 && slot.id == 0 && slot.key == nil {
 		return
 	}
 	b.mu.Lock()
@@ -185,17 +205,42 @@ func (b *Bulkhead) Leave(slot Slot, now int64, latency time.Duration, outcome Ou
 	if k := slot.key; k != nil {
 		if outcome == Abandoned && slot.waited {
 			k.lines[slot.class].lose() // the slot came too late for the caller
+			if b.auto != nil && k.lines[slot.class].beingShed() {
+				b.auto.callersGiveUp(now)
+			}
 		}
 		if b.fair {
-			outcome = b.tenants.leave(k.name, now, latency, outcome, b.usual())
+			b.holdTimes.add(latency, outcome)
 		}
 		b.queue.count(k, -1, 0)
 	}
 	if b.learnt != nil {
-		b.learnt.leave(slot, now, latency, outcome)
+		b.learnt.leave(slot, now, b.inFlight(), b.paused.Load(), latency, outcome)
 	}
 	b.dispatch(now)
 }
+
+// Pause says that a call is waiting for its own client, and so is no load on the dependency.
+// [Bulkhead.Resume] must follow, before Leave.
+func (b *Bulkhead) Pause(slot Slot) { b.setPaused(slot, 1) }
+
+// Resume undoes [Bulkhead.Pause].
+func (b *Bulkhead) Resume(slot Slot) { b.setPaused(slot, -1) }
+
+func (b *Bulkhead) setPaused(slot Slot, change int64) {
+	if slot.id == 0 {
+		return
+	}
+	b.paused.Add(change)
+	if slot.measured {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.learnt.pause(slot.id, change > 0, b.clock())
+	}
+}
+
+// inFlight counts the calls that are a load on the dependency.
+func (b *Bulkhead) inFlight() int64 { return max(b.inUse.Load()-b.paused.Load(), 0) }
 
 // Absorbs reports whether the limit is taking care of the dependency's [Overloaded] responses, and
 // whether it has been shown to end them. If it is not, they are an outage or one caller's own.
@@ -216,8 +261,17 @@ func (b *Bulkhead) Snapshot(now int64) Snapshot {
 		Max: b.max, InUse: int(b.inUse.Load()), Queued: b.queue.len, Keys: len(b.queue.keys),
 		Auto: b.auto != nil, Shedding: now < b.shedUntil,
 	}
-	if s.Auto {
-		s.Max = int(math.Ceil(b.auto.limit()))
+	if !s.Auto {
+		return s
+	}
+	state, why := b.auto.state(now, b.queue.len > 0)
+	s.State, s.Evidence, s.Max = state, why.String(), 0
+	switch limit := b.auto.limit(); {
+	case state == Open:
+	case b.auto.hang.on:
+		s.Max = 1
+	case !math.IsInf(limit, 1):
+		s.Max = int(math.Ceil(limit))
 	}
 	return s
 }
@@ -245,17 +299,17 @@ func (b *Bulkhead) take(most int64) (Slot, bool) {
 func (b *Bulkhead) arrive(ctx context.Context, now int64, key string, priority func(context.Context) int) (Slot, *waiter, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if slot, ok := b.admitNew(now, key); ok {
+	if slot, ok := b.admitNew(ctx, now, key, priority); ok {
 		return slot, nil, nil
 	}
 	if b.auto != nil {
-		b.auto.arrivals++
+		b.auto.offer(now)
 	}
-	if b.maxQueue > 0 {
+	if room := b.room(now); room > 0 {
 		class := classOf(priority(ctx))
 		b.heldBack[class] = now + rememberFor*int64(b.usual())
 		l := &b.queue.key(key).lines[class]
-		if b.queue.len < b.maxQueue || b.queue.displaces(l) {
+		if b.queue.len < room || b.queue.displaces(l) {
 			w := &waiter{line: l, since: now, waitLimit: b.waitLimit(l, now), done: make(chan struct{})}
 			b.queue.push(w)
 			b.fastLimit.Store(0)
@@ -271,18 +325,23 @@ func (b *Bulkhead) arrive(ctx context.Context, now int64, key string, priority f
 }
 
 func (b *Bulkhead) await(ctx context.Context, w *waiter) (Slot, int64, error) {
+	var timer *time.Timer
 	var expired <-chan time.Time
 	if w.waitLimit < forever {
-		timer := time.NewTimer(w.waitLimit)
+		timer = time.NewTimer(w.waitLimit)
 		defer timer.Stop()
 		expired = timer.C
 	}
-	select {
-	case <-w.done:
-	case <-expired:
-		b.giveUp(w, b.clock(), ErrFull)
-	case <-ctx.Done():
-		b.giveUp(w, b.clock(), ctx.Err())
+	for waiting := true; waiting; {
+		select {
+		case <-w.done:
+			waiting = false
+		case <-expired:
+			b.giveUp(w, b.clock(), ErrFull)
+			timer.Reset(askAgainAfter)
+		case <-ctx.Done():
+			b.giveUp(w, b.clock(), ctx.Err())
+		}
 	}
 	if w.err == nil && ctx.Err() != nil { // the slot came as the caller left
 		b.Leave(w.slot, b.clock(), 0, Unknown)
@@ -291,11 +350,11 @@ func (b *Bulkhead) await(ctx context.Context, w *waiter) (Slot, int64, error) {
 	return w.slot, w.at, w.err
 }
 
-// giveUp ends w's wait, unless it has just ended in another way.
+// giveUp ends w's wait, unless it has just ended in another way, or that would shed a call without proof.
 func (b *Bulkhead) giveUp(w *waiter, now int64, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if w.place != nil {
+	if w.place != nil && (!errors.Is(err, ErrFull) || b.mayShed(now)) {
 		b.reject(w, now, err)
 		b.dispatch(now)
 	}

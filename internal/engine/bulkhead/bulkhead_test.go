@@ -21,10 +21,26 @@ func newHarness(cfg Config) harness {
 	return harness{New(cfg, func() int64 { return int64(time.Since(start)) })}
 }
 
+// newLimited returns a bulkhead that has a limit of cfg.Max. An automatic one has proved it, at a latency of 10 ms.
+func newLimited(cfg Config) harness {
+	d := newHarness(cfg)
+	if cfg.Auto {
+		const latency = float64(10 * time.Millisecond)
+		d.auto.steering.begin(sample{{latency: latency}}, 0, 0)
+		d.auto.steering.limit = float64(cfg.Max)
+		d.auto.enter(steered, reason{}, 0)
+		d.auto.steering.proof.dip.end = int64(forever) // so there are no dips
+		d.auto.credit = -latency                       // and no part of one more slot
+	}
+	return d
+}
+
 func (d harness) enter(ctx context.Context, priority int) (Slot, error) {
 	slot, _, err := d.Enter(ctx, d.clock(), "", func(context.Context) int { return priority })
 	return slot, err
 }
+
+func normal(context.Context) int { return 0 }
 
 func (d harness) leave(slot Slot) { d.Leave(slot, d.clock(), 0, Succeeded) }
 
@@ -98,14 +114,14 @@ func TestQueueAndMaxWaitDecideHowLongACallWaits(t *testing.T) {
 		"zero queue":    {Config{Queue: new(0), MaxWait: new(time.Second)}, 0, ErrFull},
 		"zero max wait": {Config{Queue: new(1), MaxWait: new(time.Duration(0))}, 0, ErrFull},
 
-		"auto":               {Config{Auto: true}, coldWait, ErrFull},
+		"auto":               {Config{Auto: true}, pauseWait, ErrFull},
 		"auto with max wait": {Config{Auto: true, MaxWait: new(time.Millisecond)}, time.Millisecond, ErrFull},
 		"auto with no queue": {Config{Auto: true, Queue: new(0)}, 0, ErrFull},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				c.cfg.Max = 1
-				d := newHarness(c.cfg)
+				d := newLimited(c.cfg)
 				held := d.hold(t, d.Snapshot(0).Max)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 				defer cancel()
@@ -281,8 +297,8 @@ func TestAutoRefusesNothingAtZeroLatencyInFakeTime(t *testing.T) {
 		}
 		calls.Wait()
 		d.want(t, 0, 0)
-		if s := d.Snapshot(0); s.Max < minLimit || d.clock() != 0 {
-			t.Fatalf("the limit is %d, and calls waited %v", s.Max, time.Duration(d.clock()))
+		if s := d.Snapshot(0); s.State != Open || d.clock() != 0 {
+			t.Fatalf("it is %s, and calls waited %v", s.State, time.Duration(d.clock()))
 		}
 	})
 }
@@ -319,10 +335,7 @@ func BenchmarkAdmitted(b *testing.B) {
 
 func TestOneCallerLeavingDoesNotShortenTheWaitOfTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := newHarness(Config{Auto: true})
-		for _, slot := range d.hold(t, firstWindow) {
-			d.Leave(slot, d.clock(), 10*time.Millisecond, Succeeded)
-		}
+		d := newLimited(Config{Auto: true, Max: 4})
 		held := d.hold(t, d.Snapshot(0).Max)
 		ctx, cancel := context.WithCancel(t.Context())
 		leaving, staying := d.queue(ctx, 0), d.queue(t.Context(), 0)
@@ -335,7 +348,7 @@ func TestOneCallerLeavingDoesNotShortenTheWaitOfTheRest(t *testing.T) {
 }
 
 func TestOnlyTheCallThatFillsTheBulkheadHasTheLastSlot(t *testing.T) {
-	for _, cfg := range []Config{{Max: 1}, {Max: 3}, {Auto: true}} {
+	for _, cfg := range []Config{{Max: 1}, {Max: 3}} {
 		synctest.Test(t, func(t *testing.T) {
 			d := newHarness(cfg)
 			held := d.hold(t, d.Snapshot(0).Max)
@@ -358,20 +371,86 @@ func TestACallThatWaitedHasTheLastSlotEvenIfTheLimitRose(t *testing.T) {
 }
 
 func TestTryEnterNeitherQueuesNorCountsAsShedding(t *testing.T) {
-	for _, cfg := range []Config{{Max: 2}, {Max: 2, Queue: new(1)}, {Auto: true}} {
+	for _, cfg := range []Config{{Max: 2}, {Max: 2, Queue: new(1)}, {Max: 2, Auto: true}} {
 		synctest.Test(t, func(t *testing.T) {
-			d := newHarness(cfg)
+			d := newLimited(cfg)
 			size := d.Snapshot(0).Max
 			d.hold(t, size-1)
-			slot, ok := d.TryEnter(0, "")
+			slot, ok := d.TryEnter(t.Context(), 0, "", normal)
 			if !ok || !slot.Last() {
 				t.Fatalf("%+v: with one slot free, entered is %t and last is %t", cfg, ok, slot.Last())
 			}
-			if _, ok := d.TryEnter(0, ""); ok || d.Snapshot(0).Shedding {
+			if _, ok := d.TryEnter(t.Context(), 0, "", normal); ok || d.Snapshot(0).Shedding {
 				t.Fatalf("%+v: when full, entered is %t, with %+v", cfg, ok, d.Snapshot(0))
 			}
 			d.leave(slot)
 			d.want(t, size-1, 0)
 		})
 	}
+}
+
+func TestUnderAnAutomaticLimitEveryCallHasTheLastSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		if newHarness(Config{Auto: true}).hold(t, 1)[0].Last() {
+			t.Error("a call has the last slot while there is no limit")
+		}
+		if !newLimited(Config{Auto: true, Max: 3}).hold(t, 1)[0].Last() {
+			t.Error("a call lends nothing to its inner calls, though the limit may fall")
+		}
+	})
+}
+
+// startHold begins a test for a queue, in which the calls in flight have yet to drain.
+func (d harness) startHold(t *testing.T) (inFlight []Slot) {
+	t.Helper()
+	inFlight = d.hold(t, minQueue)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.auto.beginHold(timingOut, d.clock())
+	return inFlight
+}
+
+func TestATestRejectsNoCallWhateverTheSettings(t *testing.T) {
+	for _, cfg := range []Config{{Auto: true}, {Auto: true, Queue: new(0)}, {Auto: true, MaxWait: new(time.Millisecond)}} {
+		synctest.Test(t, func(t *testing.T) {
+			d := newHarness(cfg)
+			d.startHold(t)
+			first, second := d.queue(t.Context(), 0), d.queue(t.Context(), 0)
+			if s := d.Snapshot(d.clock()); s.State != Testing || s.Queued != 2 {
+				t.Fatalf("%+v: %+v", cfg, s)
+			}
+			wantError(t, <-first, nil)
+			wantError(t, <-second, nil)
+			atMost(t, "the seconds that they were held", time.Duration(d.clock()).Seconds(), 1.01)
+		})
+	}
+}
+
+func TestAnInnerCallPassesATestButNotAProvenLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newHarness(Config{Auto: true})
+		d.startHold(t)
+		slot, ok := d.TryEnterInner(d.clock())
+		if !ok {
+			t.Fatal("it was held")
+		}
+		d.leave(slot)
+		d.want(t, minQueue, 0)
+		if _, ok := newLimited(Config{Auto: true, Max: 1}).TryEnterInner(0); ok {
+			t.Error("it passed a proven limit")
+		}
+	})
+}
+
+func TestACallThatWaitsForItsClientLeavesItsSlotToOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newLimited(Config{Auto: true, Max: 1})
+		slow := d.hold(t, 1)[0]
+		d.Pause(slow)
+		d.leave(d.hold(t, 1)[0])
+		d.Resume(slow)
+		if _, ok := d.TryEnter(t.Context(), d.clock(), "", normal); ok || d.clock() != 0 {
+			t.Errorf("after it has resumed, entered is %t, at %v", ok, time.Duration(d.clock()))
+		}
+	})
 }

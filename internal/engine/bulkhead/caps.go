@@ -85,7 +85,7 @@ func (c *Caps) Configure(cfg Config, leases func() store.Leases) {
 func (c *Caps) TryEnter(ctx context.Context, now int64, key string) (Place, bool) {
 	p, cfg, leases := c.join(key)
 	var ok bool
-	p.slot, ok = p.of.TryEnter(now, "")
+	p.slot, ok = p.of.TryEnter(ctx, now, "", nil)
 	if !ok {
 		c.part(p.of)
 		return Place{}, false

@@ -1,309 +1,296 @@
 package bulkhead
 
 import (
-	"cmp"
 	"math"
 	"time"
 )
 
+// The phases of a controller. The middle two are the halves of a test.
+type phase uint8
+
 const (
-	coldLimit  = 1000 // until the first sample: a cold start must not shed what may well fit
-	minLimit   = 2    // off-peak, and for calls that go ahead of others
-	leastShare = 0.05 // of one slot: the least limit of all
-	slack      = 8    // spare slots off-peak, where a few calls more are chance and not a surge
-
-	firstWindow = 4 // small, so that it is through before a surge has built a queue
-
-	sameWithin = 0.04 // latencies that differ by less than this share are the same
-	uneven     = 0.15 // a spread that is the dependency's own, and not only that of a short queue
-	gain       = 0.6  // the share of an error that one precise sample corrects
-
-	// usualTolerance is the least rise above the base that is steered to, while no more calls are offered than usual.
-	usualTolerance = 0.5
+	watching phase = iota
+	holding
+	refilling
+	steered
 )
 
-// A controller finds the number of calls at once at which a dependency starts to queue them.
+const (
+	// A limit ends once so many calls, over so many latencies, have not had to wait.
+	calmCalls     = 32
+	calmLatencies = 16
+)
+
+// A controller is an automatic limit. It rejects a call only on proof that this helps.
 //
-// Up to its capacity a dependency responds in its base latency. Past it, by Little's law, latency
-// grows in proportion to the calls in flight. So, as in TCP Vegas, the limit is scaled until latency
-// is just above the base. Instances that share the dependency see the same queue, and act alike.
+//	watching   there is no limit, and a [watch] looks for signs of a queue
+//	holding    calls wait, to see whether latency falls: see [hold]
+//	refilling  it did, and they are let go, to see whether it rises again: see [refill]
+//	steered    it did, so a [steering] keeps the queue short, for as long as its [proof] lasts
 //
-//	cruise  the dependency has room: learn the base, and stay out of the way
-//	steer   it is congested: hold its queue short
-//
-// The hard part is the base, which changes and may never have been seen. A lower one is taken on sight.
-// A higher one needs evidence that there is no queue: a [dip], or latency that stays as the limit falls.
+// Two rules stand apart, since they need no latency: one for a [hang], and one for [rejections].
+// The half that decides each call is in admission.go. This half moves from one phase to the next.
 type controller struct {
-	limit     float64
-	headroom  float64 // above the limit, for calls that go ahead of others
-	congested bool
-	hung      bool // most of the last window got no response
+	phase phase
+	why   reason
 
-	base     sample  // latency without a queue
-	verified bool    // base has been measured with room to spare, or found again by a dip
-	raised   bool    // base has been raised, and no dip has found it again since
-	falling  bool    // the last dip lowered it by much, so another follows at once
-	usual    traffic // offered while the dependency had room
-	lately   traffic // offered since then
-	variance variance
-	jitter   jitter
+	watch      watch
+	hold       hold
+	refill     refill
+	steering   steering
+	hang       hang
+	rejections rejections
 
-	recent, inFlight float64   // of the last window
-	batch            sample    // pooled while the base rests on few calls
-	fastest          float64   // of all calls since the base was last raised
-	sinceFastest     float64   // calls since one was about as fast
-	dipped           sample    // pooled from dips that each had too few calls
-	fast             sample    // pooled while latency is below the base
-	slow             slowSpell // while it is well above
-	idle             int       // windows in a row that left the dependency without a queue
-	calm             traffic   // since a call was last held back
+	// Calls that were held in vain are let go gradually, or they would make a queue themselves.
+	releasing bool
+	release   pacer
+
+	mean    float64       // of recent successes' latencies
+	longest time.Duration // among them
+	demand  meter         // calls offered, since the last hold began
+
+	calm   int // calls admitted since one had to wait
+	calmAt int64
+
+	// The limit is fractional, since thirty instances may share five workers.
+	// The fraction is a slot that is open for that share of the time.
+	credit   float64 // slot-nanoseconds that the limit has allowed and calls have not used
+	credited int64   // up to when
+	inFlight int64
 }
 
-// traffic is a number of calls offered, and the nanoseconds that they came in.
-type traffic struct{ calls, time float64 }
-
-func (t *traffic) add(o traffic) { t.calls, t.time = t.calls+o.calls, t.time+o.time }
-
-// exceeds reports whether t came at a higher rate than usual, and not by chance.
-func (t traffic) exceeds(usual traffic) bool {
-	if usual.calls < minSampleSize {
-		return true
-	}
-	expected := usual.calls / max(usual.time, 1) * t.time
-	return t.calls > 1.2*expected+3*math.Sqrt(expected*(1+expected/usual.calls))
+func newController(now int64) *controller {
+	c := &controller{credited: now}
+	c.watch.served = newMeter(now)
+	return c
 }
 
-// A slowSpell is a run of windows whose latency is too high.
-type slowSpell struct {
-	windows      int
-	offered      traffic
-	growing      float64 // nanoseconds for which latency has been well above its first level
-	lopsided     bool    // as one of its windows was
-	former       float64 // the limit when it began
-	limit        float64 // and when latency last changed
-	first, later sample  // since latency last changed: before the calls in flight fell, and after
-	steady       int     // windows in those two
+// latency is how long a call takes, without a queue if there is one. It is 0 until that is known.
+func (c *controller) latency() time.Duration {
+	if c.phase == steered {
+		return time.Duration(c.steering.base.mean)
+	}
+	return time.Duration(c.mean)
 }
 
-func newController() controller { return controller{limit: coldLimit} }
-
-// baseLatency is the latency without a queue, or 0 until it is known.
-func (c *controller) baseLatency() time.Duration { return time.Duration(c.base.latency()) }
-
-// ceiling is the limit for calls that go ahead of others.
-func (c *controller) ceiling() float64 {
-	if !c.congested {
-		return c.limit
-	}
-	return math.Ceil(c.limit) + max(c.headroom, minLimit)
+// proven reports whether calls may be shed.
+func (c *controller) proven(now int64) bool {
+	return c.phase == steered || c.rejections.proven || c.hang.proven(now, c.longest)
 }
 
-// burstWait is how long a call should wait while its line may yet drain.
-// Until a queue is proven, the limit may be what is wrong, so it waits for that to be put right.
-func (c *controller) burstWait() time.Duration {
-	if c.congested && c.verified {
-		return 10 * c.baseLatency()
-	}
-	if c.base.n < minSampleSize && !c.congested { // so few calls may all have been fast
-		return max(100*c.baseLatency(), 30*time.Duration(c.slow.first.latency()))
-	}
-	return 30 * max(c.baseLatency(), time.Duration(c.slow.first.latency()))
-}
+// lull is the time without a call having to wait after which what an overload taught is out of date.
+func (c *controller) lull() int64 { return int64(max(rememberFor*c.latency(), time.Second)) }
 
-// windowSize is the least size and span of the next window.
-func (c *controller) windowSize() (size float64, span time.Duration) {
-	if c.congested {
-		return min(c.limit, firstWindow), c.baseLatency() - resolution
-	}
-	return firstWindow, c.baseLatency() - resolution
-}
-
-// tolerance is the rise above the base that the limit is steered to. It is larger where latency is uneven
-// or the base uncertain. It is also larger for a small limit, so that instances tend to equal shares.
-func (c *controller) tolerance() float64 {
-	spread := min(max(c.base.spread()-sameWithin, 0), 2)
-	tolerance := (0.15+0.45*math.Sqrt(spread))*math.Pow(max(c.limit, 0.2), -0.15) + math.Sqrt(c.spread()/c.base.n)
-	if c.congested && c.knowsUsual() && !c.lately.exceeds(c.usual) {
-		return max(tolerance, usualTolerance)
-	}
-	return tolerance
-}
-
-func (c *controller) knowsUsual() bool { return c.usual.calls > 4*minSampleSize }
-
-func (c *controller) spread() float64 { return max(c.base.spread(), c.variance.spread()) }
-
-func (c *controller) compare(r *sample) (rise, noise float64) {
-	return compare(r, &c.base, max(c.spread(), r.spread()))
-}
-
-// update takes the next window's sample and the calls offered meanwhile, and may move the limit.
-func (c *controller) update(r *sample, offered traffic) {
-	ending := c.hung && r.lost > 0       // skip the sample that spans the end of a hang: it mixes timeouts with normal latency
-	if c.hung = r.mostlyLost(); c.hung { // these latencies are only the length of a timeout
-		c.congested = c.congested || c.slow.growing > 0 || c.base.n > 0 && offered.exceeds(c.usual)
-		c.limit = max(min(c.limit, r.inFlight())/2, min(c.limit, 1))
-		c.headroom, c.slow = c.headroom/2, slowSpell{}
-		return
-	}
-	if ending {
-		return
-	}
-	c.recent, c.inFlight = r.latency(), r.inFlight()
-	c.fastest = min(cmp.Or(c.fastest, r.fastest), r.fastest)
-	if c.sinceFastest += r.n; r.fastest < c.fastest*(1+sameWithin) {
-		c.sinceFastest = 0
-	}
-	c.jitter.add(r, &c.base, min(c.spread(), 4), offered.time)
-	if c.base.n == 0 {
-		c.base, c.limit = *r, math.Floor(1.25*r.peak+slack)
-		return
-	}
-	c.variance.addWindow(r)
-	c.lowerBase(r)
-	c.firmBase(r)
-	c.lately.add(offered)
+// state says what the controller is doing, and why. It allows for a lull, which only the next call would notice.
+func (c *controller) state(now int64, waiting bool) (State, reason) {
+	r := &c.rejections
 	switch {
-	case c.jitter.explains(r) && r.latency() > c.base.latency()*(1+c.tolerance()):
-		c.rideOut(r)
-	case c.congested:
-		c.steer(r, offered)
-	default:
-		c.cruise(r, offered)
+	case c.hang.proven(now, c.longest):
+		return Limiting, reason{cause: hung, calls: float64(c.hang.calls)}
+	case c.hang.on:
+		return Testing, reason{cause: silent, calls: float64(c.hang.calls)}
+	case c.phase == watching && !r.limiting():
+		return Open, c.why
+	case !waiting && now-c.calmAt > c.lull():
+		return Open, reason{cause: demandFell}
+	case c.phase == steered:
+		return Limiting, c.why
+	case r.proven:
+		return Limiting, reason{cause: limitEndedRejections, from: r.share, calls: math.Ceil(r.first)}
+	case c.phase == watching:
+		return Testing, reason{cause: rejecting, from: r.share}
 	}
+	return Testing, c.why
 }
 
-func (c *controller) cruise(r *sample, offered traffic) {
-	rise, noise := c.compare(r)
-	if rise > math.Ln2+noise || r.saturated && rise > math.Log1p(c.tolerance()+2*math.Sqrt(c.spread()/r.n)) {
-		c.cruiseSlowly(r, offered)
-		return
-	}
-	c.slow = slowSpell{}
-	if c.knowsUsual() && c.usual.time > rememberFor*c.base.latency() {
-		c.usual = traffic{c.usual.calls * 0.9, c.usual.time * 0.9}
-	}
-	c.usual.add(offered)
-	c.lately = traffic{}
-	if r.saturated {
-		if rise < math.Log1p(c.tolerance()) {
-			c.limit = math.Ceil(max(c.limit, 2*r.inFlight(), slack))
+// leave takes the end of a call.
+func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.Duration, outcome Outcome) {
+	c.accrue(now, inFlight)
+	e := ending{id: slot.id, latency: float64(max(latency, 0) + resolution)}
+	// A caller who left early says nothing, and nor does a failure, which may have come without any work.
+	e.lost = outcome == TimedOut || outcome == Abandoned && latency > 2*c.latency()
+	e.void = outcome != Succeeded && !e.lost
+	if slot.measured {
+		for _, calls := range c.samples() {
+			calls.end(e)
 		}
-		return
 	}
-	// An unused limit sinks, so that it is still a bulkhead on the day the dependency hangs.
-	c.limit = max(math.Floor(0.97*c.limit), min(c.limit, 2*r.peak+slack))
-	if rise < noise+sameWithin {
-		c.limit = max(c.limit, math.Floor(1.5*r.inFlight()+slack))
-		// The first calls may be the only ones to have met no queue, so they judge the next by their own spread.
-		if _, noise := compare(r, &c.base, c.base.spread()); c.base.n < needed(c.spread()) && rise < noise+sameWithin {
-			c.base.pool(r)
+	switch outcome {
+	case Succeeded:
+		c.succeeded(e.latency, now)
+		c.rejections.accepted(now, latency, slot.ahead)
+	case Overloaded:
+		c.rejections.rejected(now, slot.ahead)
+	case Failed, TimedOut, Abandoned, Unknown:
+	}
+	responded := outcome == Succeeded || outcome == Overloaded || outcome == Failed
+	if c.hang.end(responded, e.lost) {
+		c.afterHang(e.latency, now)
+	}
+	if c.phase == watching && !e.void && slot.id != 0 {
+		if why := c.watch.end(e, inFlight, paused, now); why != noCause {
+			c.beginHold(why, now)
 		}
-		c.verified = c.base.n >= minSampleSize
 	}
 }
 
-// rideOut takes a window that [jitter] has delayed, and cuts nothing.
-func (c *controller) rideOut(r *sample) {
-	c.slow, c.limit = slowSpell{}, max(c.limit, minLimit)
-	if r.saturated && !r.censored() && !c.congested && !c.lately.exceeds(c.usual) {
-		c.followDemand(r)
+func (c *controller) succeeded(latency float64, now int64) {
+	if c.mean == 0 {
+		c.mean = latency
+	}
+	c.mean += (latency - c.mean) / 64
+	c.longest = max(time.Duration(latency), c.longest-c.longest/256)
+	c.watch.served.add(now)
+	if c.phase == holding {
+		c.hold.served(&c.watch)
 	}
 }
 
-// followDemand makes room for the usual traffic at r's latency.
-func (c *controller) followDemand(r *sample) {
-	needed := c.usual.calls / max(c.usual.time, 1) * r.latency()
-	c.limit = math.Ceil(max(c.limit, min(2*c.limit, 1.5*needed+slack)))
-}
-
-// cruiseSlowly tells a queue from a dependency that has merely become slower. A queue comes of more
-// load, or else keeps growing. Without either sign the limit follows demand, until a dip decides.
-func (c *controller) cruiseSlowly(r *sample, offered traffic) {
-	s := &c.slow
-	s.windows++
-	s.offered.add(offered)
-	s.lopsided = s.lopsided || r.lopsided
-	surge, growing := s.offered.exceeds(c.usual) || s.lopsided, false
-	if s.first.n > 0 {
-		rise, noise := compare(r, &s.first, max(r.spread(), s.first.spread()))
-		growing = rise > math.Ln2/2+noise || r.fastest > 1.25*s.first.latency()
-	}
-	spansChange := s.windows == 1 && r.fastest < max(0.75*r.latency(), 1.25*c.base.latency())
-	if !spansChange && !growing && s.first.n < minSampleSize {
-		s.first.pool(r)
-	}
-	if s.growing += offered.time; !growing {
-		s.growing = 0
-	}
-	// With the traffic that the dependency is known to bear, a rise is more often a pause than a queue.
-	if c.knowsUsual() && c.usual.time > rememberFor/2*c.base.latency() && r.lost == 0 {
-		growing = s.growing > float64(longestPause)
-	}
-	queued := r.inFlight() * (1 - c.base.latency()/r.latency())
-	switch {
-	case s.windows > 1 && (surge || growing) && (r.saturated || queued > slack || queued > minLimit && r.latency() > 4*c.base.latency()):
-		c.congest(r.inFlight() - queued)
-	case r.saturated && !surge && !growing && !r.censored():
-		c.followDemand(r)
+// samples returns all that may hold a call in flight.
+func (c *controller) samples() [11]*sample {
+	s, p := &c.steering, &c.steering.proof
+	return [...]*sample{
+		&c.watch.recent, &c.hold.before, &c.hold.round.sample, &c.refill.base, &c.refill.round.sample,
+		&s.base.sample, &s.window.sample, &s.recent, &p.dip.calls, &p.spell.first, &p.spell.later,
 	}
 }
 
-// congest begins to steer, from an estimate of the capacity.
-func (c *controller) congest(capacity float64) {
-	c.congested, c.slow, c.idle, c.calm = true, slowSpell{former: c.limit}, 0, traffic{}
-	c.limit, c.headroom = max(capacity, leastShare), capacity/4
+// pause stops or restarts the clock of a call that waits for its client.
+func (c *controller) pause(id uint32, paused bool, now int64) {
+	for _, calls := range c.samples() {
+		calls.pause(id, paused, now)
+	}
 }
 
-func (c *controller) steer(r *sample, offered traffic) {
-	tolerance := c.tolerance()
-	target := c.base.latency() * (1 + tolerance)
-	excess, noise := r.latency()/target-1, 2*math.Sqrt(c.spread()/r.n)
-	if c.becameSlower(r, target) {
+// update moves on to the next phase, if it is time. The backlog is the calls that are waiting or in flight.
+func (c *controller) update(now, backlog int64) {
+	wasLimiting := c.rejections.limiting()
+	c.rejections.update(now, c.latency())
+	if c.rejections.limiting() != wasLimiting {
+		c.calm, c.calmAt = 0, now
+	}
+	if wasLimiting && c.phase == watching {
+		c.why = reason{cause: limitLeftRejections}
+	}
+	c.hang.update(now)
+	if c.hang.on {
 		return
 	}
-	// A pause of the collector or the network delays a whole window alike, and so does
-	// not look like noise. As in CoDel, only a delay that lasts is a queue.
-	if c.slow.windows == 1 && r.n >= firstWindow {
-		excess = min(excess, noise+sameWithin)
-	}
-	if r.fastest < target { // one wild call can raise the mean, but a long queue would have delayed them all
-		excess = min(excess, noise+c.tolerance())
-	}
-	weight := gain * r.n / (r.n + 1 + 4*c.spread())
-	c.steerHeadroom(r, target)
-
-	if c.idle++; excess+noise/2 > -tolerance/(1+tolerance)/2 || !r.saturated {
-		c.idle = 0
-	}
-	if c.idle > 0 && r.inFlight() > slack { // calls that went ahead may have kept it far above the limit
-		c.limit = max(c.limit, r.inFlight())
-	}
-	switch {
-	case excess > 0:
-		c.limit = max(min(c.limit, r.inFlight())/(1+weight*excess), leastShare)
-	case r.saturated && c.jitter.recent() && c.idle > 0: // few windows are undisturbed, so each must count
-		c.limit *= 1.25
-	case r.saturated: // steps double while no queue shows
-		c.limit *= 1 + min(-weight*excess*math.Exp2(float64(max(c.idle-3, 0))), 1)
-	}
-
-	if c.calm.add(offered); r.saturated {
-		c.calm = traffic{}
-	} else if c.verified && c.calm.calls >= 2*minSampleSize && c.calm.time > doubtPeriod*c.base.latency() && r.latency() < (target+c.base.latency())/2 {
-		c.congested, c.slow, c.limit = false, slowSpell{}, math.Floor(max(c.limit, 1.5*r.inFlight()+slack))
+	switch c.phase {
+	case watching:
+	case holding:
+		c.updateHold(now, backlog)
+	case refilling:
+		c.updateRefill(now, backlog)
+	case steered:
+		c.updateSteering(now, backlog)
 	}
 }
 
-// steerHeadroom gives calls that go ahead what they need, unless their own latency is far above the target.
-func (c *controller) steerHeadroom(r *sample, target float64) {
-	if r.aheadN == 0 {
+func (c *controller) enter(next phase, why reason, now int64) {
+	c.phase, c.why, c.releasing = next, why, false
+	c.calm, c.calmAt = 0, now
+}
+
+func (c *controller) open(why cause, now int64) {
+	c.enter(watching, reason{cause: why}, now)
+	c.watch.restart(0)
+	c.steering.proof.lapsed = false
+}
+
+func (c *controller) beginHold(why cause, now int64) {
+	w := &c.watch
+	c.hold.begin(w, why, c.inFlight, now)
+	c.demand = newMeter(now)
+	from, to := w.risingSince().latency, w.rises[0].latency
+	c.enter(holding, reason{cause: why, from: from, to: to, calls: float64(c.inFlight)}, now)
+}
+
+// afterHang takes the response that ends a hang. If that was slow, the hang may have been a queue
+// that outlasted its callers, and to let all calls go at once would bring it back.
+func (c *controller) afterHang(latency float64, now int64) {
+	if c.phase == steered {
 		return
 	}
-	excess := r.aheadSum/r.aheadN/(1.5*target) - 1
-	if noise := 2 * math.Sqrt(c.spread()*(1/r.aheadN+1/c.base.n)); excess > noise {
-		c.headroom = min(c.headroom, r.peak) / (1 + gain*excess)
-	} else if r.aheadSaturated && excess < 0 {
-		c.headroom = max(c.headroom, minLimit) + max(1, -gain*excess*c.ceiling())
+	usual, _ := c.watch.usualCalls().moments(now)
+	if latency < 2*usual && (c.phase != holding || c.why.cause != latencyRose) {
+		c.open(responded, now)
+		return
 	}
+	if c.phase != holding {
+		c.beginHold(timingOut, now)
+	}
+	c.hold.pace = probePace
+	c.hold.descend(max(c.hold.peak, latency), now)
+}
+
+func (c *controller) updateHold(now, backlog int64) {
+	h := &c.hold
+	switch h.judge(c.demand.rate(), now) {
+	case undecided:
+	case foundNone:
+		c.enter(watching, reason{cause: holdDidNotHelp, to: h.peak}, now)
+		c.watch.acquit(h.peak)
+		c.releasing = true
+		c.release = pacer{gap: 1 / (refillGain * max(c.demand.rate(), h.throughput)), next: now}
+	case foundQueue:
+		s := start{base: h.round.sample, throughput: h.throughput, demand: c.demand.rate(), usualDemand: max(c.watch.usualRate, c.hold.lately)}
+		s.latency, s.longestGap = max(h.round.median(now), float64(resolution)), h.peak
+		c.refill.begin(s, backlog, now)
+		c.enter(refilling, c.why, now)
+	}
+}
+
+func (c *controller) updateRefill(now, backlog int64) {
+	switch {
+	case c.calm >= calmCalls/2 && c.refill.level(now) && time.Duration(now-c.calmAt) > 2*c.longest: // slow calls fill the workers slowly
+		c.open(caughtUp, now)
+	case c.refill.judge(c.demand.rate(), backlog, now):
+		c.beginSteering(now)
+	}
+}
+
+// callersGiveUp says that calls are being lost while they wait. After latency has been seen to fall, that is
+// enough: more waiting would save none of them, and those that do get a slot have no time left to use it.
+func (c *controller) callersGiveUp(now int64) {
+	if c.phase == refilling {
+		c.beginSteering(now)
+	}
+}
+
+func (c *controller) beginSteering(now int64) {
+	r, s := &c.refill, &c.steering
+	s.begin(chooseBase(r.base, c.watch.usualCalls(), now), r.capacity(), now)
+	from := max(c.hold.peak, r.round.median(now))
+	c.enter(steered, reason{cause: holdHelped, from: from, to: s.base.median(now), calls: math.Ceil(s.limit)}, now)
+}
+
+func (c *controller) updateSteering(now, backlog int64) {
+	s := &c.steering
+	if c.calm >= calmCalls && float64(now-c.calmAt) > calmLatencies*s.base.mean {
+		c.open(demandFell, now)
+		return
+	}
+	why := s.update(now)
+	if why == noCause {
+		return
+	}
+	// The proof has lapsed. The latency now is the base, and the limit has to prove itself again.
+	found := s.proof.found
+	latency := found.median(now)
+	throughput := max(s.limit, s.proof.good) / s.base.mean
+	c.refill.begin(start{
+		base: found, throughput: throughput, demand: c.demand.rate(),
+		latency: latency, longestGap: max(c.hold.peak, latency),
+	}, backlog, now)
+	c.hold.peak = 0
+	if _, spread := found.moments(now); s.proof.lapsed || spread < sameWithin*sameWithin {
+		c.watch.usuals = 0
+	}
+	s.proof.lapsed = true
+	c.enter(refilling, reason{cause: why, from: s.base.median(now), to: latency}, now)
+}
+
+func (c *controller) absorbs(now, inUse int64) bool {
+	return c.rejections.absorbs(now, inUse, max(c.longest, c.latency()))
 }

@@ -3,6 +3,7 @@ package bulkhead
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 )
 
@@ -10,8 +11,12 @@ import (
 const (
 	minBurstWait = 50 * time.Millisecond
 	minShedWait  = 5 * time.Millisecond
-	coldWait     = time.Second // before any latency is known
+	pauseWait    = 500 * time.Millisecond // outlasts a pause of the machine
+	coldWait     = time.Second            // before any latency is known
 )
+
+// askAgainAfter is how often a call that has waited its time asks whether it may be shed yet.
+const askAgainAfter = 100 * time.Millisecond
 
 // rememberFor is for how many latencies calls that were held back still count as giving way.
 // An instance with little traffic often has none of them waiting.
@@ -20,7 +25,7 @@ const rememberFor = 64
 // dispatch updates the limit, then admits or sheds waiting calls. The lock is held throughout this file.
 func (b *Bulkhead) dispatch(now int64) {
 	if b.auto != nil {
-		b.auto.update(now)
+		b.auto.update(now, b.inFlight()+int64(b.queue.len))
 	}
 	for class := 0; b.queue.shared.waiting > 0 && class < classes; class++ {
 		b.expire(&b.queue.shared.lines[class], now)
@@ -30,7 +35,7 @@ func (b *Bulkhead) dispatch(now int64) {
 		if b.expire(l, now) {
 			continue
 		}
-		slot, ok := b.admit(now, l.key, b.rank(l, now))
+		slot, ok := b.admit(now, l.key, request{kind: kind{class: l.class}, rank: b.rank(l, now)})
 		w := l.oldest()
 		if !ok && !b.admitPastLimit(w, now) {
 			break
@@ -41,17 +46,28 @@ func (b *Bulkhead) dispatch(now int64) {
 		slot.last, slot.waited, slot.class = true, time.Duration(now-w.since) > b.usual(), uint8(l.class) //nolint:gosec // under classes
 		b.queue.finish(w, now, slot, nil)
 	}
-	for b.queue.len > b.maxQueue {
+	for b.queue.len > b.room(now) {
 		b.reject(b.queue.last().newest(), now, ErrFull)
 	}
 	if b.auto != nil && b.queue.len > 0 {
-		b.wakeBy(now, b.auto.opensAt(now))
+		b.wakeBy(now, max(b.auto.opensAt(now), now+1))
 	}
 	if b.auto != nil || b.fair || b.queue.len > 0 {
 		b.fastLimit.Store(0)
 	} else {
 		b.fastLimit.Store(int64(b.max))
 	}
+}
+
+// mayShed reports whether calls may be rejected. Under an automatic limit that takes proof.
+func (b *Bulkhead) mayShed(now int64) bool { return b.auto == nil || b.auto.proven(now) }
+
+// room is how many calls may wait. Calls held without proof would otherwise be running, which is no cheaper.
+func (b *Bulkhead) room(now int64) int {
+	if b.mayShed(now) {
+		return b.maxQueue
+	}
+	return math.MaxInt
 }
 
 // wakeBy sees to a dispatch at the given time, if there is one, when a slot opens without any call ending.
@@ -72,7 +88,7 @@ func (b *Bulkhead) wakeBy(now, at int64) {
 
 // expire sheds the calls of a line whose wait has been cut short, and reports whether there were any.
 func (b *Bulkhead) expire(l *line, now int64) (expired bool) {
-	for b.adaptiveWait && l.Len() > 0 && time.Duration(now-l.oldest().since) > b.waitLimit(l, now) {
+	for b.adaptiveWait && l.Len() > 0 && b.mayShed(now) && time.Duration(now-l.oldest().since) > b.waitLimit(l, now) {
 		b.reject(l.oldest(), now, ErrFull)
 		expired = true
 	}
@@ -93,36 +109,44 @@ func (b *Bulkhead) rank(l *line, now int64) (rank int) {
 }
 
 // admitNew takes a slot for a call that has just arrived, unless others are waiting.
-func (b *Bulkhead) admitNew(now int64, key string) (Slot, bool) {
-	if b.queue.len > 0 {
+func (b *Bulkhead) admitNew(ctx context.Context, now int64, key string, priority func(context.Context) int) (Slot, bool) {
+	if b.queue.len > 0 && (b.auto == nil || !b.auto.wantsArrival()) {
 		return Slot{}, false
 	}
 	k := b.queue.key(key)
-	slot, ok := b.admit(now, k, 0)
+	r := request{arriving: true}
+	if b.auto != nil && b.queue.len == 0 {
+		b.auto.noneWaiting(now)
+	}
+	if b.auto != nil && b.auto.measures() {
+		r.class = classOf(priority(ctx))
+	}
+	slot, ok := b.admit(now, k, r)
 	if !ok {
 		b.queue.forget(k)
 		return Slot{}, false
 	}
 	if b.auto != nil {
-		b.auto.arrivals++
+		b.auto.offer(now)
 	}
-	if k.drained(); b.fair || key != "" {
+	if b.queue.len == 0 {
+		k.drained()
+	}
+	if b.fair || key != "" {
 		slot.key = k
-		k.running++
+		b.queue.count(k, 1, 0)
 	}
 	return slot, true
 }
 
-// admit takes a slot, if there is one, for a call of the given rank.
-func (b *Bulkhead) admit(now int64, k *keyState, rank int) (Slot, bool) {
+// admit takes a slot for a call of k, if there is one.
+func (b *Bulkhead) admit(now int64, k *keyState, r request) (Slot, bool) {
 	if b.auto == nil {
 		return b.take(int64(b.max))
 	}
-	typical := !b.fair || b.tenants.typical(k, len(b.queue.keys), b.inUse.Load())
-	if !typical && b.tenants.hogs(k, b.inUse.Load()) {
-		b.auto.sampler.sample.lopsided = true
-	}
-	slot, ok := b.auto.admit(now, b.inUse.Load(), rank, b.queue.len > 1, typical)
+	r.key, r.crowded = k.name, b.queue.len > 1
+	r.heavy = 4*k.held() > b.queue.len+int(b.inUse.Load())
+	slot, ok := b.auto.admit(now, b.inFlight(), r)
 	if !ok {
 		return Slot{}, false
 	}
@@ -130,7 +154,6 @@ func (b *Bulkhead) admit(now int64, k *keyState, rank int) (Slot, bool) {
 		b.lenders.Add(1)
 	}
 	b.inUse.Add(1)
-	b.tenants.admit(k.name)
 	return slot, true
 }
 
@@ -139,6 +162,9 @@ func (b *Bulkhead) reject(w *waiter, now int64, err error) {
 		b.shedUntil = now + int64(sheddingFor)
 	}
 	if w.line.beingShed() {
+		if b.auto != nil {
+			b.auto.callersGiveUp(now)
+		}
 		w.line.shedUntil = now + int64(sheddingFor)
 		b.keyShed[w.line.class] = now + rememberFor*int64(b.usual())
 	}
@@ -148,9 +174,9 @@ func (b *Bulkhead) reject(w *waiter, now int64, err error) {
 // usual is how long a call takes, or 0 until that is known.
 func (b *Bulkhead) usual() time.Duration {
 	if b.auto != nil {
-		return b.auto.control.baseLatency()
+		return b.auto.latency()
 	}
-	return b.tenants.mean
+	return b.holdTimes.mean
 }
 
 // waitLimit is how long a call may wait in l. As in CoDel, a line that drains is absorbing a burst
@@ -166,14 +192,10 @@ func (b *Bulkhead) waitLimit(l *line, now int64) time.Duration {
 	case l.beingShed():
 		return max(usual, minShedWait)
 	}
-	burst := 10 * usual
-	if b.auto != nil {
-		burst = b.auto.control.burstWait()
-	}
-	least := longestPause // no call is shed for one pause of the machine
+	least := pauseWait // no call is shed for one pause of the machine
 	if now < l.shedUntil {
 		least = minBurstWait
 	}
 	// Another key's slow calls may hold every slot, and one of them has to end first.
-	return max(burst, 2*b.tenants.longest, least)
+	return max(10*usual, 2*b.holdTimes.longest, least)
 }

@@ -6,9 +6,11 @@ import (
 )
 
 const (
-	notableShare = 0.05 // of calls rejected, at which a lower limit is tried
-	trialCut     = 0.17 // a trial takes this share off the calls in flight that were accepted, or up to twice as much
-	maxBackoff   = 6    // doublings of the time between trials
+	notableShare   = 0.05 // of calls rejected, at which a lower limit is tried
+	trialCut       = 0.17 // a trial takes this share off the calls in flight that were accepted, or up to twice as much
+	maxBackoff     = 6    // doublings of the time between trials
+	trialLatencies = 8
+	slack          = 8
 
 	// As in TCP, a rejection cuts the limit by a share, and an accepted call adds a
 	// little, which is relatively more to a small limit. About 2% of calls are rejected.
@@ -18,7 +20,7 @@ const (
 
 	// A trial is a sequential probability ratio test of whether the share rejected
 	// has fallen to a third. It ends at these logarithms of the odds.
-	helped, didNotHelp = 6, -3
+	convincing, hopeless = 6, -3
 )
 
 // rejections finds the limit for a dependency that rejects its excess at once, and so never shows a queue.
@@ -32,6 +34,7 @@ type rejections struct {
 	busy            float64 // the sum of the accepted calls' latencies
 	backoff         int     // trials in a row that did not help
 
+	first        float64 // the limit that the trial began with
 	limit, floor float64 // zero while there is no limit
 	headroom     float64
 	from         int64   // rejections before this may be due to instances that have yet to cut
@@ -62,7 +65,7 @@ func (r *rejections) accepted(now int64, latency time.Duration, ahead bool) {
 		r.headroom += 4 * growth
 	}
 	r.weigh(now, ahead, math.Log((1-r.share/3)/(1-r.share)))
-	if !r.proven && r.odds >= helped && r.aheadOdds >= 0 {
+	if !r.proven && r.odds >= convincing && r.aheadOdds >= 0 {
 		// If the rejections ended by chance, they will not come back as the limit rises, so it rises fast.
 		r.proven, r.backoff, r.floor, r.quiet = true, 0, r.floor*2/3, 7*doubleAfter
 	}
@@ -94,7 +97,7 @@ func (r *rejections) rejected(now int64, ahead bool) {
 		return
 	}
 	r.limit = r.floor
-	if r.weigh(now, ahead, -math.Log(3)); min(r.odds, r.aheadOdds) <= didNotHelp && (!r.proven || min(r.odds, r.aheadOdds) <= -2*helped) {
+	if r.weigh(now, ahead, -math.Log(3)); min(r.odds, r.aheadOdds) <= hopeless && (!r.proven || min(r.odds, r.aheadOdds) <= -2*convincing) {
 		r.giveUp()
 	}
 }
@@ -103,9 +106,16 @@ func (r *rejections) weigh(now int64, ahead bool, evidence float64) {
 	switch {
 	case now < r.from:
 	case ahead:
-		r.aheadOdds = min(r.aheadOdds+evidence, helped)
+		r.aheadOdds = min(r.aheadOdds+evidence, convincing)
 	default:
-		r.odds = min(r.odds+evidence, helped)
+		r.odds = min(r.odds+evidence, convincing)
+	}
+}
+
+// lift ends any limit.
+func (r *rejections) lift() {
+	if r.limiting() {
+		*r = rejections{lastAccepted: r.lastAccepted}
 	}
 }
 
@@ -116,7 +126,7 @@ func (r *rejections) giveUp() {
 // update begins a trial when its time has come, if enough calls were rejected and enough accepted.
 func (r *rejections) update(now int64, base time.Duration) {
 	// A trial delays calls, so one that shows nothing ends before they have waited too long.
-	if r.limiting() && !r.proven && r.odds < float64(now-r.from)/float64(doubtPeriod*base)+didNotHelp {
+	if r.limiting() && !r.proven && r.odds < float64(now-r.from)/float64(trialLatencies*base)+hopeless {
 		r.giveUp()
 	}
 	// A limit that stays at its floor is held there by rejections that it does not end.
@@ -128,7 +138,7 @@ func (r *rejections) update(now int64, base time.Duration) {
 	if r.limiting() || r.since == 0 || base == 0 {
 		return
 	}
-	period := roundPeriod(float64(max(doubtPeriod*base, 4*maxSkew))) << r.backoff
+	period := roundPeriod(float64(max(trialLatencies*base, 4*maxSkew))) << r.backoff
 	if r.trialAt == 0 {
 		r.trialAt = nextMultiple(now+int64(4*base), period)
 	}
@@ -140,14 +150,14 @@ func (r *rejections) update(now int64, base time.Duration) {
 	switch {
 	case share < notableShare || r.quiet*share > 3: // few, or over
 		*r = rejections{lastAccepted: r.lastAccepted}
-	case r.calls-r.refusals < firstWindow && r.refusals > rememberFor: // an outage
+	case r.calls-r.refusals < minWindow && r.refusals > rememberFor: // an outage
 		*r = rejections{backoff: r.backoff, lastAccepted: r.lastAccepted}
-	case r.calls-r.refusals < firstWindow || r.refusals < 2*firstWindow || least < notableShare:
+	case r.calls-r.refusals < minWindow || r.refusals < 2*minWindow || least < notableShare:
 		r.trialAt = nextMultiple(now, period)
 	default:
-		limit := max((1-trialCut*(1+share))*r.busy/float64(now-r.since), leastShare)
+		limit := max((1-trialCut*(1+share))*r.busy/float64(now-r.since), leastLimit)
 		*r = rejections{
-			limit: limit, floor: limit, headroom: math.Ceil(limit / 2), from: now + int64(maxSkew+base), growAt: now + int64(2*doubtPeriod*base),
+			first: limit, limit: limit, floor: limit, headroom: math.Ceil(limit / 2), from: now + int64(maxSkew+base), growAt: now + int64(2*trialLatencies*base),
 			share: least, backoff: r.backoff, lastAccepted: r.lastAccepted,
 		}
 	}
@@ -158,6 +168,6 @@ func (r *rejections) absorbs(now, inUse int64, latency time.Duration) bool {
 	if r.lastAccepted == 0 { // at a cold start, rejections come back before the calls that filled the dependency
 		return inUse > 1 && (r.since == 0 || time.Duration(now-r.since) < coldWait)
 	}
-	patience := float64(2*latency) / min(max(r.limit, 1/float64(doubtPeriod)), 1)
+	patience := float64(2*latency) / min(max(r.limit, 1/float64(trialLatencies)), 1)
 	return r.backoff == 0 && float64(now-r.lastAccepted) < patience
 }

@@ -3,6 +3,7 @@ package bulkhead
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -11,102 +12,216 @@ const (
 	// machine, not a queue, and a latency of zero can be divided by.
 	resolution = 200 * time.Microsecond
 
-	precision     = 0.05 // the standard error, as a share, at which a mean latency needs no more calls
-	minSampleSize = 16
-	maxSampleSize = 1000
+	sampleSize = 32 // the most calls in a sample; older ones make way
+
+	// beyondChance is the score of a rank test, in standard deviations, that chance gives once in 160 times.
+	beyondChance = 2.5
 )
 
-// A sample is what one or more windows of calls showed.
-type sample struct {
-	n, sum, squares float64 // of the latencies, in nanoseconds
-	fastest         float64
-	lost            float64 // how many of the n got no response
-	calls, load     float64 // calls admitted, and the sum of the calls in flight that each saw
-	peak            float64 // the most calls in flight
-	saturated       bool    // a call found no slot
-	lopsided        bool    // one key's slow calls held most of the slots
-
-	aheadN, aheadSum float64 // of the calls that went ahead of others
-	aheadSaturated   bool    // one of those found no slot
+// A kind says which calls can be compared. A limit changes whose calls get in, and payments may be
+// slower than health checks, or one tenant's calls than another's. That must not look like a queue.
+type kind struct {
+	class int
+	heavy bool // its key had a large share of the calls
+	key   string
 }
 
-func (r *sample) add(latency time.Duration) {
-	x := float64(max(latency, 0) + resolution)
-	r.fastest = min(cmp.Or(r.fastest, x), x)
-	r.n++
-	r.sum += x
-	r.squares += x * x
+const anyClass = classes
+
+func anyKind(_, _ kind) bool { return true }
+
+func sameKind(k, o kind) bool {
+	return k.class == anyClass || o.class == anyClass || k.class == o.class && (!k.heavy && !o.heavy || k.key == o.key)
 }
 
-func (r *sample) pool(o *sample) {
-	*r = sample{
-		n: r.n + o.n, sum: r.sum + o.sum, squares: r.squares + o.squares, lost: r.lost + o.lost,
-		fastest: min(cmp.Or(r.fastest, o.fastest), cmp.Or(o.fastest, r.fastest)),
-		calls:   r.calls + o.calls, load: r.load + o.load, peak: max(r.peak, o.peak), saturated: r.saturated || o.saturated,
-		aheadN: r.aheadN + o.aheadN, aheadSum: r.aheadSum + o.aheadSum, aheadSaturated: r.aheadSaturated || o.aheadSaturated,
+// A timing is one call in a sample.
+type timing struct {
+	kind
+	id      uint32
+	sent    int64
+	latency float64 // in nanoseconds; 0 while the call runs
+	lost    bool    // it got no response, so it would have taken longer
+	paused  int64   // since when it has been waiting for its client, or 0
+}
+
+func (t *timing) running() bool { return t.latency == 0 }
+func (t *timing) exact() bool   { return !t.running() && !t.lost }
+
+// atLeast is the call's latency, as far as it is known.
+func (t *timing) atLeast(now int64) float64 {
+	if t.running() {
+		return float64(cmp.Or(t.paused, now)-t.sent) + float64(resolution)
+	}
+	return t.latency
+}
+
+// A sample holds calls from the moment that they are sent. One that took them as
+// they ended would see the fast ones first, and miss those that are stuck in a queue.
+type sample []timing
+
+func (s *sample) add(calls ...timing) { s.addUpTo(sampleSize, calls...) }
+
+func (s *sample) addUpTo(size int, calls ...timing) {
+	*s = append(*s, calls...)
+	if extra := len(*s) - size; extra > 0 {
+		*s = slices.Delete(*s, 0, extra)
 	}
 }
 
-func (r *sample) latency() float64  { return r.sum / max(r.n, 1) }
-func (r *sample) inFlight() float64 { return r.load / r.calls }
-func (r *sample) mostlyLost() bool  { return r.lost > r.calls/2 }
-func (r *sample) censored() bool    { return r.lost > r.calls/10 } // so its latency is too low
+func (s *sample) clear() { *s = (*s)[:0] }
 
-// spread is the variance of one call's latency, as a share of the mean's square.
-func (r *sample) spread() float64 { return max(r.squares*r.n/(r.sum*r.sum)-1, 0) }
+func (s *sample) replace(with sample) { *s = append((*s)[:0], with...) }
 
-// needed is how many calls of the given spread make a mean precise.
-func needed(spread float64) float64 {
-	return min(max(spread/(precision*precision), minSampleSize), maxSampleSize)
+// An ending is what became of a call.
+type ending struct {
+	id      uint32
+	latency float64
+	lost    bool
+	void    bool // its latency says nothing, as when it failed without any work
 }
 
-func (r *sample) scale(by float64) { r.sum, r.squares = r.sum*by, r.squares*by*by }
-
-// fade gives the sample the weight of n calls at most, so that later ones can move it.
-func (r *sample) fade(n float64) {
-	if r.n > n {
-		*r = sample{n: n, sum: r.sum * n / r.n, squares: r.squares * n / r.n}
+func (s *sample) end(e ending) {
+	if len(*s) == 0 {
+		return
+	}
+	for i := range *s {
+		if t := &(*s)[i]; t.id != e.id {
+			continue
+		} else if e.void {
+			*s = slices.Delete(*s, i, i+1)
+		} else {
+			t.latency, t.lost = e.latency, e.lost
+		}
+		return
 	}
 }
 
-// compare returns by how much a's latency is above b's, and how much of that chance could explain
-// (two standard errors). Both are logarithms of ratios: 0.1 is about a tenth, at any speed.
-func compare(a, b *sample, spread float64) (rise, noise float64) {
-	return math.Log(a.latency() / b.latency()), math.Log1p(2 * math.Sqrt(spread*(1/a.n+1/b.n)))
-}
-
-// below reports whether a's latency is lower than b's beyond doubt. This is asked of every window, and a
-// few calls are often all fast, so it takes odds of about 3,000 to 1, by the tail of a gamma distribution.
-func below(a, b *sample, spread float64) bool {
-	ratio := a.latency() / b.latency() * (1 + sameWithin)
-	return ratio < 1 && ratio-1-math.Log(ratio) > 8*spread*(1/a.n+1/b.n)
-}
-
-// A variance estimates how much latency varies between calls, and so how far samples can differ by chance.
-// Where windows are too small to tell, it compares each call with the one that ended before it.
-type variance struct {
-	last, n  float64
-	contrast float64 // the mean square of (a-b)/(a+b) for such pairs
-	within   float64 // the spread within large windows
-}
-
-func (v *variance) addWindow(r *sample) {
-	if r.n >= minSampleSize {
-		v.within += (r.spread() - v.within) / 4
+// pause stops or restarts a call's clock.
+func (s sample) pause(id uint32, paused bool, now int64) {
+	for i := range s {
+		switch t := &s[i]; {
+		case t.id != id:
+		case paused:
+			t.paused = now
+		case t.paused != 0:
+			t.sent, t.paused = t.sent+now-t.paused, 0
+		}
 	}
 }
 
-func (v *variance) add(latency time.Duration) {
-	x := float64(max(latency, 0) + resolution)
-	if v.last > 0 {
-		d := (x - v.last) / (x + v.last)
-		v.n++
-		v.contrast += (d*d - v.contrast) / min(v.n, maxSampleSize/4)
+func (s sample) running() (n int) {
+	for i := range s {
+		if s[i].running() {
+			n++
+		}
 	}
-	v.last = x
+	return n
 }
 
-// spread is as for a sample, and exact for a gamma distribution. It errs high while few calls have been seen.
-func (v *variance) spread() float64 {
-	return max(v.within, 2*v.contrast/(1-v.contrast), min(minSampleSize*firstWindow/(v.n*v.n), 1))
+func (s sample) lost() (n int) {
+	for i := range s {
+		if s[i].lost {
+			n++
+		}
+	}
+	return n
+}
+
+func (s sample) mostlyEnded() bool { return 2*s.running() < len(s) }
+
+func (s sample) last(n int) sample { return s[max(len(s)-n, 0):] }
+
+func (s sample) lastSent() int64 { return s[len(s)-1].sent }
+
+func (s sample) fastest(now int64) float64 {
+	fastest := math.Inf(1)
+	for i := range s {
+		fastest = min(fastest, s[i].atLeast(now))
+	}
+	return fastest
+}
+
+func (s sample) median(now int64) float64 {
+	if len(s) == 0 {
+		return 0
+	}
+	var all [baseSize]float64
+	for i := range s {
+		all[i] = s[i].atLeast(now)
+	}
+	slices.Sort(all[:len(s)])
+	return all[len(s)/2]
+}
+
+// moments returns the mean latency, and its variance as a share of the mean's square.
+func (s sample) moments(now int64) (mean, spread float64) {
+	if len(s) == 0 {
+		return 0, 0
+	}
+	var sum, squares float64
+	for i := range s {
+		x := s[i].atLeast(now)
+		sum += x
+		squares += x * x
+	}
+	n := float64(len(s))
+	return sum / n, max(squares*n/(sum*sum)-1, 0)
+}
+
+// faster scores the claim that s's calls are faster than o's by the given factor, in standard deviations.
+// It is a rank test (Gehan's), so it needs no assumption about how latency is distributed, and can use calls
+// that have not ended. Only calls of a like kind are compared.
+func (s sample) faster(o sample, factor float64, comparable func(a, b kind) bool, now int64) float64 {
+	var wins, variance float64
+	var partners [baseSize]float64
+	for i := range s {
+		a, paired := &s[i], 0.0
+		x := a.atLeast(now) * factor
+		for j := range o {
+			b := &o[j]
+			if !comparable(a.kind, b.kind) {
+				continue
+			}
+			paired++
+			partners[j]++
+			switch y := b.atLeast(now); {
+			case a.exact() && x < y:
+				wins++
+			case b.exact() && y <= x:
+				wins--
+			}
+		}
+		variance += paired * (paired + 1)
+	}
+	for _, paired := range partners {
+		variance += paired * paired
+	}
+	return wins / math.Sqrt(max(variance, 1)/3)
+}
+
+// excess is by how much s's calls take longer than like calls of base plus the allowed wait, on average.
+// Each difference counts only up to a bound, so that a few slow calls do not decide the result.
+func (s sample) excess(base sample, allowed float64, now int64) (excess, compared float64) {
+	var sum, pairs float64
+	for i := range s {
+		x, before := s[i].atLeast(now), pairs
+		for j := range base {
+			if sameKind(s[i].kind, base[j].kind) {
+				sum += min(max(x-base[j].atLeast(now)-allowed, -2*allowed), 2*allowed)
+				pairs++
+			}
+		}
+		if pairs > before {
+			compared++
+		}
+	}
+	return sum / max(pairs, 1), compared
+}
+
+// metNoQueue reports whether s shows that there was no queue to speak of, which would have delayed every
+// call. That takes latency so uneven that its fastest calls say more than its mean.
+func (s sample) metNoQueue(base sample, now int64) bool {
+	mean, _ := s.moments(now)
+	fastest := s.fastest(now)
+	return fastest < mean/2.5 && fastest-base.fastest(now) < mean/10
 }

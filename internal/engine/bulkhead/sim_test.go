@@ -34,6 +34,7 @@ type sim struct {
 	tenant     string             // of the calls that are offered next
 	tenantWork map[string]float64 // by how much a tenant's calls are slower
 	overQuota  func(*call) bool   // calls that get Overloaded whatever the load
+	cpu        *sharedCPU         // if set, calls share the workers' time instead of taking turns
 
 	fleet   []*instance // calls go to one at random
 	b       *Bulkhead   // the first instance's
@@ -64,7 +65,11 @@ type call struct {
 	slot              Slot
 	running           bool
 	served, refused   bool
+	timedOut          bool
 	then              func() // what its caller does once it has ended
+
+	work    float64 // if not 0, in place of the dependency's usual work
+	reading float64 // for how long its client keeps it open after the response
 }
 
 func newSim(size int, unit time.Duration, seed uint64) *sim {
@@ -173,12 +178,17 @@ func (s *sim) loop(callers int, units float64) {
 func (s *sim) send(priority int) { s.sendAs("", priority, nil) }
 
 func (s *sim) sendAs(tenant string, priority int, then func()) {
+	s.sendCall(&call{tenant: tenant, priority: priority, then: then})
+}
+
+func (s *sim) sendCall(c *call) {
 	in := s.fleet[0]
 	if len(s.fleet) > 1 {
 		in = s.fleet[s.rand.IntN(len(s.fleet))]
 	}
-	c := &call{in: in, tenant: tenant, priority: priority, sent: s.now, then: then}
+	c.in, c.sent = in, s.now
 	s.calls = append(s.calls, c)
+	tenant, priority := c.tenant, c.priority
 	if !in.fair {
 		tenant = ""
 	}
@@ -196,10 +206,19 @@ func (s *sim) sendAs(tenant string, priority int, then func()) {
 		}
 		c.waiter, in.waiting[w.line] = w, append(in.waiting[w.line], c)
 		if w.place != nil && int64(w.waitLimit) < s.span(s.deadline) {
-			s.after(int64(w.waitLimit), func() { s.giveUp(c, ErrFull) })
+			s.timeOut(c, w.waitLimit)
 		}
 	}
 	s.wake(in)
+}
+
+func (s *sim) timeOut(c *call, wait time.Duration) {
+	s.after(int64(wait), func() {
+		s.giveUp(c, ErrFull)
+		if c.waiter != nil {
+			s.timeOut(c, askAgainAfter)
+		}
+	})
 }
 
 func (s *sim) giveUp(c *call, err error) {
@@ -241,8 +260,19 @@ func (s *sim) begin(c *call, slot Slot) {
 		s.after(s.span(0.02), func() { s.end(c, Overloaded) })
 		return
 	}
+	if s.cpu != nil {
+		s.cpu.start(s, c)
+		return
+	}
 	s.backlog = append(s.backlog, c)
 	s.serve()
+}
+
+func (s *sim) workOf(c *call) float64 {
+	if c.work > 0 {
+		return c.work
+	}
+	return s.work() * cmp.Or(s.tenantWork[c.tenant], 1)
 }
 
 func (s *sim) serve() {
@@ -250,25 +280,82 @@ func (s *sim) serve() {
 		c := s.backlog[0]
 		s.backlog = s.backlog[1:]
 		s.busy++
-		s.after(s.span(s.work()*cmp.Or(s.tenantWork[c.tenant], 1)), func() {
+		s.after(s.span(s.workOf(c)), func() {
 			s.busy--
 			s.serve()
-			if s.now < s.pausedUntil {
-				s.after(s.pausedUntil-s.now, func() { s.end(c, Succeeded) })
-			} else {
-				s.end(c, Succeeded)
-			}
+			s.respond(c)
 		})
 	}
+}
+
+func (s *sim) respond(c *call) {
+	switch {
+	case s.now < s.pausedUntil:
+		s.after(s.pausedUntil-s.now, func() { s.end(c, Succeeded) })
+	case c.reading > 0 && c.running:
+		s.readSlowly(c)
+	default:
+		s.end(c, Succeeded)
+	}
+}
+
+// readSlowly keeps a call open for its client. That time counts neither as latency nor toward the timeout.
+func (s *sim) readSlowly(c *call) {
+	latency := time.Duration(s.now - c.began)
+	c.running, c.done, c.served = false, s.now, true
+	c.in.Pause(c.slot)
+	s.after(s.span(c.reading), func() {
+		c.in.Resume(c.slot)
+		c.in.Leave(c.slot, c.in.clock(), latency, Succeeded)
+		s.wake(c.in)
+	})
 }
 
 func (s *sim) end(c *call, outcome Outcome) {
 	if c.running {
 		c.running, c.done, c.served = false, s.now, outcome == Succeeded
+		c.timedOut = outcome == TimedOut
 		c.in.Leave(c.slot, c.in.clock(), time.Duration(s.now-c.began), outcome)
 		s.wake(c.in)
 		s.ended(c)
 	}
+}
+
+// A sharedCPU runs all its calls at once, each more slowly once there are more calls than workers.
+type sharedCPU struct {
+	progress int64 // the work that a call would have had, had it run from the start
+	updated  int64
+	ends     events // by progress
+	plans    int
+}
+
+func (p *sharedCPU) slowdown(s *sim) float64 { return max(float64(p.ends.Len())/float64(s.workers), 1) }
+
+func (p *sharedCPU) advance(s *sim) {
+	p.progress += int64(float64(s.now-p.updated) / p.slowdown(s))
+	p.updated = s.now
+}
+
+func (p *sharedCPU) start(s *sim, c *call) {
+	p.advance(s)
+	p.ends.push(event{at: p.progress + s.span(s.workOf(c)), do: func() { s.respond(c) }})
+	p.planNextEnd(s)
+}
+
+func (p *sharedCPU) planNextEnd(s *sim) {
+	p.plans++
+	if p.ends.Len() == 0 {
+		return
+	}
+	plan, left := p.plans, max(p.ends.list[0].at-p.progress, 0)
+	s.after(int64(float64(left)*p.slowdown(s)), func() {
+		if plan == p.plans {
+			p.advance(s)
+			ended := p.ends.pop()
+			p.planNextEnd(s)
+			ended.do()
+		}
+	})
 }
 
 func (s *sim) ended(c *call) {

@@ -36,7 +36,8 @@ func MeansOverloaded(t *testing.T, outcome error) (overloaded bool) {
 			})
 		}
 		load.Wait()
-		overloaded = Status(box, "g").Bulkhead.Max < callers
+		limit := Status(box, "g").Bulkhead.Max
+		overloaded = limit > 0 && limit < callers
 	})
 	return overloaded
 }

@@ -1,0 +1,64 @@
+package bulkhead
+
+import "time"
+
+const (
+	lostInARow = 8 // calls that time out, or outlast their callers, with no response in between
+
+	// Calls that have no timeout may never end. So many, unanswered for so long, are a hang too.
+	silentCalls = 1000
+	silentFor   = 10 * time.Second
+
+	longestProbeGap = 5 * time.Second // unless calls take longer
+)
+
+// A hang is a dependency that has stopped responding. More calls would only pile up, so they wait, and
+// probes go one by one, ever more rarely. The first response ends the hang.
+type hang struct {
+	lost        int
+	unanswered  int   // calls sent since the last response
+	first, last int64 // when those were sent
+
+	on    bool
+	since int64
+	calls int // that had got no response by then
+}
+
+func (h *hang) send(now int64) {
+	if h.unanswered == 0 {
+		h.first = now
+	}
+	h.unanswered++
+	h.last = now
+}
+
+// end takes the end of a call, and reports whether that ends a hang.
+func (h *hang) end(responded, lost bool) (over bool) {
+	if lost {
+		h.lost++
+	}
+	if !responded {
+		return false
+	}
+	over = h.on
+	h.lost, h.unanswered, h.on = 0, 0, false
+	return over
+}
+
+func (h *hang) update(now int64) {
+	silent := h.unanswered >= silentCalls && time.Duration(now-h.first) >= silentFor
+	if !h.on && (h.lost >= lostInARow || silent) {
+		h.on, h.since, h.calls = true, now, max(h.lost, h.unanswered)
+	}
+}
+
+// nextProbe is when one more call may go, given how long the slowest recent success took.
+func (h *hang) nextProbe(slowest time.Duration) int64 {
+	gap := min(time.Duration(h.last-h.since)/2, longestProbeGap)
+	return h.last + int64(max(gap, slowest, minBurstWait))
+}
+
+// proven reports that probes have had the time to get a response, and have got none.
+func (h *hang) proven(now int64, slowest time.Duration) bool {
+	return h.on && h.last >= h.since && time.Duration(now-h.since) > max(longestHold, latenciesInHold*slowest)
+}
