@@ -57,6 +57,7 @@ type exchange struct {
 
 	status   int
 	fellBack bool
+	bodyErr  error // why a response that began well failed after all
 	problem  httpguard.Problem
 }
 
@@ -144,7 +145,7 @@ func (x *exchange) respond(res *http.Response, err error) {
 		defer res.Body.Close()
 		outcome = httpguard.Classify(res.StatusCode, res.Header)
 	}
-	defer func() { x.proxy.box.CountRequest(x.r.Context(), outcome, x.fellBack) }()
+	defer func() { x.proxy.box.CountRequest(x.r.Context(), cmp.Or(outcome, x.bodyErr), x.fellBack) }()
 	if x.call.Sent() && x.upload.BlocksConn() {
 		// An upstream that responds early may never take the rest of the body.
 		x.w.Header().Set("Connection", "close")

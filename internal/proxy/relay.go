@@ -13,6 +13,7 @@ import (
 
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
+	"github.com/fusebox/fusebox/internal/httpwatch"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 )
 
@@ -41,13 +42,17 @@ func (x *exchange) relay(res *http.Response) {
 
 	x.learnConnectStream(res)
 	grpc := isNativeGRPC(x.r.Header)
+	events := x.answerScanner(res)
 	complete := true
 	buffered, inMemory := res.Body.(*httpsend.BufferedBody)
-	if inMemory && buffered.Len() <= httpguard.ChunkSize && recording == nil && !grpc {
+	if inMemory && buffered.Len() <= httpguard.ChunkSize && recording == nil && !grpc && events == nil {
 		x.setWriteDeadline()
 		_, _ = buffered.WriteTo(x.w) // fails only if the client has gone
 	} else {
-		complete = x.copyBody(res, recording)
+		complete = x.copyBody(res, recording, events)
+	}
+	if complete && events != nil {
+		x.bodyErr = events.End()
 	}
 	if recording.End(complete && len(res.Trailer) == 0); grpc {
 		x.learnMethod(res, complete)
@@ -64,7 +69,7 @@ func (x *exchange) relay(res *http.Response) {
 }
 
 // copyBody passes a body on as it comes, and reports whether all of it went.
-func (x *exchange) copyBody(res *http.Response, recording *lastgood.Recording) bool {
+func (x *exchange) copyBody(res *http.Response, recording *lastgood.Recording, events *httpwatch.EventScanner) bool {
 	defer x.setWriteDeadline() // for what the server writes after the handler
 	if res.Body == http.NoBody {
 		return true
@@ -83,11 +88,18 @@ func (x *exchange) copyBody(res *http.Response, recording *lastgood.Recording) b
 		ended := errors.Is(err, io.EOF)
 		recording.Add(buf[:n])
 		x.grpcBody.add(buf[:n])
+		if events != nil {
+			events.Scan(buf[:n])
+		}
 		if n > 0 && !x.write(buf[:n], !ended) {
 			return false
 		}
+		if ended {
+			return true
+		}
 		if err != nil {
-			return ended
+			x.noteBreak(res, err)
+			return false
 		}
 	}
 }

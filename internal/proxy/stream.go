@@ -139,3 +139,20 @@ func (x *exchange) judgeWholeStream(res *http.Response, failure error) error {
 	}
 	return failure
 }
+
+// answerScanner returns a scanner for a stream that must arrive whole, or nil.
+// A route need have no guard, so the count of requests cannot take a guard's word for how the stream ended.
+func (x *exchange) answerScanner(res *http.Response) *httpwatch.EventScanner {
+	if httpwatch.IsFeed(x.r.Method) {
+		return nil
+	}
+	return httpwatch.NewEventScanner(res.StatusCode, res.Header)
+}
+
+// noteBreak counts a body that broke off against its request, unless the client left or it is a feed that just ended.
+func (x *exchange) noteBreak(res *http.Response, err error) {
+	feed := httpwatch.IsFeed(x.r.Method) && httpguard.IsStream(res.StatusCode, res.Header)
+	if x.r.Context().Err() == nil && (!feed || errors.Is(err, fusebox.ErrTimeout)) {
+		x.bodyErr = err
+	}
+}

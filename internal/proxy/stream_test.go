@@ -105,6 +105,10 @@ func TestAStreamIsJudgedByBothGuards(t *testing.T) {
 				}
 				webtest.WaitForOutcomes(t, p.box, "front", c.want)
 				webtest.WaitForOutcomes(t, p.box, "first", c.want)
+				synctest.Wait()
+				if got := p.box.Status().Requests; got.Outcomes.Success != c.want.Success {
+					t.Errorf("the requests are counted as %+v", got)
+				}
 			})
 		})
 	}
