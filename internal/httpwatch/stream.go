@@ -57,8 +57,9 @@ func (s *streamWatch) abandon(err error) error {
 	ctx := s.permit.Context()
 	brokeOff := err != nil && ctx.Err() == nil
 	switch {
-	case drive.TimedOut(ctx):
-		return cmp.Or(err, fusebox.ErrTimeout)
+	case drive.TimedOut(ctx), errors.Is(err, fusebox.ErrTimeout):
+		// In the proxy it may be the other guard's stream_idle that ran out.
+		return &stats.KnownError{Outcome: stats.TimedOut, Err: cmp.Or(err, fusebox.ErrTimeout)}
 	case s.feed:
 		return fusebox.Benign(err)
 	case brokeOff:
