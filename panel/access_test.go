@@ -24,6 +24,35 @@ func TestWithoutATokenOrTheCodesWordItIsReadOnly(t *testing.T) {
 	}
 }
 
+func TestWithoutATokenOrTheCodesWordOnlyItsOwnMachineMayRead(t *testing.T) {
+	box := newBox(t, shop, fusebox.Options{})
+	for _, c := range []struct {
+		peer, header string
+		minor, want  int
+	}{
+		{"127.0.0.1:1", "Accept", 1, http.StatusOK},
+		{"[::1]:1", "Accept", 1, http.StatusOK},
+		{"192.0.2.1:1", "Accept", 1, http.StatusForbidden},
+		{"127.0.0.1:1", "X-Forwarded-For", 1, http.StatusForbidden},
+		{"127.0.0.1:1", "Forwarded", 1, http.StatusForbidden},
+		{"127.0.0.1:1", "X-Real-IP", 1, http.StatusForbidden},
+		{"127.0.0.1:1", "Accept", 0, http.StatusForbidden},
+	} {
+		for _, path := range []string{adminapi.StatusPath, adminapi.JournalPath} {
+			r := httptest.NewRequest(http.MethodGet, path, nil)
+			r.RemoteAddr = c.peer
+			r.ProtoMinor = c.minor
+			r.Header.Set(c.header, "127.0.0.1")
+			open, authorized := httptest.NewRecorder(), httptest.NewRecorder()
+			panel.New(box, &panel.Options{Token: ""}).ServeHTTP(open, r)
+			panel.New(box, &panel.Options{Authorized: true}).ServeHTTP(authorized, r)
+			if open.Code != c.want || authorized.Code != http.StatusOK {
+				t.Errorf("%+v got %d for %s, and %d if authorized", c, open.Code, path, authorized.Code)
+			}
+		}
+	}
+}
+
 func TestTokenIsNeededForEveryRouteButNotThePage(t *testing.T) {
 	h := panel.New(newBox(t, shop, fusebox.Options{}), &panel.Options{Token: "sesame\r\n", Authorized: true})
 	for _, op := range operations(t) {

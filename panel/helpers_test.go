@@ -86,6 +86,7 @@ func trip(g fusebox.Guard, message string) { call(g, 4, errors.New(message)) }
 // request sends a request with headers given as "Name: value".
 func request(h http.Handler, method, target, body string, headers ...string) *httptest.ResponseRecorder {
 	r := httptest.NewRequest(method, target, strings.NewReader(body))
+	r.RemoteAddr = "127.0.0.1:1"
 	for _, header := range headers {
 		name, value, _ := strings.Cut(header, ": ")
 		r.Header.Set(name, value)

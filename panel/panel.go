@@ -4,8 +4,8 @@
 //
 //	mux.Handle("/fusebox/", panel.New(box, nil))
 //
-// It is read-only unless [Options] give it a token or say that the service
-// does its own authorisation. api/v1/openapi.json describes the API.
+// It is read-only, and only for its own machine, unless [Options] give it a token or say
+// that the service does its own authorisation. api/v1/openapi.json describes the API.
 package panel
 
 import (
@@ -20,13 +20,14 @@ import (
 	"github.com/fusebox/fusebox/internal/health"
 )
 
-// Options say who may use a panel. With none, all who reach it may read and nobody may write.
+// Options say who may use a panel. With none, nobody may write, and only
+// loopback peers that no proxy forwarded may read.
 type Options struct {
 	// Token, if set, is needed to read and to write, as "Authorization: Bearer TOKEN".
 	// The dashboard asks for it.
 	Token string
 	// Authorized says that the service lets only operators reach the panel,
-	// so that they may write without a token.
+	// so that they may read and write without a token.
 	Authorized bool
 	// Hosts lists the panel's host names, besides localhost and IP addresses.
 	// Without a Token, another name may be a hostile page's own, pointed here by

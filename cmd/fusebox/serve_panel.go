@@ -61,7 +61,8 @@ func panelServer(serving context.Context, box *fusebox.Box, sections func() stri
 
 	mux := http.NewServeMux()
 	mux.Handle("/", panel.New(box, &panel.Options{Token: token, Authorized: token == "", Sections: sections}))
-	mux.Handle("GET /metrics", adminapi.Gate{Token: token}.Protect(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
+	gate := adminapi.Gate{Token: token, Authorized: token == ""}
+	mux.Handle("GET /metrics", gate.Protect(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if serving.Err() != nil {
 			http.Error(w, "shutting down", http.StatusServiceUnavailable)

@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/fusebox/fusebox/internal/clientip"
 )
 
 // A Gate decides who may read and who may write. Its fields are those of panel.Options.
@@ -42,10 +44,34 @@ func (g Gate) CheckRead(r *http.Request) *Problem {
 	if g.Token != "" {
 		return g.checkToken(r)
 	}
+	if !g.Authorized && !fromThisMachine(r) {
+		return Problemf(LocalOnly, "without a token this panel is only for its own machine, and not through a proxy: "+
+			"give it a token, or set panel.Options.Authorized if the service does its own authorisation")
+	}
 	if local, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr); ok && local.IP.IsLoopback() {
 		return g.checkHost(r.Host)
 	}
 	return nil
+}
+
+// fromThisMachine reports whether a request came over loopback or a Unix socket, and no proxy passed it on.
+func fromThisMachine(r *http.Request) bool {
+	peer, _ := clientip.Parse(r.RemoteAddr)
+	_, unix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+	// nginx adds no header by default, but shows itself by speaking HTTP/1.0.
+	if !peer.IsLoopback() && !unix || !r.ProtoAtLeast(1, 1) {
+		return false
+	}
+	for name := range r.Header {
+		switch name {
+		case "Forwarded", "Via", "X-Real-Ip", "True-Client-Ip", "Cf-Connecting-Ip":
+			return false
+		}
+		if strings.HasPrefix(name, "X-Forwarded-") || strings.HasPrefix(name, "X-Envoy-") {
+			return false
+		}
+	}
+	return true
 }
 
 // CheckWrite returns why r may not change anything, or nil.

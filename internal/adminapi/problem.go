@@ -19,6 +19,7 @@ const (
 	ReadOnly         Code = "read-only"     // 403
 	CrossSite        Code = "cross-site"    // 403
 	UnknownHost      Code = "unknown-host"  // 403
+	LocalOnly        Code = "local-only"    // 403
 	UnknownRoute     Code = "unknown-route" // 404
 	WrongMethod      Code = "wrong-method"  // 405
 	Conflict         Code = "conflict"      // 409: the override in force is not the one that was meant
@@ -31,7 +32,7 @@ func (c Code) status() int {
 	switch c {
 	case TokenNeeded:
 		return http.StatusUnauthorized
-	case ReadOnly, CrossSite, UnknownHost:
+	case ReadOnly, CrossSite, UnknownHost, LocalOnly:
 		return http.StatusForbidden
 	case UnknownRoute:
 		return http.StatusNotFound
