@@ -74,6 +74,7 @@ type Box struct {
 	probes   probes
 	unknown  unknownNames
 	requests stats.Counters // of CountRequest
+	cpuTurn  sync.Mutex     // held by the bulkhead whose inbound calls are using the CPU, when that is short
 
 	// mu guards the rest, and the positions of switches. A call takes it only if it finds that due has passed.
 	mu          sync.Mutex

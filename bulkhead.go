@@ -175,12 +175,13 @@ const ruleMaxPerKey = "max_per_key"
 
 // slotHold is an attempt's bulkhead slot.
 type slotHold struct {
-	slot    bulkhead.Slot
-	hasSlot bool
-	place   bulkhead.Place // under max_per_key
-	mayNest bool           // the guard's [nestingWatch] wants it to lend its slot
-	shared  *outerAttempt  // what it offers to inner calls
-	lender  *outerAttempt  // whose slot it uses
+	slot       bulkhead.Slot
+	hasSlot    bool
+	slotPaused bool           // the bulkhead has been told that the call is waiting for its client
+	place      bulkhead.Place // under max_per_key
+	mayNest    bool           // the guard's [nestingWatch] wants it to lend its slot
+	shared     *outerAttempt  // what it offers to inner calls
+	lender     *outerAttempt  // whose slot it uses
 }
 
 func (c *call) bulkheadKey() string {
@@ -196,6 +197,9 @@ func priorityOf(ctx context.Context) int { return int(PriorityOf(ctx)) }
 func (a *attempt) passBulkhead(c *call) bool {
 	r := c.rules
 	key, arrived := c.bulkheadKey(), a.began
+	if c.inbound && r.auto() {
+		r.bulkhead.WatchScheduler(arrived, &c.box.cpuTurn)
+	}
 	if r.nesting != nil {
 		a.mayNest = r.nesting.mayNest(c, arrived)
 	}
@@ -330,6 +334,21 @@ func (a *attempt) overloadAbsorbed(c *call, now int64) bool {
 	return absorbs && (proven || a.key == nil && a.replica == nil)
 }
 
+// pauseSlot tells the bulkhead that the call is no load on the dependency, until resumeSlot.
+func (a *attempt) pauseSlot(c *call) {
+	if a.hasSlot {
+		a.slotPaused = true
+		c.rules.bulkhead.Pause(a.slot)
+	}
+}
+
+func (a *attempt) resumeSlot(c *call) {
+	if a.slotPaused {
+		a.slotPaused = false
+		c.rules.bulkhead.Resume(a.slot)
+	}
+}
+
 // releaseSlot frees the bulkhead slot: now, or once a detached function or an inner call is done with it.
 func (a *attempt) releaseSlot(c *call, err error, now int64, latency time.Duration) {
 	if !a.hasSlot && a.lender == nil {
@@ -337,6 +356,7 @@ func (a *attempt) releaseSlot(c *call, err error, now int64, latency time.Durati
 		a.place = bulkhead.Place{}
 		return
 	}
+	a.resumeSlot(c)
 	if r := c.rules; r.bulkheadBy != "" && !r.timed && latency >= 0 { // how long calls may wait follows the latency
 		now = c.box.clock.Now()
 		latency = time.Duration(now-a.began) - a.paused

@@ -39,6 +39,7 @@ type call struct {
 	adapterRetries int64
 
 	idempotent bool
+	inbound    bool
 	hedgeTried bool // a call is hedged at most once
 }
 
@@ -49,6 +50,7 @@ func (c *call) init(ctx context.Context, g *Guard, r *compiledGuard) {
 	c.rules = r
 	c.cost = g.extraCost + 1
 	c.idempotent = g.idempotent
+	c.inbound = g.inbound
 	if r.labels != nil || r.pool != nil {
 		c.labels = g.labels
 	}

@@ -23,6 +23,7 @@ type Guard struct {
 	labels     label.Set
 	extraCost  int64 // the cost less one, so that the zero value costs one
 	idempotent bool
+	inbound    bool
 }
 
 // NewGuard returns a guard that stands alone, with nothing to close. Named
@@ -57,6 +58,14 @@ func (g Guard) Cost(n int) Guard {
 // Idempotent returns a guard whose calls are safe to repeat, so they may be retried.
 func (g Guard) Idempotent() Guard {
 	g.idempotent = true
+	return g
+}
+
+// Inbound returns a guard whose calls are requests that this process serves, each on a goroutine of its own.
+// A bulkhead of [Auto] capacity then also counts the queue in Go's scheduler, and sheds when the process is
+// short of CPU. The HTTP middleware and the gRPC server interceptors set it.
+func (g Guard) Inbound() Guard {
+	g.inbound = true
 	return g
 }
 

@@ -223,13 +223,15 @@ func (s *permitState) finish() {
 // endPause ends all pauses, and leaves their time out of the attempt's latency.
 func (s *permitState) endPause(now int64) {
 	s.call.rules.stats.Parked.Add(-1)
+	s.attempt.resumeSlot(&s.call)
 	s.pauses = 0
 	s.attempt.paused += time.Duration(now - s.pausedAt)
 }
 
 // Pause stops the call's clock until [Permit.Resume], while it waits for
 // something that is not the dependency, such as a slow client. That time
-// counts toward no timeout, nor the latency. Pauses may overlap.
+// counts toward no timeout, nor the latency, and is no load for a
+// bulkhead of [Auto] capacity. Pauses may overlap.
 func (p Permit) Pause() {
 	if !p.lock() {
 		return
@@ -241,6 +243,7 @@ func (p Permit) Pause() {
 		return
 	}
 	s.call.rules.stats.Parked.Add(1)
+	a.pauseSlot(&s.call)
 	s.pausedAt = s.call.box.clock.Now()
 	if a.timeout != nil {
 		a.timeout.Pause(s.pausedAt)

@@ -130,7 +130,7 @@ func (s *server) admit(ctx context.Context, call Call, guard fusebox.Guard) (fus
 	if s.Priority != nil {
 		ctx = fusebox.WithPriority(ctx, s.Priority(ctx, call))
 	}
-	permit, err := guard.AcquireFrom(ctx, fusebox.Source{Client: s.clientOf(ctx), Path: call.Method})
+	permit, err := guard.Inbound().AcquireFrom(ctx, fusebox.Source{Client: s.clientOf(ctx), Path: call.Method})
 	if err != nil {
 		return permit, acquireStatus(err)
 	}

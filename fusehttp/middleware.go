@@ -73,7 +73,7 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if m.opts.Priority != nil {
 		ctx = fusebox.WithPriority(ctx, m.opts.Priority(r))
 	}
-	permit, err := m.guardFor(r).AcquireFrom(ctx, m.sourceOf(r))
+	permit, err := m.guardFor(r).Inbound().AcquireFrom(ctx, m.sourceOf(r))
 	if err != nil {
 		readStall, _ := m.stallTimeouts(ctx)
 		httpguard.NewUpload(w, r, readStall).LimitDrain()

@@ -105,6 +105,8 @@ type Bulkhead struct {
 	max          int
 	auto         *controller // nil while the limit is fixed
 	learnt       *controller // outlasts a spell with a fixed limit
+	batcher      batcher
+	scheduler    scheduler
 	fair         bool
 	maxQueue     int           // how many calls may wait
 	maxWait      time.Duration // for how long, unless adaptiveWait is set
@@ -122,6 +124,8 @@ func New(cfg Config, clock func() int64) *Bulkhead {
 	b := &Bulkhead{clock: clock, after: func(d time.Duration, f func()) { time.AfterFunc(d, f) }, shedUntil: math.MinInt64}
 	b.Caps.clock = clock
 	b.queue.init()
+	b.batcher.state = Open
+	b.scheduler.init(b)
 	b.Configure(cfg)
 	return b
 }
@@ -273,6 +277,9 @@ func (b *Bulkhead) Snapshot(now int64) Snapshot {
 	case !math.IsInf(limit, 1):
 		s.Max = int(math.Ceil(limit))
 	}
+	if p := b.batcher; p.state == Limiting || p.state == Testing && state != Limiting {
+		s.State, s.Evidence = p.state, p.evidence()
+	}
 	return s
 }
 
@@ -304,6 +311,7 @@ func (b *Bulkhead) arrive(ctx context.Context, now int64, key string, priority f
 	}
 	if b.auto != nil {
 		b.auto.offer(now)
+		b.batcher.offer()
 	}
 	if room := b.room(now); room > 0 {
 		class := classOf(priority(ctx))
@@ -343,6 +351,7 @@ func (b *Bulkhead) await(ctx context.Context, w *waiter) (Slot, int64, error) {
 			b.giveUp(w, b.clock(), ctx.Err())
 		}
 	}
+	b.scheduler.woke(w)
 	if w.err == nil && ctx.Err() != nil { // the slot came as the caller left
 		b.Leave(w.slot, b.clock(), 0, Unknown)
 		return Slot{}, w.at, ctx.Err()

@@ -44,12 +44,13 @@ func (b *Bulkhead) dispatch(now int64) {
 			b.lenders.Add(1)
 		}
 		slot.last, slot.waited, slot.class = true, time.Duration(now-w.since) > b.usual(), uint8(l.class) //nolint:gosec // under classes
+		b.scheduler.join(w)
 		b.queue.finish(w, now, slot, nil)
 	}
 	for b.queue.len > b.room(now) {
 		b.reject(b.queue.last().newest(), now, ErrFull)
 	}
-	if b.auto != nil && b.queue.len > 0 {
+	if b.auto != nil && b.queue.len > 0 && b.batcher.state == Open { // otherwise the next batch dispatches
 		b.wakeBy(now, max(b.auto.opensAt(now), now+1))
 	}
 	if b.auto != nil || b.fair || b.queue.len > 0 {
@@ -60,7 +61,9 @@ func (b *Bulkhead) dispatch(now int64) {
 }
 
 // mayShed reports whether calls may be rejected. Under an automatic limit that takes proof.
-func (b *Bulkhead) mayShed(now int64) bool { return b.auto == nil || b.auto.proven(now) }
+func (b *Bulkhead) mayShed(now int64) bool {
+	return b.auto == nil || b.auto.proven(now) || b.batcher.state == Limiting
+}
 
 // room is how many calls may wait. Calls held without proof would otherwise be running, which is no cheaper.
 func (b *Bulkhead) room(now int64) int {
@@ -128,6 +131,7 @@ func (b *Bulkhead) admitNew(ctx context.Context, now int64, key string, priority
 	}
 	if b.auto != nil {
 		b.auto.offer(now)
+		b.batcher.offer()
 	}
 	if b.queue.len == 0 {
 		k.drained()
@@ -144,6 +148,9 @@ func (b *Bulkhead) admit(now int64, k *keyState, r request) (Slot, bool) {
 	if b.auto == nil {
 		return b.take(int64(b.max))
 	}
+	if !b.batcher.allows() {
+		return Slot{}, false
+	}
 	r.key, r.crowded = k.name, b.queue.len > 1
 	r.heavy = 4*k.held() > b.queue.len+int(b.inUse.Load())
 	slot, ok := b.auto.admit(now, b.inFlight(), r)
@@ -153,6 +160,7 @@ func (b *Bulkhead) admit(now int64, k *keyState, r request) (Slot, bool) {
 	if slot.last {
 		b.lenders.Add(1)
 	}
+	b.batcher.start()
 	b.inUse.Add(1)
 	return slot, true
 }

@@ -27,6 +27,7 @@ type waiter struct {
 	waitLimit time.Duration
 	place     *list.Element // nil once the wait is over
 	done      chan struct{}
+	inBatch   bool // of the batcher
 
 	at   int64
 	slot Slot
