@@ -69,15 +69,16 @@ func (c checkFlags) checkFile(out io.Writer, path string, now time.Time) error {
 		return err
 	}
 	var page checkPage
+	warnings := append(explain.Warnings(rules, file.Proxy, now), file.MissingFiles()...)
+	warnings = explain.WithDecide(warnings, rules, file.Decide)
 	if c.against == "" {
 		page.explain(file, rules, now)
 	} else if old, err := loadBeside(c.against, path); err != nil {
 		return err
 	} else {
 		page.changes(c.against, changesBetween(old, file))
+		warnings = append(warnings, explain.ChangeWarnings(old.Rules, file.Rules)...)
 	}
-	warnings := append(explain.Warnings(rules, file.Proxy, now), file.MissingFiles()...)
-	warnings = explain.WithDecide(warnings, rules, file.Decide)
 	page.verdict(path, file.Warnings(warnings), len(warnings))
 	if _, err = io.WriteString(out, page.String()); err == nil && c.strict && explain.Avoidable(warnings) {
 		return fmt.Errorf("%s: with --strict, warnings fail the check", path)
