@@ -91,6 +91,11 @@ func (b *Box) Override(ctx context.Context, o Override) (Override, error) {
 	all := &b.overrides
 	all.changing.Lock()
 	defer all.changing.Unlock()
+	if !all.hasRoomFor(o.subject()) {
+		var v validator
+		v.Addf(nil, "there are %d overrides already, which is the most: undo some, or ban a range", maxOverrides)
+		return Override{}, v.Err()
+	}
 	all.noteRequest(o)
 	if b.store.backend == nil || o.Local {
 		all.setLocal(o.subject(), entryOf(o))
@@ -342,34 +347,6 @@ func (all *overrideSet) covers(snap *snapshot, o Override) bool {
 	rule := snap.rules.Guards[o.Name].Breaker
 	hasKeys := rule != nil && rule.By != "" || len(all.box.pools.of(o.Name)) > 0
 	return snap.guards[o.Name] != nil && (o.Key == "" || hasKeys)
-}
-
-// split lists the overrides of whole rules, and those of single keys, for the status. The caller holds Box.mu.
-func (all *overrideSet) split() (whole, byKey []Override) {
-	snap := all.box.snapshot.Load()
-	hasPeers := all.box.store.status.Instances > 1
-	whole = []Override{}
-	for _, view := range all.table.Views() {
-		var o Override
-		switch {
-		case view.InForce() != nil:
-			o = view.InForce().Value.Override
-			o.NoRules = !all.covers(snap, o)
-		case view.SetAside() != nil && hasPeers:
-			o = view.SetAside().Value.Override
-			o.Elsewhere = true
-		default:
-			continue
-		}
-		if o.Key == "" {
-			whole = append(whole, o)
-		} else {
-			byKey = append(byKey, o)
-		}
-	}
-	slices.SortFunc(whole, compareOverrides)
-	slices.SortFunc(byKey, compareOverrides)
-	return whole, byKey
 }
 
 func compareSubjects(a, b subject) int {

@@ -25,6 +25,7 @@ type overrideSet struct {
 
 	table   overrides.Table[subject, overrideValue]
 	inForce overridesByRule
+	list    overrideList
 
 	// Every instance sees each change, and the one that was asked for it writes it in the journal.
 	requested []Override // set here and not yet seen; the store may still make one that it did not confirm
@@ -86,17 +87,52 @@ func (all *overrideSet) settle() bool {
 		return false
 	}
 	slices.SortFunc(changes, func(a, b overrideChange) int { return compareSubjects(a.Subject, b.Subject) })
+	all.journalChanges(changes, wall)
+	slices.SortStableFunc(changes, func(a, b overrideChange) int { return setAt(a.After).Compare(setAt(b.After)) })
+	limits := all.box.states.limitsByName()
 	for _, c := range changes {
-		all.journalChange(c.Before, c.After, wall)
+		var o *Override
 		if entry := c.After.InForce(); entry != nil {
-			all.inForce.set(&entry.Value.Override)
+			o = &entry.Value.Override
+			all.inForce.set(o)
 		} else {
 			all.inForce.remove(c.Subject)
+		}
+		all.list.update(c.Subject, c.After)
+		if s := c.Subject; s.kind == KindLimit && s.key != "" {
+			all.box.applyKeyOverride(limits[s.name], s.key, o)
 		}
 	}
 	all.box.applyOverrides(all.box.snapshot.Load())
 	all.box.probes.planAll()
 	return true
+}
+
+func setAt(view overrideView) time.Time {
+	if entry := view.InForce(); entry != nil {
+		return entry.Since
+	}
+	return time.Time{}
+}
+
+// keyEventsAtOnce is how many overrides of single keys get an event each, when many change together.
+const keyEventsAtOnce = 100
+
+func (all *overrideSet) journalChanges(changes []overrideChange, wall time.Time) {
+	byKey := 0
+	for _, c := range changes {
+		if c.Subject.key != "" {
+			byKey++
+		}
+		requestedHere := func(o Override) bool { return o.subject() == c.Subject }
+		if c.Subject.key == "" || byKey <= keyEventsAtOnce || slices.ContainsFunc(all.requested, requestedHere) {
+			all.journalChange(c.Before, c.After, wall)
+		}
+	}
+	if more := byKey - keyEventsAtOnce; more > 0 {
+		cause := fmt.Sprintf("%d more overrides of single keys were read from the store, or have ended", more)
+		all.box.events.emit(Event{Kind: KindStore, Cause: cause}, false)
+	}
 }
 
 // journalChange journals what happened to one subject's overrides. One that is replaced gets no entry for its end.
@@ -165,27 +201,81 @@ func (all *overrideSet) warnOfUncovered(before, next *snapshot) {
 	}
 }
 
-// Overrides takes in all that the store holds.
-func (h *storeHost) Overrides(records []store.Override) {
-	found := map[subject]overrides.Record[overrideValue]{}
-	for _, record := range records {
+type overrideRecord = overrides.Record[overrideValue]
+
+// A storedChange is a record of the store, decoded. It has an override, an undo, or neither if it is gone.
+type storedChange struct {
+	key     string
+	subject subject
+	overrideRecord
+}
+
+func (h *storeHost) decode(records []store.Override) []storedChange {
+	changes := make([]storedChange, len(records))
+	for i, record := range records {
+		c := &changes[i]
+		c.key = record.Key
 		if entry, ok := decodeOverride(record); ok {
-			s := entry.Value.subject()
-			found[s] = overrides.Record[overrideValue]{Override: entry, Undo: found[s].Undo}
+			c.subject, c.Override = entry.Value.subject(), entry
 		} else if s, undo, ok := decodeUndo(record); ok && h.fleet != nil { // only a fleet has undos
-			found[s] = overrides.Record[overrideValue]{Override: found[s].Override, Undo: undo}
+			c.subject, c.Undo = s, undo
 		}
 	}
-	all := &h.box.overrides
-	all.change(func() { all.table.MergeAll(found, clock.Wall()) })
+	return changes
+}
+
+// gather applies changes to the records that before gives, and returns those that they touch. The caller holds Box.mu.
+func (h *storeHost) gather(changes []storedChange, before func(subject) overrideRecord) map[subject]overrideRecord {
+	found := map[subject]overrideRecord{}
+	for _, c := range changes {
+		if c.Override != nil {
+			h.subjects[c.key] = c.subject
+		} else if c.Undo == nil {
+			c.subject = h.subjects[c.key]
+		}
+		if c.subject == (subject{}) {
+			continue
+		}
+		record, ok := found[c.subject]
+		if !ok {
+			record = before(c.subject)
+		}
+		if c.Undo != nil {
+			record.Undo = c.Undo
+		} else {
+			record.Override = c.Override
+		}
+		found[c.subject] = record
+	}
+	return found
+}
+
+// Overrides takes in all that the store holds.
+func (h *storeHost) Overrides(records []store.Override) {
+	all, changes := &h.box.overrides, h.decode(records)
+	nothing := func(subject) overrideRecord { return overrideRecord{} }
+	all.change(func() { all.table.MergeAll(h.gather(changes, nothing), clock.Wall()) })
 	h.started.Do(h.box.startCatchUp)
 }
 
-// DataLost keeps the overrides that the store is about to lack.
+// OverridesChanged takes in the records that have changed.
+func (h *storeHost) OverridesChanged(records []store.Override) {
+	all, changes := &h.box.overrides, h.decode(records)
+	all.change(func() {
+		for s, record := range h.gather(changes, all.table.Found) {
+			all.table.Merge(s, record, clock.Wall())
+		}
+	})
+}
+
+// DataLost keeps the overrides that the store is about to lack, and writes back the counts that it may.
 func (h *storeHost) DataLost() {
 	all := &h.box.overrides
 	all.change(all.table.DataLost)
 	h.box.keepers.fleet.DataLost()
+	h.fleet.DataLost()
+	const cause = "Redis has lost data, so this instance writes back the overrides and the long-period counts that it knows"
+	h.box.events.emit(Event{Kind: KindStore, Cause: cause, Error: "counts that no running instance knows may be lost"}, true)
 }
 
 // Repairs returns the writes that put lost overrides and undos back, and delete undone overrides.
@@ -195,6 +285,10 @@ func (h *storeHost) Repairs() (changes []store.Override, done func()) {
 	defer b.mu.Unlock()
 	restored := map[subject]Override{}
 	for s, repair := range b.overrides.table.Repairs() {
+		const perBatch = 500 // which takes Redis a few milliseconds
+		if len(changes) >= perBatch {
+			break
+		}
 		if entry := repair.Restore; entry != nil {
 			changes = append(changes, markRestored(entry.Value.stored))
 			restored[s] = entry.Value.Override
@@ -207,8 +301,17 @@ func (h *storeHost) Repairs() (changes []store.Override, done func()) {
 		}
 	}
 	return changes, func() {
+		byKey := 0
 		for _, o := range inOrder(restored) {
-			b.events.emit(o.event("was put back, since Redis had lost it"), true)
+			if o.Key != "" && len(restored) > keyEventsAtOnce {
+				byKey++
+			} else {
+				b.events.emit(o.event("was put back, since Redis had lost it"), true)
+			}
+		}
+		if byKey > 0 {
+			cause := fmt.Sprintf("%d overrides of single keys were put back, since Redis had lost them", byKey)
+			b.events.emit(Event{Kind: KindStore, Cause: cause}, true)
 		}
 	}
 }

@@ -107,11 +107,12 @@ func (c *compiler) addGuard(name string) {
 }
 
 // applyOverrides hands the overrides in force to every guard, limit and switch that a call can still meet.
-// They go by name, whichever rules it was compiled from. snap is the latest snapshot. The caller holds b.mu.
+// For a limit's single keys, see [Box.applyKeyOverride]. They go by name,
+// whichever rules it was compiled from. snap is the latest snapshot. The caller holds b.mu.
 func (b *Box) applyOverrides(snap *snapshot) {
 	now, inForce := b.clock.Now(), b.overrides.inForce
 	for limit := range b.states.usedLimits.All() {
-		limit.Override(inForce.of(KindLimit, limit.Name).rates(), now)
+		limit.Override(inForce.of(KindLimit, limit.Name).whole().asRate(), now)
 	}
 	for state := range b.states.usedSwitches.All() {
 		state.override = inForce.of(KindSwitch, state.ref.name).whole()
@@ -126,6 +127,23 @@ func (b *Box) applyOverrides(snap *snapshot) {
 		r.closeHeld(now)
 	}
 	b.pools.closeHeld(now)
+}
+
+// applyKeyOverride hands a limit the override of one key, which may be nil.
+// Limits that are compiled later start with it. The caller holds b.mu.
+func (b *Box) applyKeyOverride(limits []*admission.Limit, key string, o *Override) {
+	for _, limit := range limits {
+		limit.HoldKey(key, o.asRate(), b.clock.Now())
+	}
+}
+
+// limitsByName returns the limits that a call can still meet.
+func (s *states) limitsByName() map[string][]*admission.Limit {
+	byName := map[string][]*admission.Limit{}
+	for limit := range s.usedLimits.All() {
+		byName[limit.Name] = append(byName[limit.Name], limit)
+	}
+	return byName
 }
 
 // overridesByRule holds the overrides in force, under a subject with no key.
@@ -179,14 +197,21 @@ func (r ruleOverrides) byFingerprint() *map[fingerprint.Sum]*Override {
 func (r ruleOverrides) rates() admission.Overrides {
 	rates := admission.Overrides{Keys: map[string]admission.Override{}}
 	for key, o := range r {
-		held := admission.Override{Rate: admission.Rate(o.Rate), Until: o.Until.UnixNano()}
 		if key == "" {
-			rates.Whole = held
+			rates.Whole = o.asRate()
 		} else {
-			rates.Keys[key] = held
+			rates.Keys[key] = o.asRate()
 		}
 	}
 	return rates
+}
+
+// asRate converts a limit's override. For nil it returns the zero one.
+func (o *Override) asRate() admission.Override {
+	if o == nil {
+		return admission.Override{}
+	}
+	return admission.Override{Rate: admission.Rate(o.Rate), Until: o.Until.UnixNano()}
 }
 
 // A handle is the inside of a Guard, a Limiter or a Switch. The zero handle has no rules.

@@ -25,9 +25,11 @@ type Status struct {
 	Limits    []LimitStatus  `json:"limits"`
 	Switches  []SwitchStatus `json:"switches"`
 	Overrides []Override     `json:"overrides"`
-	// KeyOverrides are those for one key or replica. Overrides leaves them out.
-	KeyOverrides []Override   `json:"key_overrides,omitempty"`
-	Pools        []PoolStatus `json:"pools,omitempty"`
+	// KeyOverrides are those for one key or replica. Overrides leaves them out. Beyond the
+	// newest 1,000, they are only counted, in UnlistedOverrides; [Box.KeyOverrides] has them all.
+	KeyOverrides      []Override          `json:"key_overrides,omitempty"`
+	UnlistedOverrides []UnlistedOverrides `json:"unlisted_overrides,omitempty"`
+	Pools             []PoolStatus        `json:"pools,omitempty"`
 	// DroppedEvents counts events that a listener, the log or the journal was too slow or too broken to take.
 	DroppedEvents int64 `json:"dropped_events"`
 	// Requests is zero unless an adapter calls [Box.CountRequest].
@@ -342,7 +344,7 @@ func (b *Box) Status() Status {
 		DroppedEvents: b.events.dropped.Load(),
 		Webhook:       b.webhook,
 	}
-	s.Overrides, s.KeyOverrides = b.overrides.split()
+	b.overrides.describe(&s)
 	b.mu.Unlock()
 
 	// Guards and limits may be many, and have locks of their own.

@@ -34,6 +34,7 @@ type storeHost struct {
 	status   StoreStatus
 	peers    store.Peers
 	sections map[string]diff.Tree
+	subjects map[string]subject // of the stored overrides, by their keys in the store
 }
 
 func (h *storeHost) open(b *Box, s Store) {
@@ -42,6 +43,8 @@ func (h *storeHost) open(b *Box, s Store) {
 		return
 	}
 	h.backend = store.Open(s)
+	h.subjects = map[string]subject{}
+	b.overrides.table.Forgot = func(s subject) { delete(h.subjects, s.storeKey()) }
 	h.status = StoreStatus{Kind: h.backend.Kind(), State: Up, Since: clock.Wall(), Instances: 1}
 	if shared, ok := h.backend.(store.Fleet); ok {
 		h.fleet = &admission.Fleet{Store: shared, Clock: &b.clock}
@@ -86,6 +89,9 @@ func (h *storeHost) Health(err error) {
 	}
 	if state == s.State {
 		return
+	}
+	if h.fleet != nil {
+		h.fleet.SetAvailable(state == Up)
 	}
 	e := Event{Kind: KindStore, From: s.State, To: state, Cause: cause, Error: s.Error}
 	s.State = state
@@ -179,6 +185,11 @@ func (s *Status) trimForReport() {
 	elsewhere := func(o Override) bool { return o.Elsewhere }
 	s.Overrides = slices.DeleteFunc(s.Overrides, elsewhere)
 	s.KeyOverrides = slices.DeleteFunc(s.KeyOverrides, elsewhere)
+	const few = 20 // every instance has the stored ones itself, and a report is sent often
+	if len(s.KeyOverrides) > few {
+		s.KeyOverrides = slices.DeleteFunc(s.KeyOverrides, func(o Override) bool { return !o.Local })
+	}
+	s.UnlistedOverrides = nil
 }
 
 // inTrouble is added to a rule's number of calls, to rank it above every rule that is only busy.

@@ -67,7 +67,7 @@ type disk struct {
 	mu       sync.Mutex
 	host     store.Host // nil before Start and after Close
 	stop     context.CancelFunc
-	current  *overridesFile // the last good file; nil until there is one
+	current  *overrides // nil until the folder has been read
 	failures [numOperations]error
 }
 
@@ -101,6 +101,7 @@ func (d *disk) poll(ctx context.Context) {
 		if d.failing(writingOverrides) {
 			d.probe(ctx)
 		}
+		d.foldLog(ctx)
 	}
 }
 

@@ -34,6 +34,17 @@ func (h *host) Overrides(all []store.Override) {
 	h.all = all
 }
 
+func (h *host) OverridesChanged(changes []store.Override) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, c := range changes {
+		h.all = slices.DeleteFunc(h.all, func(o store.Override) bool { return o.Key == c.Key })
+		if c.Data != nil {
+			h.all = append(h.all, c)
+		}
+	}
+}
+
 func (*host) Instance() string   { return "test" }
 func (*host) Interrupted(string) {}
 

@@ -49,6 +49,9 @@ func (p *panel) undo(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
 
 func (p *panel) overrides(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
 	report, words := p.watcher.With(r.Context(), p.history.current()), wordsOf(r.URL.Query().Get("q"))
+	if own := &report.Instances[0].Status; len(own.UnlistedOverrides) > 0 {
+		own.KeyOverrides = p.box.KeyOverrides()
+	}
 	found := slices.DeleteFunc(report.Overrides(), func(o fusebox.Override) bool {
 		return !words.occurIn(o.Key, string(o.Kind), o.Name, health.Effect(o), o.Author, o.Reason, o.Instance)
 	})
@@ -80,15 +83,14 @@ func (p *panel) change(r *http.Request, subject fusebox.Override, replaces strin
 }
 
 func (p *panel) checkNoneNewer(subject fusebox.Override, seen time.Time) error {
-	s := p.box.Status()
-	for _, o := range slices.Concat(s.Overrides, s.KeyOverrides) {
-		if adminapi.SameSubject(o, subject) && o.Since.After(seen) {
-			failure := adminapi.Problemf(adminapi.Conflict, "another override is in force, set at %s%s", o.Since.Format(time.RFC3339), health.Signature(o))
-			failure.Override = &o
-			return failure
-		}
+	o, ok := p.box.FindOverride(subject)
+	if !ok || !o.Since.After(seen) {
+		return nil
 	}
-	return nil
+	failure := adminapi.Problemf(adminapi.Conflict, "another override is in force, set at %s%s",
+		o.Since.Format(time.RFC3339), health.Signature(o))
+	failure.Override = &o
+	return failure
 }
 
 // parseOverride reads what a person typed. The Box validates the rest.

@@ -25,39 +25,93 @@ func (f *fleet) Adjust(ctx context.Context, limitName, key string, a limit.Adjus
 }
 
 func adjustment(c store.Correction) claim {
-	return claim{counter{caller: c.Caller, limit: c.Limit}, limit.Claim{Spec: c.Spec, Cost: c.Permits, MaxWait: time.Duration(c.Spec.MostSpent())}, c.At / 1000}
+	return claim{
+		counter:   counter{caller: c.Caller, limit: c.Limit},
+		Claim:     limit.Claim{Spec: c.Spec, Cost: c.Permits, MaxWait: time.Duration(c.Spec.MostSpent())},
+		chargedAt: c.At / 1000,
+	}
 }
 
-// Correct implements [store.Fleet]. It makes one round trip, under the longer timeout.
+// Correct implements [store.Fleet].
 func (f *fleet) Correct(ctx context.Context, corrections []store.Correction) (unmade []int) {
-	var l *link
-	var claims []claim
-	var calls []call
-	var places []int
+	jobs := make([]job, len(corrections))
 	for i, c := range corrections {
-		r, err := f.routeTo(c.Caller)
-		if err != nil {
-			unmade = append(unmade, i)
-			continue
-		}
-		m, cl := adjust, adjustment(c)
+		jobs[i] = job{mode: adjust, claim: adjustment(c)}
 		if deferred, ok := c.Deferred(); ok {
-			m, cl = take, claim{counter: cl.counter, Claim: deferred}
+			jobs[i] = job{mode: take, claim: claim{counter: jobs[i].claim.counter, Claim: deferred}}
 		}
-		calls = append(calls, call{len(claims), len(claims) + 1, m})
-		l, claims, places = r.link, append(claims, cl), append(places, i)
 	}
-	if l == nil {
-		return unmade
-	}
-	ctx, cancel := context.WithTimeout(ctx, f.backgroundTimeout())
-	defer cancel()
-	for i, err := range f.roundTrip(ctx, l, claims, calls).errs {
-		if isRefusal(err) {
-			unmade = append(unmade, places[i])
+	f.runJobs(ctx, jobs)
+	for i, j := range jobs {
+		if !j.sent || isRefusal(j.err) {
+			unmade = append(unmade, i)
 		}
 	}
 	return unmade
+}
+
+// Restore implements [store.Fleet].
+func (f *fleet) Restore(ctx context.Context, counts []store.Count) []limit.Verdict {
+	jobs := make([]job, len(counts))
+	for i := range counts {
+		c := &counts[i]
+		// The script reads the flag of a dry run as Lost, and needs a cost to restore the tier.
+		fields := limit.Claim{Spec: c.Spec, Cost: int64(c.Spent), MaxWait: time.Duration(c.At / 1000), DryRun: c.Lost}
+		jobs[i] = job{mode: writeBack, claim: claim{counter: counter{caller: c.Caller, limit: c.Limit}, Claim: fields, count: c}}
+	}
+	if len(jobs) == 1 { // a call may be waiting, so it gets a call's timeout
+		jobs[0].verdict, _ = f.sendOne(ctx, writeBack, jobs[0].claim) // the verdict stays zero
+	} else {
+		f.runJobs(ctx, jobs)
+	}
+	verdicts := make([]limit.Verdict, len(jobs))
+	for i, j := range jobs {
+		verdicts[i] = j.verdict
+		if j.verdict.Fits && !counts[i].Lost {
+			f.loss.countMissing.Store(true)
+		}
+	}
+	return verdicts
+}
+
+// A job is work on one key that no call waits for, and then its outcome.
+type job struct {
+	mode  mode
+	claim claim
+
+	sent    bool
+	verdict limit.Verdict
+	err     error
+}
+
+// runJobs makes one round trip, under the longer timeout. It leaves out the keys of a node that is down.
+func (f *fleet) runJobs(ctx context.Context, jobs []job) {
+	var l *link
+	var claims []claim
+	var calls []call
+	var sent []*job
+	for i := range jobs {
+		j := &jobs[i]
+		if r, err := f.routeTo(j.claim.caller); err == nil {
+			l = r.link
+			calls = append(calls, call{len(claims), len(claims) + 1, j.mode})
+			claims = append(claims, j.claim)
+			sent = append(sent, j)
+		}
+	}
+	if l == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.backgroundTimeout())
+	defer cancel()
+	out := f.roundTrip(ctx, l, claims, calls)
+	for i, j := range sent {
+		verdicts, err := out.of(calls[i])
+		j.sent, j.err = true, err
+		if err == nil {
+			j.verdict = verdicts[0]
+		}
+	}
 }
 
 // Usage implements [store.Fleet].
@@ -79,8 +133,9 @@ func (f *fleet) Reset(ctx context.Context, limitName, key string) error {
 }
 
 // placeholder is the rule of a claim that needs none. It has a tier, so that the claim names the tier's key too.
+// Its period is how long a reset is remembered if Redis has no count to go by.
 func placeholder() *limit.Spec {
-	spec := limit.NewSpec(limit.Rule{N: 1, Per: time.Second, Burst: 1}, 0)
+	spec := limit.NewSpec(limit.Rule{N: 1, Per: time.Hour, Burst: 1}, 0)
 	spec.Tier = 1
 	return spec
 }

@@ -35,6 +35,11 @@ func daily(n int64) fusebox.Limit {
 	return fusebox.Limit{Rate: fusebox.Rate{N: n, Per: 24 * time.Hour}, Scope: fusebox.ScopeFleet}
 }
 
+// twiceDaily is short enough for an unknown key to get its whole share in an outage.
+func twiceDaily(n int64) fusebox.Limit {
+	return fusebox.Limit{Rate: fusebox.Rate{N: n, Per: 12 * time.Hour}, Scope: fusebox.ScopeFleet}
+}
+
 func wantPasses(t *testing.T, want, calls int, call func() bool) {
 	t.Helper()
 	got := 0
@@ -157,7 +162,7 @@ func TestEachLimitFollowsItsOnStoreErrorUntilRedisReturns(t *testing.T) {
 	server := redistest.Start(t)
 	rules := fusebox.Rules{Limits: map[string]fusebox.Limit{}}
 	for _, choice := range []fusebox.OnStoreError{fusebox.StoreErrorShare, fusebox.StoreErrorAllow, fusebox.StoreErrorRefuse} {
-		l := daily(10)
+		l := twiceDaily(10)
 		l.OnStoreError = choice
 		rules.Limits[string(choice)] = l
 	}
@@ -185,7 +190,7 @@ func TestEachLimitFollowsItsOnStoreErrorUntilRedisReturns(t *testing.T) {
 func TestAWrongPasswordIsInTheStatusAndTheServiceRuns(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "requirepass right")
-	box := newBox(t, "redis://:hunter2@"+server.Addr+longTimeout, fusebox.Rules{Limits: map[string]fusebox.Limit{"l": daily(3)}})
+	box := newBox(t, "redis://:hunter2@"+server.Addr+longTimeout, fusebox.Rules{Limits: map[string]fusebox.Limit{"l": twiceDaily(3)}})
 	if s := box.Status().Store; s.State != fusebox.Down || !strings.Contains(s.Error, "wrong password") || strings.Contains(s.Error, "hunter2") {
 		t.Errorf("%+v", s)
 	}

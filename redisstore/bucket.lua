@@ -8,7 +8,8 @@
 --   shadow, fade     the permits owed under an earlier rule with a larger burst,
 --                    and how many of them go each microsecond (see adopt)
 --   ahead            how far at is beyond now, after a smaller step
---   stored           the key is a sorted set, or was a bucket and is to become one
+--   key, stored      the key's name, and whether it exists
+--   lowered          it is a long-period count, and may have gone down (see restore.lua)
 --   adopted          the rule is not the one that it was stored under
 --   dirty            it must be written
 
@@ -85,6 +86,14 @@ function bucket.adjust(c, permits, most)
     if c.shadow <= 0 then c.shadow = nil end
   end
 end
+
+-- permits returns the permits that are spent, and slack how far rounding can put that out.
+function bucket.permits(c) return c.used / c.rule.permit end
+function bucket.slack(c) return 0.01 + (c.used / 2 ^ 40 + 1e6 * c.rule.drain) / c.rule.permit end
+
+-- stillOut returns how many of the permits that were spent at an instant would still be, and putBack charges them.
+function bucket.stillOut(c, permits, at) return permits - max(c.at - at, 0) * 1000 * c.rule.drain / c.rule.permit end
+function bucket.putBack(c, permits) c.used, c.dirty = c.used + ceil(permits * c.rule.permit), true end
 
 -- life returns the nanoseconds until the quota has fully refilled and the key can expire.
 function bucket.life(c)

@@ -44,6 +44,17 @@ func (h *host) Overrides(all []store.Override)    { h.locked(func() { h.override
 func (h *host) Health(err error)                  { h.locked(func() { h.health = err }) }
 func (h *host) Roster(versions map[string]string) { h.locked(func() { h.roster = versions }) }
 
+func (h *host) OverridesChanged(changes []store.Override) {
+	h.locked(func() {
+		for _, c := range changes {
+			h.overrides = slices.DeleteFunc(h.overrides, func(o store.Override) bool { return o.Key == c.Key })
+			if c.Data != nil {
+				h.overrides = append(h.overrides, c)
+			}
+		}
+	})
+}
+
 func (*host) SectionsVersion() string             { return "" }
 func (*host) DataLost()                           {}
 func (*host) Repairs() ([]store.Override, func()) { return nil, nil }

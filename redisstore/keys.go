@@ -19,6 +19,7 @@ type keyspace struct {
 	prefix string
 	// These share a slot.
 	overrides, revision, epoch, journal, roster, reports, runs, notices, notifier string
+	changes, drops, index, history                                                string
 }
 
 func newKeyspace(namespace string) keyspace {
@@ -27,6 +28,7 @@ func newKeyspace(namespace string) keyspace {
 	return keyspace{
 		prefix: prefix, overrides: shared + "overrides", revision: shared + "revision", epoch: shared + "epoch", journal: shared + "journal",
 		roster: shared + "roster", reports: shared + "reports", runs: shared + "runs", notices: shared + "notices", notifier: shared + "notifier",
+		changes: shared + "changes", drops: shared + "drops", index: shared + "index", history: shared + "history",
 	}
 }
 

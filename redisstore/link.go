@@ -25,7 +25,11 @@ type link struct {
 
 	direct sync.Mutex // held by whoever uses the direct connection
 	warm   bool       // it worked when last used, so it needs no dialling
+	warmed time.Time
 }
+
+// keepAliveEvery is how often an idle connection is used, so that no server or firewall closes it.
+const keepAliveEvery = 20 * time.Second
 
 // backgroundTimeout is the timeout for work that no rate-limited call waits for.
 func (c *config) backgroundTimeout() time.Duration { return max(c.timeout, time.Second) }
@@ -40,7 +44,7 @@ func (c *config) dial(addrs []string) (*link, error) {
 	o.DisableAutoPipelining = true // only commands marked ToPipe are pipelined
 	o.PipelineMultiplex = -1       // one connection, so that commands keep their order
 	o.ReadBufferEachConn, o.WriteBufferEachConn = 64<<10, 64<<10
-	o.Dialer = net.Dialer{Timeout: c.backgroundTimeout()}
+	o.Dialer = net.Dialer{Timeout: c.backgroundTimeout(), KeepAlive: keepAliveEvery} // rueidis also pings this often
 	o.ConnWriteTimeout = 2 * c.backgroundTimeout()
 	o.Sentinel.Dialer = o.Dialer
 	o.Sentinel.TopologyRefreshInterval = time.Second
@@ -59,9 +63,13 @@ func (c *config) dial(addrs []string) (*link, error) {
 
 // keepWarm opens the direct connection, or keeps it from being closed as idle.
 func (l *link) keepWarm(ctx context.Context) {
-	if !l.cluster && l.direct.TryLock() {
-		defer l.direct.Unlock()
+	if l.cluster || !l.direct.TryLock() {
+		return
+	}
+	defer l.direct.Unlock()
+	if !l.warm || time.Since(l.warmed) >= keepAliveEvery {
 		l.warm = l.client.Do(ctx, l.client.B().Ping().Build()).Error() == nil
+		l.warmed = time.Now()
 	}
 }
 

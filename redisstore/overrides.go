@@ -1,60 +1,62 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/store"
 )
 
-// Overrides are a hash of "DROP JSON" values, where DROP is when Redis may
-// forget one, in milliseconds on its own clock. Each change sets a random
-// revision, because a counter could repeat after a restart or a failover.
+const (
+	// epochTTL is the lifetime of the keys that show whether Redis has lost data, which outlive the overrides.
+	epochTTL = 400 * 24 * time.Hour
+	// overridesPerPage keeps each read to a few milliseconds of Redis's time.
+	overridesPerPage = 1000
+	// lossQuiet is how long after a loss a missing count is taken to be part of it.
+	lossQuiet = time.Minute
+)
 
-// The epoch is a random value that outlives the overrides. Another one means that Redis has lost its data.
-const epochTTL = 400 * 24 * time.Hour
+var (
+	//go:embed overrides.lua
+	overridesLua string
+	//go:embed overrides_read.lua
+	readOverridesLua string
+	//go:embed overrides_change.lua
+	changeOverridesLua string
 
-const currentRevision = `
-local revision = (redis.call('GET', KEYS[2]) or '') .. ':' .. redis.call('HLEN', KEYS[1]) .. ':' .. (redis.call('GET', KEYS[3]) or '')`
+	readOverridesScript   = newScript(overridesLua + readOverridesLua)
+	changeOverridesScript = newScript(overridesLua + changeOverridesLua)
+)
 
-// changeOverridesScript takes the revision that must be current, if any, and the next one. Then, for each
-// change, come a field, a lifetime and the JSON, which is empty to delete it. It returns 1 if it made them.
-var changeOverridesScript = newScript(currentRevision + `
-if ARGV[1] ~= '' and ARGV[1] ~= revision then return 0 end
-local now = redis.call('TIME')[1] * 1000
-redis.call('SET', KEYS[2], ARGV[2], 'PX', 60000)
-for i = 3, #ARGV, 3 do
-  if ARGV[i + 2] ~= '' then
-    redis.call('HSET', KEYS[1], ARGV[i], string.format('%.0f ', now + ARGV[i + 1]) .. ARGV[i + 2])
-  else
-    redis.call('HDEL', KEYS[1], ARGV[i])
-  end
-end
-local all, last = redis.call('HGETALL', KEYS[1]), now + 60000
-for i = 1, #all, 2 do
-  local drop = tonumber(string.match(all[i + 1], '^%d+')) or 0
-  if drop <= now then redis.call('HDEL', KEYS[1], all[i]) end
-  last = math.max(last, drop)
-end
-for i = 1, 2 do redis.call('PEXPIREAT', KEYS[i], string.format('%.0f', last)) end
-return 1`)
+// A bookmark is how far an instance has read the overrides. overrides.lua explains its parts.
+type bookmark struct {
+	revision, index, batch, upTo string
+}
 
-// readOverridesScript takes a revision, and an epoch with its lifetime for a Redis that has none. Unless that
-// revision is current, it returns the hash and then the current one. The hash's size is part of the revision,
-// as eviction can take one key and leave the other.
-var readOverridesScript = newScript(`
-if redis.call('TTL', KEYS[3]) < ARGV[3] - 86400 then
-  redis.pcall('SET', KEYS[3], redis.call('GET', KEYS[3]) or ARGV[2], 'EX', ARGV[3]) -- a full Redis can still be read
-end` + currentRevision + `
-if revision == ARGV[1] and redis.call('EXISTS', KEYS[1]) <= redis.call('EXISTS', KEYS[2]) then return {} end
-local all = redis.call('HGETALL', KEYS[1])
-all[#all + 1] = revision
-return all`)
+func (b bookmark) epoch() string { return b.revision[strings.LastIndexByte(b.revision, ':')+1:] }
+
+// lossSigns are what an instance has seen of Redis losing data. The first to see one
+// changes the epoch, and so every instance puts back what it knows.
+type lossSigns struct {
+	heartbeatMissing atomic.Bool
+	countMissing     atomic.Bool  // which the eviction of single keys also causes, and so is acted on less often
+	latest           atomic.Int64 // when the epoch last changed on this link, in Unix nanoseconds
+}
+
+func (s *lossSigns) found() bool {
+	if time.Since(time.Unix(0, s.latest.Load())) < lossQuiet {
+		s.countMissing.Store(false)
+	}
+	return s.heartbeatMissing.Load() || s.countMissing.Load()
+}
 
 // overrideGrace keeps an override in Redis past its end, so that each Box ends
 // it by its own clock and none mistakes its removal for an undo.
@@ -97,7 +99,7 @@ func (f *fleet) checkPrecondition(ctx context.Context) (revision string, err err
 		return "", err
 	}
 	f.refreshMu.Lock()
-	revision = f.revision
+	revision = f.read.revision
 	f.refreshMu.Unlock()
 	return revision, check()
 }
@@ -108,7 +110,7 @@ func (f *fleet) Delete(ctx context.Context, key string) error {
 }
 
 func (f *fleet) changeOverrides(ctx context.Context, ifRevision string, changes ...store.Override) (made bool, err error) {
-	args := []string{ifRevision, rand.Text()}
+	args := []string{ifRevision, rand.Text(), epochSeconds()}
 	for _, o := range changes {
 		var value []byte
 		if o.Data != nil {
@@ -124,50 +126,126 @@ func (f *fleet) changeOverrides(ctx context.Context, ifRevision string, changes 
 }
 
 func (f *fleet) overrideKeyNames() []string {
-	return []string{f.keys.overrides, f.keys.revision, f.keys.epoch}
+	k := &f.keys
+	return []string{k.overrides, k.revision, k.epoch, k.changes, k.drops, k.index, k.history}
 }
 
-// Repair implements [store.Fleet].
+func epochSeconds() string { return strconv.Itoa(int(epochTTL.Seconds())) }
+
+// Repair implements [store.Fleet]. It goes on for a heartbeat's time at most, and leaves the rest to the next call.
 func (f *fleet) Repair(ctx context.Context) error {
 	f.refreshMu.Lock()
 	defer f.refreshMu.Unlock()
-	var changes []store.Override
-	var done func()
-	if f.notify(func(h store.Host) { changes, done = h.Repairs() }); len(changes) == 0 {
-		return nil
+	for began := time.Now(); time.Since(began) < heartbeatEvery; {
+		var changes []store.Override
+		var done func()
+		f.notify(func(h store.Host) { changes, done = h.Repairs() })
+		if len(changes) == 0 {
+			return nil
+		}
+		made, err := f.changeOverrides(ctx, f.read.revision, changes...)
+		if err != nil {
+			return err
+		}
+		if made {
+			f.notify(func(store.Host) { done() })
+		}
+		if err := f.refresh(ctx); err != nil {
+			return err
+		}
 	}
-	made, err := f.changeOverrides(ctx, f.revision, changes...)
-	if made {
-		f.notify(func(store.Host) { done() })
-	}
-	return err
+	return nil
 }
 
 // Refresh implements [store.Fleet].
 func (f *fleet) Refresh(ctx context.Context) error {
-	// One reader at a time, so that an older set never follows a newer one.
+	// One reader at a time, so that older news never follows newer.
 	f.refreshMu.Lock()
 	defer f.refreshMu.Unlock()
-	args := []string{f.revision, rand.Text(), strconv.Itoa(int(epochTTL.Seconds()))}
-	reply, err := f.list(ctx, readOverridesScript, run{f.overrideKeyNames(), args})
-	if err != nil || len(reply) == 0 {
-		return err
+	return f.refresh(ctx)
+}
+
+// refreshUnlessAt is Refresh, unless the host has this revision and there is nothing to tell Redis.
+func (f *fleet) refreshUnlessAt(ctx context.Context, revision string) error {
+	f.refreshMu.Lock()
+	defer f.refreshMu.Unlock()
+	const renewEpochEvery = 24 * time.Hour
+	if revision != "" && revision == f.read.revision && !f.loss.found() && time.Since(f.readAt) < renewEpochEvery {
+		return nil
 	}
-	var all []store.Override
-	for ; len(reply) > 1; reply = reply[2:] {
-		_, value, _ := strings.Cut(reply[1], " ")
-		var o storedOverride
-		// One damaged value must not take the other overrides with it.
-		if json.Unmarshal([]byte(value), &o) == nil && o.Expires.After(time.Now()) {
-			all = append(all, store.Override{Key: reply[0], Expires: o.Expires, Data: o.Data})
+	return f.refresh(ctx)
+}
+
+// refresh tells the host what has changed, or all there is if the changes are not known. It needs refreshMu.
+func (f *fleet) refresh(ctx context.Context) error {
+	at, all := f.read, false
+	records := map[string]string{}
+	foundLoss := f.loss.found()
+	for more := true; more; {
+		page, err := f.readPage(ctx, at, foundLoss)
+		if err != nil {
+			return err
 		}
+		if page.index == "" || page.index != at.index || page.epoch() != at.epoch() {
+			all = true
+			clear(records)
+		}
+		for fields := page.fields; len(fields) > 1; fields = fields[2:] {
+			records[fields[0]] = fields[1]
+		}
+		at, more, foundLoss = page.bookmark, page.more, false
 	}
-	if f.revision != "" && epochOf(f.revision) != epochOf(reply[0]) {
+
+	lost := f.read.revision != "" && f.read.epoch() != at.epoch()
+	if lost {
+		f.loss.latest.Store(time.Now().UnixNano())
+		f.loss.heartbeatMissing.Store(false)
+		f.roster.beat.Store(0) // or the next heartbeat would find the same loss
 		f.notify(store.Host.DataLost)
 	}
-	f.revision = reply[0]
-	f.notify(func(h store.Host) { h.Overrides(all) })
+	changed := lost || at.revision != f.read.revision
+	f.read, f.readAt = at, time.Now()
+	if changed || len(records) > 0 {
+		f.tell(records, all)
+	}
 	return nil
 }
 
-func epochOf(revision string) string { return revision[strings.LastIndexByte(revision, ':')+1:] }
+// A page is one reply of overrides_read.lua.
+type page struct {
+	bookmark
+	more   bool
+	fields []string // and their values
+}
+
+func (f *fleet) readPage(ctx context.Context, at bookmark, foundLoss bool) (page, error) {
+	args := []string{
+		at.epoch(), at.index, cmp.Or(at.batch, "0"), cmp.Or(at.upTo, "0"),
+		strconv.FormatBool(foundLoss), rand.Text(), epochSeconds(), strconv.Itoa(overridesPerPage),
+	}
+	reply, err := f.list(ctx, readOverridesScript, run{f.overrideKeyNames(), args})
+	if err != nil {
+		return page{}, err
+	}
+	return page{bookmark{reply[0], reply[1], reply[2], reply[3]}, reply[4] != "", reply[5:]}, nil
+}
+
+// tell hands the host the hash's values by field: all of them, or those that have changed.
+func (f *fleet) tell(records map[string]string, all bool) {
+	var list []store.Override
+	for field, value := range records {
+		_, text, _ := strings.Cut(value, " ")
+		var o storedOverride
+		// One damaged value must not take the other overrides with it.
+		if json.Unmarshal([]byte(text), &o) == nil && o.Expires.After(time.Now()) {
+			list = append(list, store.Override{Key: field, Expires: o.Expires, Data: o.Data})
+		} else if !all {
+			list = append(list, store.Override{Key: field})
+		}
+	}
+	if all {
+		f.notify(func(h store.Host) { h.Overrides(list) })
+	} else {
+		f.notify(func(h store.Host) { h.OverridesChanged(list) })
+	}
+}

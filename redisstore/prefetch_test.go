@@ -90,7 +90,7 @@ func decade(n int64) fusebox.Rate { return fusebox.Rate{N: n, Per: 3650 * 24 * t
 func TestRedisIsChargedForAnOutageWhenItReturns(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	boxes := threeBoxes(t, server.URL()+longTimeout, fusebox.Limit{Rate: decade(90)})
+	boxes := threeBoxes(t, server.URL()+longTimeout, fusebox.Limit{Rate: decade(1000)})
 	server.Stop()
 	for _, box := range boxes {
 		awaitStore(t, box, fusebox.Down, 3)

@@ -55,10 +55,12 @@ var (
 	bucketLua string
 	//go:embed window.lua
 	windowLua string
+	//go:embed restore.lua
+	restoreLua string
 	//go:embed take.lua
 	takeLua string
 
-	takeScript = newScript(startLua + bucketLua + windowLua + takeLua)
+	takeScript = newScript(startLua + bucketLua + windowLua + restoreLua + takeLua)
 )
 
 // A fleet is the [store.Fleet] on Redis.
@@ -75,7 +77,9 @@ type fleet struct {
 	addrs    []string  // a cluster's, as last seen; only the watcher uses them
 
 	refreshMu sync.Mutex
-	revision  string // of the overrides that the host has
+	read      bookmark // of the overrides that the host has
+	readAt    time.Time
+	loss      lossSigns
 
 	notifyMu sync.Mutex
 	host     store.Host

@@ -3,8 +3,10 @@ package redisstore
 import (
 	"bytes"
 	"context"
+	_ "embed"
 	"encoding/json"
 	"maps"
+	"sync/atomic"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/store"
@@ -18,34 +20,10 @@ const (
 	rosterTTL      = 2 * time.Second
 )
 
-// heartbeatScript takes an instance's name in the roster, its lifetime, its rules version and its report, which is
-// empty if it has not changed. It drops expired instances. It returns whether Redis has a report
-// of this one, and then the name and version of each that is left.
-var heartbeatScript = newScript(`
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-redis.call('HSET', KEYS[1], ARGV[1], string.format('%.0f ', now + ARGV[2]) .. ARGV[3])
-redis.call('PEXPIRE', KEYS[1], ARGV[2])
-if ARGV[4] ~= '' then redis.call('HSET', KEYS[2], ARGV[1], ARGV[4]) end
-redis.call('PEXPIRE', KEYS[2], ARGV[2])
-local reported = ''
-for _, name in ipairs(redis.call('HKEYS', KEYS[2])) do
-  if name == ARGV[1] then reported = 'yes' end
-end
-local all, live = redis.call('HGETALL', KEYS[1]), {reported}
-for i = 1, #all, 2 do
-  local deadline, version = string.match(all[i + 1], '^(%d+) (.*)$')
-  local left = (deadline or 0) - now
-  -- A deadline too far ahead was set before the clock stepped back.
-  if left > 0 and left <= 2 * ARGV[2] then
-    live[#live + 1] = all[i]
-    live[#live + 1] = version
-  else
-    redis.call('HDEL', KEYS[1], all[i])
-    redis.call('HDEL', KEYS[2], all[i])
-  end
-end
-return live`)
+//go:embed heartbeat.lua
+var heartbeatLua string
+
+var heartbeatScript = newScript(heartbeatLua)
 
 // leaveScript takes an instance's name in the roster, and its run.
 var leaveScript = newScript(`
@@ -67,8 +45,9 @@ type roster struct {
 	sent      []byte // the report that Redis has
 	reportDue time.Time
 
-	run    string // tells this process from others of its name
-	began  int64  // Redis's time at its first heartbeat, in milliseconds
+	run    string       // tells this process from others of its name
+	began  int64        // Redis's time at its first heartbeat, in milliseconds
+	beat   atomic.Int64 // and at the latest that Redis confirmed; any reader of the overrides can clear it
 	alias  string
 	shared bool // another has its name
 }
@@ -90,21 +69,33 @@ func (r *roster) nextReport(host store.Host) []byte {
 	return report
 }
 
-// heartbeat renews this instance's place in the roster, and tells the host who else is there.
-func (f *fleet) heartbeat(ctx context.Context) error {
-	r := &f.roster
-	if err := f.renewRun(ctx); err != nil {
-		return err
-	}
-	args := []string{f.rosterName(), milliseconds(rosterTTL), f.host.RulesVersion(), string(r.nextReport(f.host))}
-	reply, err := f.list(ctx, heartbeatScript, run{f.rosterKeys(), args})
+// heartbeat renews this instance's place in the roster, and tells the host
+// who else is there. It returns the revision of the overrides.
+func (f *fleet) heartbeat(ctx context.Context) (revision string, err error) {
+	r, k := &f.roster, &f.keys
+	keys := []string{k.runs, k.roster, k.reports, k.overrides, k.revision, k.epoch}
+	args := append(f.runArgs(), f.rosterName(), milliseconds(rosterTTL), f.host.RulesVersion(), string(r.nextReport(f.host)))
+	result, err := f.do(ctx, heartbeatScript, run{keys, args})
 	if err != nil {
-		return err
+		return "", err
 	}
-	if reply[0] == "" {
+	var lists [3][]string
+	replies, _ := result.ToArray() // the script returns three lists of strings
+	for i := range min(len(replies), len(lists)) {
+		lists[i], _ = replies[i].AsStrSlice()
+	}
+	now, revision, reported := lists[0][0], lists[0][1], lists[0][2] != ""
+	if !reported {
 		r.sent = nil
 	}
-	reply = reply[1:]
+	f.noteRuns(now, lists[1])
+	f.noteRoster(lists[2])
+	return revision, nil
+}
+
+// noteRoster takes each instance's name and rules version.
+func (f *fleet) noteRoster(reply []string) {
+	r := &f.roster
 	if r.since.IsZero() {
 		r.since = time.Now()
 	}
@@ -119,7 +110,6 @@ func (f *fleet) heartbeat(ctx context.Context) error {
 	}
 	r.versions = versions
 	f.notify(func(h store.Host) { h.Roster(maps.Clone(versions)) })
-	return nil
 }
 
 // interrupt notes that heartbeats have failed.

@@ -2,7 +2,6 @@ package redisstore
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"strconv"
 	"strings"
@@ -18,23 +17,6 @@ import (
 // lostAfter is how long an instance must be silent to count as lost. It covers the time to reconnect.
 const lostAfter = 2 * rosterTTL
 
-// renewRunScript takes a run, its JSON, the hash's lifetime and, to drop lost runs, lostAfter.
-// It returns the time, and then each run and its value. A dropped one has an empty name.
-var renewRunScript = newScript(`
-local time = redis.call('TIME')
-local now = string.format('%.0f', time[1] * 1000 + math.floor(time[2] / 1000))
-redis.call('HSET', KEYS[1], ARGV[1], now .. ' ' .. ARGV[2])
-redis.call('PEXPIRE', KEYS[1], ARGV[3])
-local all = redis.call('HGETALL', KEYS[1])
-for i = 1, #all, 2 do
-  if ARGV[4] and now - (string.match(all[i + 1], '^%d+') or 0) > tonumber(ARGV[4]) then
-    redis.call('HDEL', KEYS[1], all[i])
-    all[i] = ''
-  end
-end
-table.insert(all, 1, now)
-return all`)
-
 type runInfo struct {
 	Name     string `json:"name"`
 	Alias    string `json:"alias,omitempty"`
@@ -44,26 +26,50 @@ type runInfo struct {
 
 func (f *fleet) rosterName() string { return cmp.Or(f.roster.alias, f.host.Instance()) }
 
-// renewRun tells the host of instances that were lost, have its name, or have other sections.
-func (f *fleet) renewRun(ctx context.Context) error {
-	r, name := &f.roster, f.host.Instance()
-	own, _ := json.Marshal(runInfo{name, r.alias, r.began, f.host.SectionsVersion()}) // only strings and a number
-	args := []string{r.run, string(own), milliseconds(journalTTL)}
+// runArgs returns the heartbeat's arguments about this run.
+func (f *fleet) runArgs() []string {
+	r := &f.roster
+	own, _ := json.Marshal(runInfo{f.host.Instance(), r.alias, r.began, f.host.SectionsVersion()}) // only strings and a number
+	dropAfter := ""
 	// After an outage every instance has been silent, so wait for the others to come back.
 	if !r.since.IsZero() && time.Since(r.since) > lostAfter {
-		args = append(args, milliseconds(lostAfter))
+		dropAfter = milliseconds(lostAfter)
 	}
-	reply, err := f.list(ctx, renewRunScript, run{[]string{f.keys.runs}, args})
-	if err != nil {
-		return err
+	return []string{r.run, string(own), milliseconds(journalTTL), dropAfter}
+}
+
+// lacksBeat reports whether the runs are from before a heartbeat that Redis confirmed. The run
+// itself may have been dropped as lost, but only by another that has a later heartbeat.
+func lacksBeat(runs []string, run string, beat int64) bool {
+	var latest int64
+	for ; len(runs) > 1; runs = runs[2:] {
+		seen, _ := parseRun(runs[1])
+		if runs[0] == run {
+			return seen < beat
+		}
+		latest = max(latest, seen)
 	}
-	now, _ := strconv.ParseInt(reply[0], 10, 64)
+	return latest < beat
+}
+
+func parseRun(value string) (seen int64, info string) {
+	digits, info, _ := strings.Cut(value, " ")
+	seen, _ = strconv.ParseInt(digits, 10, 64)
+	return seen, info
+}
+
+// noteRuns tells the host of instances that were lost, have its name, or have other sections.
+func (f *fleet) noteRuns(redisTime string, reply []string) {
+	r, name := &f.roster, f.host.Instance()
+	now, _ := strconv.ParseInt(redisTime, 10, 64)
 	r.began = cmp.Or(r.began, now)
+	if lacksBeat(reply, r.run, r.beat.Swap(now)) {
+		f.loss.heartbeatMissing.Store(true)
+	}
 	peers := store.Peers{Sections: map[string]string{}}
-	for reply = reply[1:]; len(reply) > 1; reply = reply[2:] {
+	for ; len(reply) > 1; reply = reply[2:] {
 		id := reply[0]
-		digits, value, _ := strings.Cut(reply[1], " ")
-		seen, _ := strconv.ParseInt(digits, 10, 64)
+		seen, value := parseRun(reply[1])
 		var other runInfo
 		switch {
 		case id == r.run || json.Unmarshal([]byte(value), &other) != nil:
@@ -84,5 +90,4 @@ func (f *fleet) renewRun(ctx context.Context) error {
 		r.alias, r.shared, r.sent = peers.Alias, peers.SharedName, nil
 	}
 	f.notify(func(h store.Host) { h.Peers(peers) })
-	return nil
 }

@@ -167,7 +167,7 @@ func TestTheFirstInstanceBackDoesNotThinkItselfAlone(t *testing.T) {
 	b.watching.Wait()
 	server.Do("FLUSHALL")
 	a.roster.interrupt()
-	if err := a.heartbeat(t.Context()); err != nil {
+	if _, err := a.heartbeat(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	a.awaitRoster("a", "b")

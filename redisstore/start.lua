@@ -1,4 +1,4 @@
--- The script is start.lua, bucket.lua, window.lua and take.lua, in that order.
+-- The script is start.lua, bucket.lua, window.lua, restore.lua and take.lua, in that order.
 --
 -- One run decides a batch of calls, in order. It reads and decides first, then
 -- writes each key once. A refusal writes nothing but a lost TTL.
@@ -12,7 +12,7 @@
 local ceil, min, pack, decode, call = math.ceil, math.min, struct.pack, struct.unpack, redis.call
 local RULE, RULE_SIZE, CLAIM, VERDICT, FIVE = '<Bddddd', 41, '<HHBBBdddH', '<Bddd', '<ddddd'
 local TOKEN_BUCKET, LEAKY_BUCKET, FIXED_WINDOW = 0, 1, 2
-local TAKE, PEEK, GIVE_BACK, ADJUST, USAGE, READ_TIER, RESET = 0, 1, 2, 3, 4, 5, 6
+local TAKE, PEEK, GIVE_BACK, ADJUST, WRITE_BACK, USAGE, READ_TIER, RESET = 0, 1, 2, 3, 4, 5, 6, 7
 local DRY_RUN, CHECK = 1, 2
 local REFUSED, FITS, WRONG_TYPE = 0, 1, 2
 local FOREVER = 2 ^ 62

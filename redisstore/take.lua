@@ -2,7 +2,10 @@
 
 local STEP = 2e6 -- a clock that is further behind than this has been set back
 
-local window, rules = nil, {}
+local LONG_PERIOD = 900e6 -- admission.LongPeriod
+local SHORTER = 0.9 -- a period that is closer than this to another is the same, as 30 days and a month are
+
+local window, traces, rules = nil, nil, {}
 local HAS_TIER, HAS_CALENDAR, nextRule = 8, 16, 1
 while nextRule <= #ARGV[1] do
   local kind, burst, age, x, y, warmUp, after = decode(RULE, ARGV[1], nextRule)
@@ -24,18 +27,35 @@ while nextRule <= #ARGV[1] do
   end
 end
 
--- load returns false for a key that is not ours.
-local function load(i, rule)
-  if values[i] then return bucket.load(values[i], rule) end
-  local found = otherTypes and call('TYPE', KEYS[i]).ok or 'none'
-  if found == 'none' then
-    local c = { at = now, used = 0, rule = rule, dirty = false }
-    if rule.per then window.start(c, KEYS[i]) end
-    return c
+-- period returns a window's length, or the time that a bucket takes to refill.
+local function period(rule) return rule.per or math.abs(rule.shape) * rule.permit / rule.drain / 1000 end
+
+-- loadKey returns false for a key that is not ours. Its value is what MGET gave.
+local function loadKey(key, value, mayExist, rule)
+  local found = value and 'string' or mayExist and call('TYPE', key).ok or 'none'
+  local c = false
+  if found == 'string' then
+    c = bucket.load(value or call('GET', key), rule)
+  elseif found == 'zset' then
+    window = window or newWindow()
+    c = window.load(key)
+  elseif found == 'none' then
+    c = { at = now, used = 0, rule = rule, dirty = false }
+    if rule.per then window.start(c, key) end
   end
-  window = window or newWindow()
-  local c = found == 'zset' and window.load(KEYS[i])
-  if c then c.stored = true end
+  if c then c.key, c.stored = key, found ~= 'none' end
+  return c
+end
+
+-- A bucket cannot hold a window's count for it, nor a window a bucket's. So a rule of the
+-- other kind with a shorter period leaves a long-period count alone, and counts beside it.
+local function load(i, rule)
+  local c = loadKey(KEYS[i], values[i], otherTypes, rule)
+  if c and c.rule.kind ~= rule.kind and period(c.rule) >= LONG_PERIOD and period(rule) < SHORTER * period(c.rule) then
+    local beside = loadKey(KEYS[i] .. ' short', false, true, rule)
+    if not beside or beside.stored then return beside end
+    c.copyTo = beside.key -- it starts from what was spent, as after any change of rule
+  end
   return c
 end
 
@@ -44,7 +64,7 @@ end
 -- instances with the old rule may still be calling, and would get that much back
 -- each time the rule alternates, so the shadow remembers it for them. For the same
 -- reason a window keeps its entries for as long as a slower rule would count them.
-local function adopt(c, rule, key, time)
+local function adopt(c, rule, time)
   local old = c.rule
   if old.per == rule.per and old.fixed == rule.fixed and old.permit == rule.permit and old.drain == rule.drain
     and old.shape == rule.shape and old.warmUp == rule.warmUp then
@@ -52,7 +72,8 @@ local function adopt(c, rule, key, time)
     return
   end
   old.kind.advance(c, time - rule.age)
-  c.rule, c.adopted = rule, true
+  local wasLong = period(old) >= LONG_PERIOD
+  c.rule, c.adopted, c.lowered = rule, true, c.lowered or wasLong
   if c.keep and c.last >= 0 and (not rule.per or rule.per > old.per) then
     local oldest = window.recall(c)
     if not rule.per then c.at = min(c.at, oldest) end -- a bucket has been draining since then
@@ -66,27 +87,29 @@ local function adopt(c, rule, key, time)
   local fade = old.per and permits / old.per or 1000 * old.drain / old.permit
   if c.shadow and c.shadow > permits then permits, fade = c.shadow, c.fade end
   c.shadow = nil
+  if c.copyTo then c.key, c.lowered = c.copyTo, nil end
   if rule.per then
     local dirty = c.dirty
-    window.start(c, key)
+    window.start(c, c.key)
     if permits > 0 then window.charge(c, ceil(permits), 0) end
     if permits > fade * rule.per then c.keep = c.at + permits / fade end
     c.stored, c.dirty = true, dirty
     return
   end
-  if permits > rule.burst then c.shadow, c.fade = permits, fade end
+  local drainsSooner = wasLong and fade < 1000 * rule.drain / rule.permit and period(rule) < LONG_PERIOD
+  if permits > rule.burst or drainsSooner and permits > 0 then c.shadow, c.fade = permits, fade end
   c.used = ceil(min(permits, rule.burst) * rule.permit)
 end
 
 local states = {}
 
 -- bringUp moves a state on to now, under a rule.
-local function bringUp(c, i, rule)
+local function bringUp(c, rule)
   if not c then return false end
   local time = now + (c.offset or 0)
   if time < c.at - STEP then time, c.offset, c.dirty = c.at, c.at - now, true end
   if c.rule ~= rule then
-    adopt(c, rule, KEYS[i], time)
+    adopt(c, rule, time)
     if c.keep and c.keep <= time then c.keep = nil end
   end
   rule.kind.advance(c, time)
@@ -103,21 +126,33 @@ local function fetch(i, rule)
   elseif c and c.rule == rule then
     return c
   end
-  return bringUp(c, i, rule)
+  return bringUp(c, rule)
 end
 
 -- operate does an operator's work on one key, and returns the verdict.
 local function operate(mode, i, rule, tierKey)
   if mode == READ_TIER then return pack(VERDICT, FITS, 0, tonumber(values[tierKey] or 0) or 0, 0) end
   if mode == RESET then
-    call('UNLINK', KEYS[i])
+    traces = traces or newTraces()
+    traces.note(KEYS[i], 'reset', period(rule) / 1e6)
+    call('UNLINK', KEYS[i], KEYS[i] .. ' short')
     values[i], states[i] = false, nil
     return pack(VERDICT, FITS, 0, 0, 0)
   end
-  local c = bringUp(load(i, rule), i, rule) -- a state of its own, which is never saved
+  local c = bringUp(load(i, rule), rule) -- a state of its own, which is never saved
   if not c then return pack(VERDICT, WRONG_TYPE, 0, 0, 0) end
   local _, reset = rule.kind.describe(c)
   return pack(VERDICT, FITS, rule.kind.wait(c, 1), rule.per and c.used or ceil(c.used / rule.permit), reset)
+end
+
+-- restore checks one key against what an instance remembers. The verdict fits if the count was raised.
+local LOST = 1
+local function restore(c, spent, at, seen, lost)
+  if not c then return pack(VERDICT, WRONG_TYPE, 0, 0, 0) end
+  traces = traces or newTraces()
+  local raised = traces.restore(c, c.key, spent, at, seen, lost)
+  local left, reset = c.rule.kind.describe(c)
+  return pack(VERDICT, raised and FITS or REFUSED, 0, left, reset)
 end
 
 local reply, replies = { pack('<d', now) }, 1
@@ -153,7 +188,7 @@ while at <= #claims do
     key, rule, more, flags[n], mode, cost[n], bound[n], chargedAt, times, at = decode(CLAIM, claims, at)
     rule = rules[rule]
     local c = mode < USAGE and fetch(key, rule)
-    if c and rule.tier and (mode == TAKE or mode == ADJUST and cost[n] > 0) then
+    if c and rule.tier and (mode == TAKE or mode >= ADJUST and cost[n] > 0) then
       c.tierKey = chargedAt
       if mode == TAKE or not (c.tier or values[c.tierKey]) then c.tier = string.format('%.0f', rule.tier) end
     end
@@ -163,8 +198,14 @@ while at <= #claims do
   if mode >= USAGE then
     reply[replies + 1] = operate(mode, key, rule, chargedAt)
     replies, times = replies + 1, times - 1
+  elseif mode == WRITE_BACK then
+    local spent, seen
+    spent, seen, at = decode('<dd', claims, at)
+    reply[replies + 1] = restore(state[1], spent, bound[1], seen, flags[1] == LOST)
+    replies, times = replies + 1, 0
   elseif not ours or mode > PEEK then
     local c = state[1]
+    if ours and (mode == GIVE_BACK or cost[1] < 0) and period(c.rule) >= LONG_PERIOD then c.lowered = true end
     if ours and mode == ADJUST then
       for _ = 1, times do c.rule.kind.adjust(c, cost[1], bound[1], chargedAt + (c.offset or 0)) end
     elseif ours and not c.adopted then
@@ -183,8 +224,8 @@ end
 local texts = {}
 for i = 1, #KEYS do
   local c = states[i]
-  if c and (c.dirty or c.stored or values[i]) then
-    local kind, key = c.rule.kind, KEYS[i]
+  if c and (c.dirty or c.stored) then
+    local kind, key = c.rule.kind, c.key
     local life = ceil((kind.life(c) + (c.ahead or 0)) / 1e9) + ttlMargin
     local seconds = texts[life]
     if not seconds then
@@ -193,6 +234,10 @@ for i = 1, #KEYS do
     end
     if c.tierKey and (c.dirty or c.tier and c.tier ~= values[c.tierKey]) then
       call('SETEX', KEYS[c.tierKey], seconds, c.tier or values[c.tierKey])
+    end
+    if c.dirty and c.lowered then
+      traces = traces or newTraces()
+      traces.note(key, 'lowered', life)
     end
     if c.dirty then
       kind.save(c, key, seconds)

@@ -10,27 +10,31 @@ import (
 	"github.com/fusebox/fusebox/internal/store"
 )
 
-// watchEvery is how often an instance looks for changed overrides, or for a
-// Redis that was down. It polls, because a subscription could be lost unnoticed.
+// watchEvery is how often an instance tries a Redis that fails. Otherwise it comes once for each
+// heartbeat, which also shows whether the overrides have changed. A subscription could be lost unnoticed.
 const watchEvery = heartbeatEvery / 2
 
 // watch does the background work until ctx ends. It closes ready after its first round.
 func (f *fleet) watch(ctx context.Context, ready chan<- struct{}) {
 	ticker := time.NewTicker(watchEvery)
 	defer ticker.Stop()
-	err := f.round(ctx, true)
+	err := f.round(ctx)
 	close(ready)
 	for n := 1; ; n++ {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			err = f.round(ctx, err != nil || n%2 == 0)
+		}
+		if err != nil || n%2 == 0 || slices.ContainsFunc(f.allNodes(), isFailing) {
+			err = f.round(ctx)
 		}
 	}
 }
 
-func (f *fleet) round(ctx context.Context, heartbeat bool) error {
+func isFailing(n *node) bool { return n.health.closed.Load() == 0 }
+
+func (f *fleet) round(ctx context.Context) error {
 	l, err := f.connect()
 	if err == nil && l.cluster {
 		err = f.readTopology(ctx, l)
@@ -38,9 +42,9 @@ func (f *fleet) round(ctx context.Context, heartbeat bool) error {
 	// While any of a cluster's nodes answers, the client follows the cluster, and the link still serves that node's keys.
 	keepLink := err == nil && l.cluster
 	if err == nil {
-		err = f.sync(ctx, l, heartbeat)
+		err = f.sync(ctx, l)
 		for _, n := range f.allNodes() {
-			if n.health.closed.Load() == 0 {
+			if isFailing(n) {
 				f.watching.Go(func() { f.probe(ctx, route{l, n}) })
 			}
 		}
@@ -59,25 +63,23 @@ func (f *fleet) round(ctx context.Context, heartbeat bool) error {
 	return err
 }
 
-func (f *fleet) sync(ctx context.Context, l *link, heartbeat bool) (err error) {
+func (f *fleet) sync(ctx context.Context, l *link) error {
+	revision, heartbeatErr := f.heartbeat(ctx)
 	// An error reply, as from a full Redis, must not hold up the other steps.
-	if err = f.Refresh(ctx); err == nil {
+	if heartbeatErr != nil && !isErrorReply(heartbeatErr) {
+		return heartbeatErr
+	}
+	err := f.refreshUnlessAt(ctx, revision)
+	if err == nil {
 		err = f.Repair(ctx)
 	}
 	if err != nil && !isErrorReply(err) {
 		return err
 	}
-	if heartbeat {
-		heartbeatErr := f.heartbeat(ctx)
-		if heartbeatErr != nil && !isErrorReply(heartbeatErr) {
-			return heartbeatErr
-		}
-		err = cmp.Or(err, heartbeatErr)
-	}
 	ctx, cancel := context.WithTimeout(ctx, f.backgroundTimeout())
 	defer cancel()
 	l.keepWarm(ctx)
-	return err
+	return cmp.Or(err, heartbeatErr)
 }
 
 // connect returns the link, and makes one if there is none.
@@ -91,6 +93,7 @@ func (f *fleet) connect() (*link, error) {
 		if err != nil {
 			return nil, f.describeError(err)
 		}
+		f.loss.latest.Store(0)
 		f.linkState.Store(&linkState{link: l})
 	}
 	if l.cluster {

@@ -126,6 +126,25 @@ local function newWindow()
     window.charge(c, min(permits, most - c.used), c.used > 0 and max(entry(c, c.last).at - c.at, 0) * 1000 or 0)
   end
 
+  function window.permits(c) return c.used end
+  function window.slack() return 0 end
+
+  -- stillOut returns how many of the permits that were spent by an instant may still be. A sliding window
+  -- returns them one by one, so a log that reaches back over that instant is believed.
+  function window.stillOut(c, permits, at)
+    local slides = not c.rule.fixed and not c.rule.starts
+    local oldest = slides and c.used > 0 and entry(c, c.first)
+    local spansIt = oldest and (oldest.at <= at or oldest.before > 0) and at <= entry(c, c.last).at
+    return (spansIt or returnAt(c.rule, at) <= c.at) and 0 or permits
+  end
+
+  -- putBack charges permits at an earlier instant, as far as the log stays in order.
+  function window.putBack(c, permits, at)
+    at = min(at, c.at)
+    if c.last >= 0 then at = max(at, entry(c, c.last).at) end
+    window.charge(c, ceil(permits), (at - c.at) * 1000)
+  end
+
   function window.life(c)
     local _, life = window.describe(c)
     return c.keep and max(life, (c.keep - c.at) * 1000) or life
@@ -164,6 +183,8 @@ local function newWindow()
     local first = c.keep and max(c.first - MAX_KEPT, 0) or c.first
     if first > c.last then return call('UNLINK', key) end
     local from, trim = max(min(c.from, c.last), first), min(first, MAX_MOVED)
+    -- The oldest kept entry stays. Its running count then stands for those that are trimmed behind it.
+    local spared = c.keep and 1 or 0
     entry(c, c.last)
     if c.size == 0 or first >= c.from then
       if c.stored then call('UNLINK', key) end
@@ -171,7 +192,7 @@ local function newWindow()
       -- A full Redis lets a script that has removed something go on writing. This no-op write makes it fail first.
       call('ZADD', key, 'XX', '0', '')
       if from < c.size then call('ZREMRANGEBYRANK', key, string.format('%d', from), '-1') end
-      if trim > 0 then call('ZREMRANGEBYRANK', key, '0', string.format('%d', trim - 1)) end
+      if trim > spared then call('ZREMRANGEBYRANK', key, string.format('%d', spared), string.format('%d', trim - 1)) end
     end
     for rank = from, c.last do
       local e = c.log[rank]

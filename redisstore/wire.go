@@ -11,6 +11,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 // The script's arguments and reply are packed, little-endian, with doubles for
@@ -18,6 +19,7 @@ import (
 //
 //	rule     kind:1 burst age permit|period drain|grain warm-up [tier] [five starts of calendar windows]
 //	claim    key:2 rule:2 more:1 flags:1 mode:1 cost max-wait|later|most-spent charged-at|tier-key times:2
+//	count    a claim with "remembered at" in place of max-wait, then: spent seen
 //	reply    now, then for each claim: status:1 wait remaining reset
 //
 // A call is a series of claims, the last with more = 0. Consecutive identical
@@ -39,13 +41,14 @@ const (
 type mode byte
 
 const (
-	take     mode = iota // charge all or none
-	peek                 // only check
-	giveBack             // undo one charge
-	adjust               // charge or refund, whether or not there is room
-	usage                // only read; the reply has the permits spent in place of those remaining
-	readTier             // only read; the reply has the tier in place of the permits remaining
-	reset                // delete the count
+	take      mode = iota // charge all or none
+	peek                  // only check
+	giveBack              // undo one charge
+	adjust                // charge or refund, whether or not there is room
+	writeBack             // raise the count to what an instance remembers, if Redis has lost that
+	usage                 // only read; the reply has the permits spent in place of those remaining
+	readTier              // only read; the reply has the tier in place of the permits remaining
+	reset                 // delete the count
 )
 
 // A claim is a store.Claim with its key hashed. In a refund, chargedAt is the microsecond of the
@@ -54,6 +57,8 @@ type claim struct {
 	counter
 	limit.Claim
 	chargedAt int64
+	// count is set in a write-back.
+	count *store.Count
 }
 
 // A call is claims[from:to] of its batch.
@@ -80,7 +85,11 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 			packed = appendDoubles(packed, float64(cl.Cost), float64(cl.MaxWait), float64(cl.chargedAt))
 			packed = append(packed, 1, 0)
 		}
-		if start > 0 && bytes.Equal(packed[last:start-2], packed[start:len(packed)-2]) {
+		if c.mode == writeBack {
+			count := claims[c.from].count
+			packed = appendDoubles(packed, count.Spent, count.Seen)
+			last = start
+		} else if start > 0 && bytes.Equal(packed[last:start-2], packed[start:len(packed)-2]) {
 			packed = packed[:start]
 			binary.LittleEndian.PutUint16(packed[start-2:], binary.LittleEndian.Uint16(packed[start-2:])+1)
 		} else {

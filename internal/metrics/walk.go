@@ -122,6 +122,9 @@ func (s scrape) overrides(status fusebox.Status) {
 	for _, o := range status.KeyOverrides {
 		byRule[[2]string{string(o.Kind), o.Name}]++
 	}
+	for _, more := range status.UnlistedOverrides {
+		byRule[[2]string{string(more.Kind), more.Name}] += float64(more.Count)
+	}
 	for rule, n := range byRule {
 		s.gauge(s.keyOverrides, n, rule[:]...)
 	}

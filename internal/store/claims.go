@@ -20,6 +20,9 @@ type Counter interface {
 	// Correct is Adjust for many keys, with no call waiting for it. It returns the indexes of
 	// the corrections that were certainly not made. One whose reply was lost counts as made.
 	Correct(ctx context.Context, corrections []Correction) (unmade []int)
+	// Restore raises each count that the store has lost, and returns what it has then. A verdict
+	// Fits if its count was raised, and is zero if the store did not answer. Repeating it does no harm.
+	Restore(ctx context.Context, counts []Count) []limit.Verdict
 	// Usage describes a key as it would be under spec, and changes nothing.
 	Usage(ctx context.Context, limitName, key string, spec *limit.Spec) (limit.Usage, error)
 	// Tier returns the tier that a key was last charged in, or zero.
@@ -42,6 +45,20 @@ func (c Correction) Deferred() (limit.Claim, bool) {
 	claim := limit.Claim{Spec: c.Spec, Cost: c.Permits, MaxWait: periods * c.Spec.Per}
 	fitsOnePeriod := 0 < c.Permits && c.Permits <= c.Spec.N
 	return claim, c.Spec.CarriesOver() && fitsOnePeriod
+}
+
+// A Count is what an instance remembers of one key of a fleet limit.
+type Count struct {
+	Limit  string
+	Caller fingerprint.Sum
+	Spec   *limit.Spec
+	// Spent is the permits that were out At, on the store's clock. Both are zero if nothing is remembered.
+	Spent float64
+	At    int64
+	// Seen is a lower count that the store has given since, or else infinity.
+	Seen float64
+	// Lost is set if the store is known to have lost data. A refund then does not explain a lower count.
+	Lost bool
 }
 
 // A Claim is one call's claim on one fleet limit.

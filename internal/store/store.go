@@ -64,9 +64,11 @@ type Host interface {
 	// Overrides gives every stored override. It may repeat itself, but the
 	// store never gives an older set after a newer one.
 	Overrides(all []Override)
-	// DataLost comes before Overrides, if the store has lost its data since the last set.
+	// OverridesChanged gives those that have changed since the host was last told. One without Data is gone.
+	OverridesChanged(changes []Override)
+	// DataLost comes before Overrides, if the store has lost some or all of its data since the last set.
 	DataLost()
-	// Repairs returns what the last set lacks or has wrongly; an Override without Data is to be deleted.
+	// Repairs returns some of what the store lacks or has wrongly; an Override without Data is to be deleted.
 	// The store calls done if it has made the changes.
 	Repairs() (changes []Override, done func())
 	// Interrupted names an instance that used the state folder, and ended without closing it.

@@ -2,6 +2,8 @@ package admission
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -41,6 +43,7 @@ type debt struct {
 	share *limit.Spec // nil for a settlement
 	// wasFull is set if Redis was rejecting the key when the debt began.
 	wasFull bool
+	dryRun  bool
 }
 
 // newDebt describes permits that were taken from a share at the given time.
@@ -52,12 +55,12 @@ func (q *Request) newDebt(share *limit.Spec, permits, at int64) debt {
 	}
 	return debt{
 		debtor: debtor{state: l.State, key: k}, Correction: l.correction(q.Key, limit.Adjustment{Spec: spec, Permits: permits, At: at}),
-		since: at, share: share, wasFull: l.rejectedLately(k, at),
+		since: at, share: share, wasFull: l.rejectedLately(k, at), dryRun: l.DryRun,
 	}
 }
 
 func (l *Limit) correction(key string, a limit.Adjustment) store.Correction {
-	return store.Correction{Limit: l.Name, Caller: fingerprint.Of(l.PublicKey(key)), Adjustment: a}
+	return store.Correction{Limit: l.storeName(), Caller: fingerprint.Of(l.PublicKey(key)), Adjustment: a}
 }
 
 // owe adds d to its key's arrears.
@@ -98,21 +101,65 @@ func (f *Fleet) planPayment() {
 // pay charges Redis the arrears, for as long as it takes any.
 func (f *Fleet) pay(ctx context.Context) {
 	for more := true; more && ctx.Err() == nil; {
-		debts, now := f.arrears.takeSome(), f.Clock.Now()
+		debts := f.arrears.takeSome()
+		ready, waiting := f.restoreBeforePaying(ctx, debts)
+		for _, d := range waiting {
+			f.owe(d)
+		}
 		var due []debt
-		for _, d := range debts {
-			due = d.appendDue(due, now)
+		for _, d := range ready {
+			due = d.appendDue(due, f.Clock.Now())
 		}
-		corrections := make([]store.Correction, len(due))
-		for i, d := range due {
-			corrections[i] = d.Correction
-		}
-		unmade := f.Store.Correct(ctx, corrections)
-		for _, i := range unmade {
-			f.owe(due[i])
-		}
-		more = len(debts) == debtsPerTrip && len(unmade) < max(len(due), 1)
+		paid := f.correct(ctx, due)
+		more = len(debts) == debtsPerTrip && (paid > 0 || len(due)+len(waiting) == 0)
 	}
+}
+
+// correct sends debts to Redis, keeps those that it did not take, and returns how many it took.
+func (f *Fleet) correct(ctx context.Context, due []debt) (paid int) {
+	corrections := make([]store.Correction, len(due))
+	for i, d := range due {
+		corrections[i] = d.Correction
+	}
+	sent := f.Clock.Now()
+	unmade := f.Store.Correct(ctx, corrections)
+	now := f.Clock.Now()
+	for i, d := range due {
+		if slices.Contains(unmade, i) {
+			f.owe(d)
+			continue
+		}
+		f.known.adjust(countID{d.state, d.key}, d.Permits, sent, now)
+		if d.share != nil && d.Permits > 0 && isLong(d.Spec) {
+			// The next outage starts from Redis's count, which has these permits.
+			d.state.table.Adjust(d.key, "", limit.Adjustment{Spec: d.share, Permits: -d.Permits, At: d.At}, now)
+		}
+	}
+	return len(due) - len(unmade)
+}
+
+// settle corrects a charge that Redis made. If Redis is unavailable, it learns of that when it returns.
+func (f *Fleet) settle(l *Limit, key string, k limit.Key, a limit.Adjustment, now int64) {
+	sent := f.Clock.Now()
+	err := f.Store.Adjust(context.Background(), l.storeName(), l.PublicKey(key), a)
+	if err == nil || errors.Is(err, store.ErrUnconfirmed) { // one that may have been made is never repeated
+		f.known.adjust(countID{l.State, k}, a.Permits, sent, f.Clock.Now())
+	} else {
+		f.owe(debt{debtor: debtor{l.State, k, true}, Correction: l.correction(key, a), since: now, dryRun: l.DryRun})
+	}
+	l.forgetRejections(k)
+}
+
+// reset forgets what a key has spent, in Redis and here.
+func (f *Fleet) reset(ctx context.Context, l *Limit, public string, k limit.Key) error {
+	if err := f.Store.Reset(ctx, l.storeName(), public); err != nil {
+		return err
+	}
+	l.forgetRejections(k)
+	l.dropBatch(k)
+	f.arrears.forgive(l.State, k)
+	f.known.forget(countID{l.State, k})
+	return nil
 }
 
 func (a *arrears) takeSome() (some []debt) {

@@ -29,7 +29,7 @@ func TestBriefOutagesDoNotGiveTheSamePermitsTwice(t *testing.T) {
 
 func TestAQuotaIsChargedForAllThatAnOutageAdmitted(t *testing.T) {
 	for _, algorithm := range []string{"token-bucket", "fixed-window", "sliding-log"} {
-		onThree(t, Rule{Rate: perYear(300), Algorithm: algorithm, Settle: FromCode}, func(t *testing.T, f *trio) {
+		onThree(t, Rule{Rate: perYear(2000), Algorithm: algorithm, Settle: FromCode}, func(t *testing.T, f *trio) {
 			f.redis.down.Store(true)
 			early := f.call(1, Request{Cost: 20})
 			time.Sleep(payEvery / 4) // so the smallest charge reaches Redis first
@@ -108,9 +108,10 @@ func TestADayBeginsAfreshAfterAnOutage(t *testing.T) {
 	const day = 24 * time.Hour
 	for _, zone := range []*time.Location{nil, time.UTC} {
 		onThree(t, Rule{Rate: Rate{N: 30, Per: day}, Algorithm: "fixed-window", Zone: zone}, func(t *testing.T, f *trio) {
-			f.passes(0, 30)
+			f.passes(0, 1)
+			f.passes(1, 29)
 			f.redis.down.Store(true)
-			between(t, "admitted by a share", f.passes(0, 30), 10, 10)
+			between(t, "admitted by a share", f.passes(0, 30), 9, 9)
 			f.redis.down.Store(false)
 			time.Sleep(day)
 			between(t, "admitted the next day", f.passes(0, 40), 30, 30)

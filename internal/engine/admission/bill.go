@@ -1,15 +1,12 @@
 package admission
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/store"
 )
 
 // A Bill is what a call took from the limits that have settle or charge_on, and what
@@ -181,11 +178,7 @@ func (it *item) correct(cost, now int64) {
 	switch {
 	case it.final || a.Permits == 0:
 	case it.onRedis:
-		err := l.Fleet.Store.Adjust(context.Background(), l.Name, l.PublicKey(it.key), a)
-		if err != nil && !errors.Is(err, store.ErrUnconfirmed) { // one that may have been made is never repeated
-			l.Fleet.owe(debt{debtor: debtor{l.State, it.local, true}, Correction: l.correction(it.key, a), since: now})
-		}
-		l.forgetRejections(it.local)
+		l.Fleet.settle(l, it.key, it.local, a, now)
 	default:
 		l.table.Adjust(it.local, l.ifSecret(it.key), a, now)
 		if it.owed != nil {

@@ -22,12 +22,17 @@ type Fleet struct {
 	// Others is how many other instances were last seen.
 	Others atomic.Int64
 
-	arrears arrears
-	holding sync.Map // its keys are the prefetchers that have a batch
+	downSince atomic.Int64 // zero while Redis works
+	closed    atomic.Bool
+	known     knownCounts
+	writeBack writeBack
+	arrears   arrears
+	holding   sync.Map // its keys are the prefetchers that have a batch
 }
 
 // Close gives back unused permits and pays the arrears. It comes before the Store's.
 func (f *Fleet) Close() {
+	f.closed.Store(true)
 	for key := range f.holding.Range {
 		pf, _ := key.(*prefetcher)
 		pf.mu.Lock()
@@ -59,6 +64,9 @@ func (c *fleetCharge) cancel(requests []Request, parts []limit.Reservation) {
 			q.batch.putBack(q.Limit.Fleet, p.Cost)
 		} else if c.store != nil && p.Fits {
 			q.Limit.forgetRejections(p.Key)
+			if f := q.Limit.Fleet; f != nil && p.Table == nil && !p.Check {
+				f.known.adjust(countID{q.Limit.State, p.Key}, -p.Cost, 0, f.Clock.Now())
+			}
 		}
 	}
 }
@@ -77,53 +85,90 @@ func (f *Fleet) charge(ctx context.Context, requests []Request, parts []limit.Re
 			if err := f.prefetch(ctx, q, p); gaveUp(err) {
 				return fleetCharge{}, ctx.Err()
 			} else if err != nil {
-				f.withoutStore(q.Limit, p)
+				f.withoutStore(q, p)
 			}
 			if !p.Fits && !p.DryRun {
 				return fleetCharge{}, nil
 			}
 		}
 		if q.needsRedis(p) {
-			c.claims = append(c.claims, store.Claim{Limit: q.Limit.Name, Key: q.Limit.PublicKey(q.Key), Claim: p.Claim})
+			c.claims = append(c.claims, store.Claim{Limit: q.Limit.storeName(), Key: q.Limit.PublicKey(q.Key), Claim: p.Claim})
 		}
 	}
 	if len(c.claims) == 0 {
 		return fleetCharge{}, nil
 	}
 	var err error
-	sent := f.Clock.Now()
-	if c.verdicts, err = f.Store.Take(ctx, c.claims); gaveUp(err) {
+	var sound bool
+	// A count that Redis had lost is restored by the first try, and so the second stands.
+	for try := 0; try < 2 && !sound && err == nil; try++ {
+		if try > 0 && isGranted(c.claims, c.verdicts) {
+			f.Store.GiveBack(c.claims, c.verdicts)
+		}
+		sound, err = f.take(ctx, &c, requests, parts)
+	}
+	if gaveUp(err) {
 		return fleetCharge{}, ctx.Err()
 	}
-	next, granted := 0, err == nil
+	next := 0
 	for i := range requests {
 		switch q, p := &requests[i], &parts[i]; {
 		case !q.needsRedis(p):
 		case err != nil:
-			f.withoutStore(q.Limit, p)
+			f.withoutStore(q, p)
 		default:
-			if p.Verdict, next = c.verdicts[next], next+1; !p.Fits {
-				q.Limit.noteRejection(p.Key, reply{p.Claim, p.Verdict, sent, f.Clock.Now()}, 1)
-			}
-			granted = granted && (p.Fits || p.DryRun)
+			p.Verdict = c.verdicts[next]
+			next++
 		}
 	}
-	if !granted {
+	if err != nil || !isGranted(c.claims, c.verdicts) {
 		return fleetCharge{}, nil
 	}
 	return c, nil
 }
 
-// withoutStore fails open, fails closed, or leaves p to this instance's share of the rate.
-func (f *Fleet) withoutStore(l *Limit, p *limit.Reservation) {
-	switch share := p.Spec.Share(f.Others.Load() + 1); {
-	case l.OnStoreError == "allow":
-		p.Spec = nil
-	case l.OnStoreError == "refuse" || p.Cost > share.Burst:
-		p.Fits, p.Wait, p.Reset = false, retryUnavailable, retryUnavailable
-	default:
-		p.Table, p.Spec = l.table, limit.NewSpec(share, f.Clock.Now())
+// take sends the claims of c, which are for the parts that need Redis, and notes its verdicts. For sound, see [Fleet.hear].
+func (f *Fleet) take(ctx context.Context, c *fleetCharge, requests []Request, parts []limit.Reservation) (sound bool, err error) {
+	sent := f.Clock.Now()
+	c.verdicts, err = f.Store.Take(ctx, c.claims)
+	if err != nil {
+		return false, err
 	}
+	received, granted := f.Clock.Now(), isGranted(c.claims, c.verdicts)
+	sound = true
+	next := 0
+	for i := range requests {
+		q, p := &requests[i], &parts[i]
+		if !q.needsRedis(p) {
+			continue
+		}
+		r := reply{Claim: p.Claim, Verdict: c.verdicts[next], sent: sent, received: received}
+		r.charged = granted && r.Fits && !r.Check
+		sound = f.hear(ctx, q.Limit, p.Key, c.claims[next].Key, &r) && sound
+		if !r.Fits {
+			q.Limit.noteRejection(p.Key, r, 1)
+		}
+		next++
+	}
+	return sound, nil
+}
+
+func isGranted(claims []store.Claim, verdicts []limit.Verdict) bool {
+	for i := range verdicts {
+		if !verdicts[i].Fits && !claims[i].DryRun {
+			return false
+		}
+	}
+	return true
+}
+
+// storeName is the name that Redis counts the limit under. A dry run has counts of its own,
+// so that it never writes one that another instance enforces. No limit's name has a space.
+func (l *Limit) storeName() string {
+	if l.DryRun {
+		return l.Name + " dry-run"
+	}
+	return l.Name
 }
 
 // needsRedis reports whether p is a fleet limit's, and nothing has decided it yet.

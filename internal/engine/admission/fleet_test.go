@@ -62,6 +62,19 @@ func (s *tableStore) Correct(_ context.Context, all []store.Correction) (unmade 
 	return unmade
 }
 
+// Restore has nothing to raise, since this store loses no data.
+func (s *tableStore) Restore(_ context.Context, counts []store.Count) []limit.Verdict {
+	verdicts := make([]limit.Verdict, len(counts))
+	for i, c := range counts {
+		if r := (limit.Reservation{Key: s.table.Key(c.Caller.String()), Claim: limit.Claim{Spec: c.Spec}}); !s.down.Load() {
+			r.At = time.Now().UnixNano()
+			s.table.Look(&r, r.At)
+			verdicts[i] = r.Verdict
+		}
+	}
+	return verdicts
+}
+
 func (s *tableStore) Reset(_ context.Context, _, key string) error {
 	s.table.Reset(s.key(key))
 	return nil
@@ -166,7 +179,7 @@ func TestARememberedRejectionYieldsToEveryChange(t *testing.T) {
 		"a refund here":      {change: func(_ *testing.T, _ *trio, b [2]*Bill) { b[0].Close(NeverRan, 0) }},
 		"a refund elsewhere": {change: func(_ *testing.T, _ *trio, b [2]*Bill) { b[1].Close(NeverRan, 0); time.Sleep(time.Duration(replyLife)) }},
 		"an override": {change: func(_ *testing.T, f *trio, _ [2]*Bill) {
-			f.limits[0].Override(Overrides{Keys: map[string]Override{"key": {Rate: perYear(30)}}}, time.Now().UnixNano())
+			f.limits[0].HoldKey("key", Override{Rate: perYear(30)}, time.Now().UnixNano())
 		}},
 		"another tier":        {next: Request{Tier: "pro"}},
 		"a caller that waits": {next: Request{MaxWait: 1000 * time.Hour}},
@@ -244,7 +257,7 @@ func TestPrefetchedPermitsObeyOtherLimitsAndOverrides(t *testing.T) {
 			_, _ = Reserve(t.Context(), now, requests, Options{})
 		}
 		between(t, "remaining", f.call(0, Request{}).Quota.Remaining, 29_898, 29_898)
-		f.limits[0].Override(Overrides{Whole: Override{Rate: perYear(50)}}, now)
+		f.limits[0].Override(Override{Rate: perYear(50)}, now)
 		between(t, "admitted at a lower rate", f.passes(0, 100), 0, 0)
 	})
 }
@@ -286,6 +299,8 @@ func TestAFleetLimitIsForeseenWithoutBeingCharged(t *testing.T) {
 		wantWait(5, 3*time.Second)
 
 		f.redis.down.Store(true)
+		wantWait(1, 3*time.Second) // its third of the two that were left is none
+		time.Sleep(9 * time.Second)
 		wantWait(3, 0)
 		f.passes(0, 3)
 		wantWait(1, 3*time.Second)

@@ -20,6 +20,7 @@ type reply struct {
 	limit.Claim
 	limit.Verdict
 	sent, received int64
+	charged        bool // the verdict counts the claim
 }
 
 // covers reports whether the reply was for the same rate and tier.

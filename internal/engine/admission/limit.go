@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"maps"
 	"sync/atomic"
 	"time"
 
@@ -84,7 +83,7 @@ func (s *State) planSweep(ctx context.Context, clock *clock.Clock) {
 }
 
 // A Limit is a compiled [Rule]. It is safe for concurrent use, but calls of
-// Compile and Override for one State must not overlap.
+// Compile, Override and HoldKey for one State must not overlap.
 type Limit struct {
 	Rule
 	*State
@@ -110,6 +109,7 @@ type Overrides struct {
 type Override struct {
 	Rate  Rate
 	Until int64
+	held  bool // it is an operator's, and not one of the rule's own rates for a key
 }
 
 // Compile puts a rule in force as of now.
@@ -120,31 +120,10 @@ func Compile(rule Rule, override Overrides, state *State, now int64) *Limit {
 		l.parts = parts
 	}
 	state.table.SetMaxKeys(rule.MaxKeys, now)
-	l.setLatest(override, now)
+	l.publish(l.firstRates(override, cmp.Or(l.latest, new(rates)), now))
 	l.openAccount()
 	return l
 }
 
 // Plain reports whether a call's one label and its own cost are all that [Limit.Try] needs to know of it.
 func (l *Limit) Plain() bool { return l.parts == nil && l.TierBy == "" && l.Cost == 0 && !l.settles() }
-
-// Override replaces the limit's overrides. It also serves a Limit whose State has been compiled again since.
-func (l *Limit) Override(o Overrides, now int64) {
-	own := l.rates.Load()
-	if own.override.Whole == o.Whole && maps.Equal(own.override.Keys, o.Keys) {
-		return
-	}
-	if own == l.latest {
-		l.setLatest(o, now)
-		return
-	}
-	// A superseded Limit stays out of the State's history of rates, which says how idle keys have drained.
-	l.rates.Store(l.compileRates(o, own, now))
-}
-
-// setLatest gives the Limit rates that follow on from the State's latest.
-func (l *Limit) setLatest(o Overrides, now int64) {
-	l.latest = l.compileRates(o, cmp.Or(l.latest, new(rates)), now)
-	l.rates.Store(l.latest)
-	l.sweepEvery.Store(int64(min(max(l.latest.rate.Per, 2*time.Second), time.Minute)))
-}

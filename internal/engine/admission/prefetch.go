@@ -152,10 +152,10 @@ func (f *Fleet) nextFetch(l *Limit, key string, k limit.Key, call limit.Claim) *
 	slot.keepUntil.Store(now + quietAfter)
 	next := &fetch{done: make(chan struct{})}
 	pf.fetching = next
-	claim := store.Claim{Limit: l.Name, Key: l.PublicKey(key), Claim: limit.Claim{Spec: call.Spec, Cost: min(wanted, largest)}}
+	claim := store.Claim{Limit: l.storeName(), Key: l.PublicKey(key), Claim: limit.Claim{Spec: call.Spec, Cost: min(wanted, largest)}}
 	go func() {
 		defer close(next.done)
-		r, err := f.takeUpTo(claim, call.Cost)
+		r, err := f.takeUpTo(l, k, claim, call.Cost)
 		pf.mu.Lock()
 		defer pf.mu.Unlock()
 		if pf.fetching, next.err = nil, err; err != nil {
@@ -185,17 +185,25 @@ func (pf *prefetcher) noteDemand(cost, now int64) int64 {
 }
 
 // takeUpTo takes a claim's permits or, failing that, those that are left, but no fewer than least.
-func (f *Fleet) takeUpTo(claim store.Claim, least int64) (reply, error) {
+func (f *Fleet) takeUpTo(l *Limit, k limit.Key, claim store.Claim, least int64) (reply, error) {
+	ctx := context.Background()
 	for first := true; ; first = false {
 		sent := f.Clock.Now()
-		verdicts, err := f.Store.Take(context.Background(), []store.Claim{claim})
+		verdicts, err := f.Store.Take(ctx, []store.Claim{claim})
 		if err != nil {
 			return reply{}, err
 		}
-		if verdicts[0].Fits || !first {
-			return reply{claim.Claim, verdicts[0], sent, f.Clock.Now()}, nil
+		r := reply{Claim: claim.Claim, Verdict: verdicts[0], sent: sent, received: f.Clock.Now(), charged: verdicts[0].Fits}
+		sound := f.hear(ctx, l, k, claim.Key, &r)
+		switch {
+		case r.Fits && sound || !first:
+			return r, nil
+		case r.Fits:
+			f.Store.GiveBack([]store.Claim{claim}, verdicts)
+			claim.Cost = least
+		default:
+			claim.Cost = max(min(r.Remaining, claim.Cost), least)
 		}
-		claim.Cost = max(min(verdicts[0].Remaining, claim.Cost), least)
 	}
 }
 

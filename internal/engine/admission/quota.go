@@ -100,12 +100,15 @@ func (q *Request) describe(quota *Quota, p *limit.Reservation) {
 	}
 	quota.Limit = q.Limit
 	quota.Room = roomOf(p)
+	if q.Limit.Fleet != nil && p.Table != nil { // a share's wait holds only while Redis is away
+		quota.RetryAfter = min(quota.RetryAfter, rationEvery)
+	}
 	if p.Spec != nil {
 		quota.Rate = rateOf(p.Spec)
 	} else {
 		quota.Rate = q.Limit.rates.Load().rate
 	}
 	if !p.Fits {
-		_, quota.Held = q.Limit.rates.Load().banEnds[p.Spec]
+		_, quota.Held = q.Limit.rates.Load().banEnd(p.Spec)
 	}
 }

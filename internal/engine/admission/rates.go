@@ -3,11 +3,8 @@ package admission
 import (
 	"cmp"
 	"math"
-	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 )
@@ -37,59 +34,86 @@ func Rates[R ~struct {
 	return all
 }
 
-// rates say which rate each key of a limit has. A nil Spec is unlimited. They do not change.
+// rates say which rate each key of a limit has. A nil Spec is unlimited. Only the maps of held change.
 type rates struct {
-	rate     Rate
-	override Overrides
-	spec     *limit.Spec
-	byTier   map[string]*limit.Spec
+	rate   Rate
+	whole  Override
+	spec   *limit.Spec
+	byTier map[string]*limit.Spec
 	// held has the operator's rates for single keys, and listed the rule's. own is set if there are any.
 	held, listed keyRates
 	own          bool
-	// banEnds says when the rates of zero that come from overrides will end.
-	banEnds map[*limit.Spec]int64
-}
-
-type keyRates struct {
-	byKey         map[limit.Key]*limit.Spec
-	byFingerprint map[fingerprint.Sum]*limit.Spec
-	secrets       map[fingerprint.Sum]limit.Key // the keys of byKey, for an operator who has only a fingerprint
-	byRange       map[netip.Prefix]*limit.Spec
-	rangeBits     []int // the lengths in byRange, longest first
 }
 
 // tierID is a tier's [limit.Spec.Tier]: the same on every instance, never zero, and exact in a double.
 func tierID(name string) int64 { return int64(fingerprint.Of(name)>>12) | 1 } //nolint:gosec // 52 bits
 
 // compileRates returns the rates for keys that had those of before until now.
-func (l *Limit) compileRates(o Overrides, before *rates, now int64) *rates {
-	r := &rates{rate: cmp.Or(o.Whole.Rate, l.Rate), override: o, own: len(o.Keys)+len(l.Overrides) > 0}
-	r.spec = l.tierSpec("", r.rate, o.Whole.Rate != Rate{}, before.spec, now)
+func (l *Limit) compileRates(whole Override, before *rates, now int64) *rates {
+	r := &rates{rate: cmp.Or(whole.Rate, l.Rate), whole: whole}
+	r.spec = l.tierSpec("", r.rate, whole.Rate != Rate{}, before.spec, now)
 	for name, rate := range l.Tiers {
 		spec := l.tierSpec(name, rate, false, before.byTier[name], now)
-		if put(&r.byTier, name, spec); l.Fingerprinted {
+		put(&r.byTier, name, spec)
+		if l.Fingerprinted {
 			put(&r.byTier, fingerprint.Of(name).String(), spec)
 		}
 	}
-	r.noteBan(r.spec, o.Whole)
-	for key, held := range o.Keys {
-		r.noteBan(l.addKey(&r.held, key, held.Rate, true, &before.held, before.spec, now), held)
-	}
 	for key, rate := range l.Overrides {
-		l.addKey(&r.listed, key, rate, false, &before.listed, before.spec, now)
+		l.setKeyRate(&r.listed, key, Override{Rate: rate}, &before.listed, before.spec, now)
 	}
 	return r
 }
 
-func (r *rates) noteBan(spec *limit.Spec, o Override) {
-	if spec != nil && spec.N == 0 && o.Rate != (Rate{}) {
-		put(&r.banEnds, spec, o.Until)
+// firstRates returns the rates that a Limit starts with.
+func (l *Limit) firstRates(o Overrides, before *rates, now int64) *rates {
+	r := l.compileRates(o.Whole, before, now)
+	for key, held := range o.Keys {
+		held.held = true
+		l.setKeyRate(&r.held, key, held, &before.held, before.spec, now)
 	}
+	return r
+}
+
+// Override replaces the rate of the whole limit, or with a zero one puts the rule's back.
+// Like [Limit.HoldKey], it also serves a Limit whose State has been compiled again since.
+func (l *Limit) Override(whole Override, now int64) {
+	if before := l.rates.Load(); before.whole != whole {
+		next := l.compileRates(whole, before, now)
+		next.held = before.held
+		l.publish(next)
+	}
+}
+
+// HoldKey holds one key at a rate, or with a zero one ends that. The key is spelt as by [Limit.OverrideKey].
+func (l *Limit) HoldKey(key string, o Override, now int64) {
+	next := *l.rates.Load()
+	o.held = true
+	l.setKeyRate(&next.held, key, o, &next.held, next.spec, now)
+	l.publish(&next)
+}
+
+// publish puts rates in force.
+func (l *Limit) publish(next *rates) {
+	next.own = !next.held.isEmpty() || !next.listed.isEmpty()
+	// A superseded Limit stays out of the State's history of rates, which says how idle keys have drained.
+	if before := l.rates.Swap(next); before == nil || before == l.latest {
+		l.latest = next
+		l.sweepEvery.Store(int64(min(max(next.rate.Per, 2*time.Second), time.Minute)))
+	}
+}
+
+// banEnd returns when a rate of zero will end, if it comes from an override.
+func (r *rates) banEnd(spec *limit.Spec) (int64, bool) {
+	if spec != nil && spec == r.spec && spec.N == 0 && r.whole.Rate != (Rate{}) {
+		return r.whole.Until, true
+	}
+	return r.held.banEnds.get(spec)
 }
 
 // banLeft returns how long a caller at a rate of zero should wait: until its override ends, or else one period.
 func (r *rates) banLeft(spec *limit.Spec, now int64) time.Duration {
-	if end, ok := r.banEnds[spec]; ok {
+	if end, ok := r.banEnd(spec); ok {
 		return time.Duration(max(end-now, 1))
 	}
 	return spec.Per
@@ -102,62 +126,6 @@ func (l *Limit) tierSpec(tier string, rate Rate, overridden bool, previous *limi
 		spec.Tier = tierID(tier)
 	}
 	return spec
-}
-
-// addKey gives a key a rate in r, and returns that. It is given the keys' rates until now: their own, or else the usual one.
-func (l *Limit) addKey(r *keyRates, key string, rate Rate, temporary bool, before *keyRates, usual *limit.Spec, now int64) (spec *limit.Spec) {
-	switch sum, isFingerprint := fingerprint.Parse(key); {
-	case l.byIP:
-		net, err := clientip.ParseRange(key)
-		if err != nil {
-			return nil // an override from before the limit was by ip
-		}
-		spec = l.spec(rate, temporary, cmp.Or(before.byRange[net], usual), now)
-		if put(&r.byRange, net, spec); !slices.Contains(r.rangeBits, net.Bits()) {
-			r.rangeBits = append(r.rangeBits, net.Bits())
-			slices.SortFunc(r.rangeBits, func(a, b int) int { return b - a })
-		}
-	case isFingerprint && (!l.secret || !l.Fingerprinted):
-		spec = l.spec(rate, temporary, cmp.Or(before.byFingerprint[sum], usual), now)
-		put(&r.byFingerprint, sum, spec)
-	default:
-		key, _ = CleanKey(l.By, key)
-		if l.Fingerprinted {
-			key = Redact(l.By, key)
-		}
-		k := l.table.Key(key)
-		spec = l.spec(rate, temporary, cmp.Or(before.byKey[k], usual), now)
-		if put(&r.byKey, k, spec); l.secret {
-			put(&r.secrets, fingerprint.Of(key), k)
-		}
-	}
-	return spec
-}
-
-func (r *keyRates) ofKey(k limit.Key, key string) (spec *limit.Spec, ok bool) {
-	if spec, ok = r.byKey[k]; !ok && r.byFingerprint != nil {
-		spec, ok = r.byFingerprint[fingerprint.Of(key)]
-	}
-	return spec, ok
-}
-
-func (r *keyRates) ofSecret(sum fingerprint.Sum) (*limit.Spec, bool) {
-	if k, ok := r.secrets[sum]; ok {
-		return r.byKey[k], true
-	}
-	spec, ok := r.byFingerprint[sum]
-	return spec, ok
-}
-
-// ofAddress returns the rate and the length of the narrowest range that holds addr.
-func (r *keyRates) ofAddress(addr netip.Addr) (*limit.Spec, int, bool) {
-	for _, bits := range r.rangeBits {
-		net, _ := addr.Prefix(bits) // too long for IPv4 gives the zero Prefix, which matches nothing
-		if spec, ok := r.byRange[net]; ok {
-			return spec, bits, true
-		}
-	}
-	return nil, 0, false
 }
 
 func put[K comparable, V any](all *map[K]V, key K, value V) {

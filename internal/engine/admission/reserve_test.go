@@ -102,6 +102,10 @@ type silentStore struct{ store.Fleet }
 
 func (silentStore) Correct(context.Context, []store.Correction) []int { return nil }
 
+func (silentStore) Restore(_ context.Context, counts []store.Count) []limit.Verdict {
+	return make([]limit.Verdict, len(counts))
+}
+
 func (silentStore) Take(ctx context.Context, _ []store.Claim) ([]limit.Verdict, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()

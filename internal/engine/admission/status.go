@@ -30,7 +30,7 @@ type Status struct {
 func (l *Limit) Status(now int64, spell func(Rate) string) Status {
 	const listed = 10
 	r := l.rates.Load()
-	s := Status{Rate: r.rate, Overridden: r.override.Whole.Rate != Rate{}, MostRefused: l.mostRefused.List(listed, now)}
+	s := Status{Rate: r.rate, Overridden: r.whole.Rate != Rate{}, MostRefused: l.mostRefused.List(listed, now)}
 	s.Keys, s.Admitted, s.Refused = l.counts()
 	if x := l.recent.Recent(now, s.Admitted, s.Refused); x.Refused > 0 {
 		s.Recent = stats.Rejected[string]{
@@ -107,7 +107,7 @@ func (q *Request) cause(p *limit.Reservation) cause {
 		c.why = overShare
 	case l.Fleet != nil && p.At == 0 && p.Spec.N > 0:
 		c.why = noStore
-	case p.Spec == r.spec && r.override.Whole.Rate != Rate{}:
+	case p.Spec == r.spec && r.whole.Rate != Rate{}:
 		c.why = overOverride
 	case p.Spec == r.spec:
 	case p.Spec == r.byTier[q.Tier]:

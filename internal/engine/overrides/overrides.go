@@ -5,7 +5,7 @@
 // offers to put back what it knew, and the undos keep one that was out of touch from reviving an ended override.
 //
 // Subjects never affect each other, so a [Table] takes the store's news one subject at a time or as a whole list.
-// It is told the time, and does no I/O.
+// A change costs the same however many subjects there are. The table is told the time, and does no I/O.
 package overrides
 
 import (
@@ -16,6 +16,9 @@ import (
 
 // ClockSkew is how long before this instance another's clock, or the store's, may end an override.
 const ClockSkew = time.Second
+
+// keepEnded is how long a stored override stays known after it has run out, in case the clock is set back.
+const keepEnded = time.Hour
 
 // A Value is what an override does. The table only needs to tell whether that has changed.
 type Value[V any] interface{ Equal(other V) bool }
@@ -108,31 +111,65 @@ type Change[S comparable, V Value[V]] struct {
 // It keeps the entries and undos that it is given, and never changes them.
 // The zero Table is empty. It is not safe for concurrent use.
 type Table[S comparable, V Value[V]] struct {
-	states map[S]*state[V]
+	// Forgot, if set, is told of each subject that the table no longer knows anything of.
+	Forgot func(S)
+
+	states    map[S]*state[S, V]
+	unsettled []*state[S, V]
+	faulty    map[S]*state[S, V] // those with a repair
+	schedule  schedule[S, V]
+	settledAt time.Time
 }
 
 // state is all that is known of one subject.
-type state[V Value[V]] struct {
+type state[S comparable, V Value[V]] struct {
+	subject S
+	found   Record[V] // what the store holds
 	known   Record[V] // what the store should hold
-	lost    bool      // known.Override went with the store's data, and has not been seen there since
+	lost    bool      // the store has lost data, and has not been seen to agree with known since
 	repair  Repair[V]
 	local   *Entry[V]
 	settled View[V]
+
+	isUnsettled bool
+	due         time.Time // zero unless it is in the schedule
+	place       int       // there
 }
 
-func (t *Table[S, V]) state(subject S) *state[V] {
+// edit returns a subject's state, which the next Settle will look at.
+func (t *Table[S, V]) edit(subject S) *state[S, V] {
 	if t.states == nil {
-		t.states = map[S]*state[V]{}
+		t.states, t.faulty = map[S]*state[S, V]{}, map[S]*state[S, V]{}
 	}
-	if t.states[subject] == nil {
-		t.states[subject] = new(state[V])
+	s := t.states[subject]
+	if s == nil {
+		s = &state[S, V]{subject: subject}
+		t.states[subject] = s
 	}
-	return t.states[subject]
+	if !s.isUnsettled {
+		s.isUnsettled = true
+		t.unsettled = append(t.unsettled, s)
+	}
+	return s
 }
 
 // Merge takes in what the store holds for one subject. An empty record says that it holds nothing.
 func (t *Table[S, V]) Merge(subject S, found Record[V], now time.Time) {
-	t.state(subject).merge(found, now)
+	s := t.edit(subject)
+	s.merge(found, now)
+	if s.repair == (Repair[V]{}) {
+		delete(t.faulty, subject)
+	} else {
+		t.faulty[subject] = s
+	}
+}
+
+// Found returns the record that was last merged for a subject.
+func (t *Table[S, V]) Found(subject S) Record[V] {
+	if s := t.states[subject]; s != nil {
+		return s.found
+	}
+	return Record[V]{}
 }
 
 // MergeAll takes in all that the store holds.
@@ -147,27 +184,29 @@ func (t *Table[S, V]) MergeAll(found map[S]Record[V], now time.Time) {
 	}
 }
 
-func (s *state[V]) merge(found Record[V], now time.Time) {
+func (s *state[S, V]) merge(found Record[V], now time.Time) {
+	s.found = found
 	s.mergeUndo(found, now)
 	s.repair = Repair[V]{}
 	if undo := s.known.Undo; undo != nil && undo.supersedes(found.Undo) {
 		s.repair.Undo = undo
 	}
 
-	s.lost = s.knowsBetterThan(found.Override, now)
-	if s.lost {
+	if s.knowsBetterThan(found.Override, now) {
+		s.lost = true
 		s.repair.Restore = s.known.Override
 		return
 	}
+	s.lost = s.lost && s.wasEndedSince(found.Override)
 	s.known.Override = found.Override
-	if s.known.isUndone() {
+	if s.lost || s.known.isUndone() {
 		s.repair.Delete = found.Override
 		s.known.Override = nil
 	}
 }
 
 // mergeUndo keeps the later of the known undo and the store's.
-func (s *state[V]) mergeUndo(found Record[V], now time.Time) {
+func (s *state[S, V]) mergeUndo(found Record[V], now time.Time) {
 	s.forgetEndedUndo(now)
 	undo := found.Undo
 	if undo == nil {
@@ -184,14 +223,14 @@ func (s *state[V]) mergeUndo(found Record[V], now time.Time) {
 	}
 }
 
-func (s *state[V]) forgetEndedUndo(now time.Time) {
+func (s *state[S, V]) forgetEndedUndo(now time.Time) {
 	if undo := s.known.Undo; undo != nil && !undo.Until.After(now) {
 		s.known.Undo = nil
 	}
 }
 
 // knowsBetterThan reports whether the known override should be put back in place of the store's, which may be nil.
-func (s *state[V]) knowsBetterThan(found *Entry[V], now time.Time) bool {
+func (s *state[S, V]) knowsBetterThan(found *Entry[V], now time.Time) bool {
 	known, undo := s.known.Override, s.known.Undo
 	switch {
 	case known == nil:
@@ -203,21 +242,28 @@ func (s *state[V]) knowsBetterThan(found *Entry[V], now time.Time) bool {
 	case found == nil:
 		return s.lost
 	}
-	return found.Restored && found.Since.Before(known.Since)
+	// A restart from a snapshot brings back the override that the known one replaced.
+	return (found.Restored || s.lost) && found.Since.Before(known.Since)
+}
+
+// wasEndedSince reports whether a store that has lost data has gone back to an override from before the known undo.
+func (s *state[S, V]) wasEndedSince(found *Entry[V]) bool {
+	undo := s.known.Undo
+	return found != nil && undo != nil && found.Since.Before(undo.Since) && !found.Equal(s.known.Override)
 }
 
 // DataLost says that the store has lost its data. The overrides that it then lacks stay in force, to be put back.
 func (t *Table[S, V]) DataLost() {
 	for _, s := range t.states {
-		s.lost = s.known.Override != nil
+		s.lost = s.known != (Record[V]{})
 	}
 }
 
 // Repairs lists what was missing or wrong when each subject was last merged.
 func (t *Table[S, V]) Repairs() iter.Seq2[S, Repair[V]] {
 	return func(yield func(S, Repair[V]) bool) {
-		for subject, s := range t.states {
-			if s.repair != (Repair[V]{}) && !yield(subject, s.repair) {
+		for subject, s := range t.faulty {
+			if !yield(subject, s.repair) {
 				return
 			}
 		}
@@ -226,26 +272,71 @@ func (t *Table[S, V]) Repairs() iter.Seq2[S, Repair[V]] {
 
 // SetLocal replaces a subject's local entry, or with nil removes it. It lasts until
 // it runs out, or until a later override or undo of the subject is stored.
-func (t *Table[S, V]) SetLocal(subject S, local *Entry[V]) { t.state(subject).local = local }
+func (t *Table[S, V]) SetLocal(subject S, local *Entry[V]) { t.edit(subject).local = local }
 
 // Settle brings every view up to date, and returns those that changed, in no order.
 func (t *Table[S, V]) Settle(now time.Time) []Change[S, V] {
+	if now.Before(t.settledAt.Add(-ClockSkew)) { // the clock was set back, so ended overrides may be in force again
+		for subject := range t.states {
+			t.edit(subject)
+		}
+	}
+	t.settledAt = now
+	for len(t.schedule) > 0 && !t.schedule.next().After(now) {
+		t.schedule.plan(t.edit(t.schedule[0].subject), time.Time{})
+	}
+
 	var changes []Change[S, V]
-	for subject, s := range t.states {
+	for _, s := range t.unsettled {
 		before := s.settled
 		s.settle(now)
 		if !before.Stored.Equal(s.settled.Stored) || !before.Local.Equal(s.settled.Local) {
-			changes = append(changes, Change[S, V]{Subject: subject, Before: before, After: s.settled})
+			changes = append(changes, Change[S, V]{Subject: s.subject, Before: before, After: s.settled})
 		}
-		if s.known == (Record[V]{}) && s.local == nil {
-			delete(t.states, subject)
+		t.schedule.plan(s, s.nextChange())
+		if s.due.IsZero() {
+			t.forget(s.subject)
 		}
 	}
+	t.unsettled = nil
 	return changes
 }
 
-func (s *state[V]) settle(now time.Time) {
-	// A stored override that has run out stays known until the store drops it, in case the clock is set back.
+func (t *Table[S, V]) forget(subject S) {
+	delete(t.states, subject)
+	delete(t.faulty, subject)
+	if t.Forgot != nil {
+		t.Forgot(subject)
+	}
+}
+
+// nextChange returns when something that is known of the subject next ends. It is zero if nothing is known.
+func (s *state[S, V]) nextChange() (next time.Time) {
+	consider := func(at time.Time) {
+		if next.IsZero() || at.Before(next) {
+			next = at
+		}
+	}
+	if s.settled.Stored != nil {
+		consider(s.settled.Stored.Until)
+	} else if s.known.Override != nil {
+		consider(s.known.Override.Until.Add(keepEnded))
+	}
+	if s.local != nil {
+		consider(s.local.Until)
+	}
+	if s.known.Undo != nil {
+		consider(s.known.Undo.Until)
+	}
+	return next
+}
+
+func (s *state[S, V]) settle(now time.Time) {
+	s.isUnsettled = false
+	s.forgetEndedUndo(now)
+	if o := s.known.Override; o != nil && now.Sub(o.Until) >= keepEnded {
+		s.known.Override = nil
+	}
 	stored := s.known.Override
 	if stored != nil && !stored.Until.After(now) {
 		stored = nil
@@ -286,15 +377,5 @@ func (t *Table[S, V]) LastUndo(subject S) Undo {
 	return Undo{}
 }
 
-// NextEnd returns when the next override runs out, and so when to settle again. It is zero if there is none.
-func (t *Table[S, V]) NextEnd() time.Time {
-	var next time.Time
-	for _, view := range t.Views() {
-		for _, e := range [...]*Entry[V]{view.InForce(), view.SetAside()} {
-			if e != nil && (next.IsZero() || e.Until.Before(next)) {
-				next = e.Until
-			}
-		}
-	}
-	return next
-}
+// NextEnd returns when to settle again: no later than when the next override runs out. It is zero if there is none.
+func (t *Table[S, V]) NextEnd() time.Time { return t.schedule.next() }

@@ -216,12 +216,13 @@ func TestAFleetAgreesOnTheLastChangeWhateverTheStoreLoses(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		f := fleet{store: map[string]record{}}
 		want := map[string]*entry{}
+		snapshot := map[string]record{}
 		const steps = 40
 		for step := range steps {
 			i, s, now := random.IntN(len(f.instances)), subjects[random.IntN(len(subjects))], minute(step)
 			f.sync(t, i, now)
 			current := f.instances[i].byList.View(s).Stored
-			switch action := random.IntN(4); {
+			switch action := random.IntN(6); {
 			case action == 0:
 				want[s] = set("held", step)
 				f.store[s] = record{Override: want[s], Undo: f.store[s].Undo}
@@ -230,6 +231,12 @@ func TestAFleetAgreesOnTheLastChangeWhateverTheStoreLoses(t *testing.T) {
 				f.store[s] = record{Override: f.store[s].Override, Undo: undoOf(current, step)}
 			case action == 2:
 				f.store = map[string]record{}
+				f.epoch++
+				continue
+			case action == 3:
+				snapshot = maps.Clone(f.store)
+			case action == 4:
+				f.store = maps.Clone(snapshot)
 				f.epoch++
 				continue
 			}
