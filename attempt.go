@@ -207,7 +207,12 @@ func (a *attempt) record(c *call, now int64) time.Duration {
 	if a.replica != nil {
 		a.timeReplica(c, now)
 	}
-	a.tellBreakers(c, now, a.latency)
+	a.unwatch()
+	if a.outcome != stats.Succeeded {
+		a.errAtBreakers(c, now, a.latency)
+	} else if !a.wasOverdue {
+		a.succeedAtBreakers(c, now, a.latency)
+	}
 	return a.latency
 }
 

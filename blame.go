@@ -31,10 +31,10 @@ func (p Pool) AcquireFrom(ctx context.Context, from Source) (Permit, error) {
 
 // blamable returns the source of an attempt that failed, unless the dependency never saw what it asked for.
 func (a *attempt) blamable(c *call) *breaker.Source {
-	if c.source.Path == "" || a.unsent() {
+	if c.source == nil || a.unsent() {
 		return nil
 	}
-	return &c.source
+	return c.source
 }
 
 // A culpritList gathers the culprits of several breakers, such as those of all replicas.

@@ -307,7 +307,10 @@ type ticket struct {
 // It may be called again after a wait, and then renews only a ticket that has become void.
 func (a *attempt) passBreaker(c *call) bool {
 	r := c.rules
-	key := c.labels.Get(r.breakerBy)
+	var key string
+	if r.breakerBy != "" {
+		key = c.labels.Get(r.breakerBy)
+	}
 	switch {
 	case a.heldClosed:
 	case key != "":
@@ -328,7 +331,7 @@ func (a *attempt) takeTicket(c *call, b *breaker.Breaker) bool {
 	if b == nil {
 		return true
 	}
-	b = b.For(&c.source, a.began)
+	b = b.For(c.source, a.began)
 	t := &a.tickets[own]
 	// A dry run asks only once, or a call that waited would be counted twice as one that it would reject.
 	if t.breaker != nil && (c.rules.policy.Breaker.DryRun || t.breaker == b && b.Valid(t.ticket)) {
@@ -343,7 +346,7 @@ func (a *attempt) takeTicket(c *call, b *breaker.Breaker) bool {
 	if a.hedge {
 		return a.reject(stats.Open, ErrOpen)
 	}
-	wait := t.take(b, &c.source, a.began)
+	wait := t.take(b, c.source, a.began)
 	if t.ticket == 0 {
 		return t.joinOuterTrial(c) || a.rejectOpen(c, b, wait)
 	}
@@ -417,35 +420,35 @@ func (a *attempt) eachTrial(visit func(*breaker.Breaker, breaker.Ticket)) {
 	}
 }
 
-// tellBreakers gives them the attempt's outcome, if that says anything about the dependency's health.
-func (a *attempt) tellBreakers(c *call, now int64, latency time.Duration) {
-	r := c.rules
-	slow := r.breakerConfig.SlowAfter > 0 && latency > r.breakerConfig.SlowAfter
+// errAtBreakers tells them of an attempt that did not succeed, if that says anything about the dependency's health.
+func (a *attempt) errAtBreakers(c *call, now int64, latency time.Duration) {
 	failed := a.outcome == stats.Failed || a.outcome == stats.TimedOut
 	if failed && a.replica != nil {
 		a.replica.Failures.Add(1)
 	}
-	a.unwatch()
 	switch {
 	case a.wasOverdue:
-		return
-	case a.outcome == stats.Succeeded:
-	case a.outcome == stats.Cancelled && slow: // it was slow, however it would have ended
+	case a.outcome == stats.Cancelled && c.rules.isSlow(latency): // it was slow, however it would have ended
+		a.succeedAtBreakers(c, now, latency)
 	case failed && !a.overloadAbsorbed(c, now):
-		a.failAtBreakers(c.box, r, a.blamable(c), now, a.err)
-		return
-	default:
-		return
+		a.failAtBreakers(c.box, c.rules, a.blamable(c), now, a.err)
 	}
+}
 
+func (b *guardBreaker) isSlow(latency time.Duration) bool {
+	return b.breakerConfig.SlowAfter > 0 && latency > b.breakerConfig.SlowAfter
+}
+
+func (h *breakerHold) succeedAtBreakers(c *call, now int64, latency time.Duration) {
 	// Most keys never have a bad call, so a key only counts successes until it needs a whole breaker.
-	if a.lazyKey() && (slow || !a.key.Value.Succeed(r.breakerKeys.config.Load(), now)) {
-		a.growKey(c.box, r, now)
+	if r := c.rules; h.lazyKey() && (r.isSlow(latency) || !h.key.Value.Succeed(r.breakerKeys.config.Load(), now)) {
+		h.growKey(c.box, r, now)
 	}
-	for i := range a.tickets {
-		if t := &a.tickets[i]; t.breaker != nil {
-			t.breaker.Succeed(t.ticket, &c.source, now, latency, c.stripe)
-		}
+	if t := &h.tickets[own]; t.breaker != nil {
+		t.breaker.Succeed(t.ticket, c.source, now, latency, c.stripe)
+	}
+	if t := &h.tickets[ofReplica]; t.breaker != nil {
+		t.breaker.Succeed(t.ticket, c.source, now, latency, c.stripe)
 	}
 }
 

@@ -24,7 +24,7 @@ type call struct {
 	box     *Box
 	rules   *compiledGuard
 	labels  label.Set
-	source  breaker.Source // zero unless an adapter gave it
+	source  *breaker.Source // nil unless an adapter gave it
 	cost    int64
 	stripe  int   // which of the guard's counters it uses, so that CPUs do not contend for one
 	weight  int64 // what its latency counts for in the histogram; zero if it is not timed

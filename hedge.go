@@ -169,7 +169,10 @@ func (p Permit) hedgeState() (*permitState, bool) {
 	first.call.hedgeTried = true
 	first.call.pair = &hedgePair{running: 2, outcome: stats.Neutral}
 
-	second := &permitState{call: first.call}
+	second := &permitState{call: first.call, source: first.source}
+	if first.call.source != nil {
+		second.call.source = &second.source // the first state may be reused before the hedge ends
+	}
 	first.call.begun++ // the hedge takes the next number
 	if first.acquired() {
 		second.call.quota = &second.quota

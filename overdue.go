@@ -16,8 +16,8 @@ type watchedAttempt struct {
 	breakerHold
 	box    *Box
 	rules  *compiledGuard
-	source breaker.Source
-	after  time.Duration // its timeout
+	source *breaker.Source // in its permit's state, which is not reused while it is watched
+	after  time.Duration   // its timeout
 }
 
 // overdueWatch returns the guard's watch, which is made for the first attempt that needs it.
@@ -48,5 +48,5 @@ func (a *attempt) unwatch() {
 
 func (w *watchedAttempt) fail(now int64) {
 	err := &attemptTimeoutError{w.rules.ref.name, w.after, context.DeadlineExceeded}
-	w.failAtBreakers(w.box, w.rules, &w.source, now, err)
+	w.failAtBreakers(w.box, w.rules, w.source, now, err)
 }

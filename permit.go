@@ -29,6 +29,7 @@ type permitState struct {
 	turn     uint64
 	call     call
 	attempt  attempt
+	source   breaker.Source
 	quota    callQuota
 	pauses   int
 	pausedAt int64
@@ -38,7 +39,7 @@ type permitState struct {
 // Acquire admits a call as [Guard.Do] does, and leaves it to the caller to make
 // the call and end it. It retries nothing by itself, except attempts that a drill
 // fails. The error is a [*Rejection], ctx's, or that of a drill.
-func (g Guard) Acquire(ctx context.Context) (Permit, error) { return g.acquire(ctx, &Source{}) }
+func (g Guard) Acquire(ctx context.Context) (Permit, error) { return g.acquire(ctx, nil) }
 
 func (g *Guard) acquire(ctx context.Context, from *Source) (Permit, error) {
 	rules, now := g.handle.ruleNow()
@@ -50,7 +51,10 @@ func (g *Guard) acquire(ctx context.Context, from *Source) (Permit, error) {
 		s = new(permitState)
 	}
 	s.call.init(ctx, g, rules)
-	s.call.source = breaker.Source(*from)
+	if from != nil {
+		s.source = breaker.Source(*from)
+		s.call.source = &s.source
+	}
 	s.call.quota = &s.quota
 	if err := s.call.begin(&s.attempt, now); err != nil {
 		s.addQuota(err, now)
@@ -115,6 +119,7 @@ func (s *permitState) recycle() {
 	box := s.call.box
 	s.call = call{}
 	s.attempt = attempt{}
+	s.source = breaker.Source{}
 	s.quota.clear()
 	box.permits.Put(s)
 }

@@ -277,9 +277,9 @@ func (c *call) canMove(a *attempt) bool {
 	}
 	// Without a breaker to reject calls, a pool whose replicas are all out goes on using them.
 	neverRejects := r.policy.Breaker == nil || r.policy.Breaker.DryRun
-	usesAll := neverRejects && r.pool.outFor(r, &c.source, now) > 0
+	usesAll := neverRejects && r.pool.outFor(r, c.source, now) > 0
 	return slices.ContainsFunc(r.pool.replicas.Replicas(), func(replica *pool.Replica) bool {
-		takesCalls := r.usable(replica, &c.source, now) || usesAll && r.keyOverride(replica.Address) == nil
+		takesCalls := r.usable(replica, c.source, now) || usesAll && r.keyOverride(replica.Address) == nil
 		return takesCalls && !slices.Contains(c.tried, replica)
 	})
 }
@@ -339,7 +339,7 @@ func (a *attempt) pickOpenReplica(c *call, mayReject bool) bool {
 		return a.reject(stats.Open, ErrOpen)
 	}
 	r := c.rules
-	wait := cmp.Or(r.pool.outFor(r, &c.source, a.began), retryRamp)
+	wait := cmp.Or(r.pool.outFor(r, c.source, a.began), retryRamp)
 	if mayReject && !a.rejectOpen(c, r.breaker, wait) {
 		return false
 	}
@@ -356,7 +356,7 @@ func (a *attempt) admittingReplica(c *call) *pool.Replica {
 	r, now := c.rules, a.began
 	t := &a.tickets[ofReplica]
 	usable := func(replica *pool.Replica) bool {
-		return r.usable(replica, &c.source, now) && (!a.hedge || replica.Breaker.For(&c.source, now).IsClosed())
+		return r.usable(replica, c.source, now) && (!a.hedge || replica.Breaker.For(c.source, now).IsClosed())
 	}
 	// Another call may take a replica's last trial between the pick and the ticket.
 	for range len(r.pool.replicas.Replicas()) {
@@ -364,7 +364,7 @@ func (a *attempt) admittingReplica(c *call) *pool.Replica {
 		if replica == nil || r.keyOverride(replica.Address) != nil {
 			return replica
 		}
-		t.take(replica.Breaker.For(&c.source, now), &c.source, now)
+		t.take(replica.Breaker.For(c.source, now), c.source, now)
 		if t.ticket != 0 {
 			return replica
 		}
