@@ -30,29 +30,23 @@ var _ store.Archive = (*disk)(nil)
 // An archiveState is what a process remembers of the database between operations.
 type archiveState struct {
 	mu       sync.Mutex
-	seen     time.Time // when the file was last written, as of the latest update of the counts
+	seen     uint64 // the database's writes, as of when all that other processes had saved was last read
 	pruneAt  time.Time
 	damage   error // found, and not yet repaired
 	repaired []string
 }
 
-// access runs an operation under the counts lock, and reports its result to the host, if there is one.
-func (d *disk) access(ctx context.Context, op operation, work func() error) error {
+// access runs an operation under the counts lock. It reports nothing to the host, whose
+// lock may be held while counts are loaded. The Box itself tells of the errors that it gets.
+func (d *disk) access(ctx context.Context, work func() error) error {
 	d.archive.mu.Lock()
 	defer d.archive.mu.Unlock()
-	err := d.folder.wrapError(d.folder.locked(ctx, countsLock, func(*os.Root) error { return work() }))
-	if err != nil && errors.Is(err, ctx.Err()) {
-		return err
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.report(op, err)
-	return err
+	return d.folder.wrapError(d.folder.locked(ctx, countsLock, func(*os.Root) error { return work() }))
 }
 
 // view leaves a repair to the next update, unless neither copy can be read without it.
 func (d *disk) view(ctx context.Context, work func(*transaction)) error {
-	return d.access(ctx, readingCounts, func() error {
+	return d.access(ctx, func() error {
 		damage, err := d.folder.read(work)
 		d.archive.damage = cmp.Or(d.archive.damage, damage)
 		if !errors.Is(err, errCorrupt) {
@@ -70,16 +64,20 @@ func (d *disk) view(ctx context.Context, work func(*transaction)) error {
 func (d *disk) update(work func(*transaction)) error {
 	ran := false
 	try := func() error {
+		if err := d.folder.createDatabase(); err != nil {
+			return err
+		}
 		if err := d.repairIfDamaged(); err != nil {
 			return err
 		}
-		before := d.folder.lastWrite()
+		var own *transaction
 		err := d.folder.update(func(t *transaction) {
 			ran = true
+			own = t
 			work(t)
 		})
-		if before.Equal(d.archive.seen) {
-			d.archive.seen = d.folder.lastWrite() // its own writes are no news
+		if err == nil && own.wrote && own.writes == d.archive.seen {
+			d.archive.seen++ // its own write is no news
 		}
 		if errors.Is(err, errCorrupt) {
 			d.archive.damage = err
@@ -128,14 +126,6 @@ func (d *disk) repairIfDamaged() error {
 	return err
 }
 
-func (f folder) lastWrite() time.Time {
-	info, err := os.Stat(f.databases()[0])
-	if err != nil {
-		return time.Time{}
-	}
-	return info.ModTime()
-}
-
 // ViewCounts implements [store.Archive].
 func (d *disk) ViewCounts(ctx context.Context, read func(store.Counts)) error {
 	return d.view(ctx, func(t *transaction) { read(counts{t}) })
@@ -143,12 +133,13 @@ func (d *disk) ViewCounts(ctx context.Context, read func(store.Counts)) error {
 
 // UpdateCounts implements [store.Archive].
 func (d *disk) UpdateCounts(ctx context.Context, update func(store.Counts)) error {
-	return d.access(ctx, writingCounts, func() error {
-		err := d.updateAndPrune(func(t *transaction) { update(counts{t}) })
-		if err == nil {
-			d.archive.seen = d.folder.lastWrite()
-		}
-		return err
+	return d.access(ctx, func() error {
+		return d.updateAndPrune(func(t *transaction) {
+			update(counts{t})
+			if t.err == nil {
+				d.archive.seen = t.writes
+			}
+		})
 	})
 }
 
@@ -169,10 +160,12 @@ func (d *disk) updateAndPrune(work func(*transaction)) error {
 }
 
 // NeedsUpdate implements [store.Archive].
-func (d *disk) NeedsUpdate() bool {
+func (d *disk) NeedsUpdate(ctx context.Context) bool {
+	var writes uint64
+	err := d.view(ctx, func(t *transaction) { writes = t.writes })
 	d.archive.mu.Lock()
 	defer d.archive.mu.Unlock()
-	return d.archive.damage != nil || !d.folder.lastWrite().Equal(d.archive.seen)
+	return err != nil || d.archive.damage != nil || writes != d.archive.seen
 }
 
 // Repaired implements [store.Archive].

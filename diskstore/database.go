@@ -106,9 +106,10 @@ func (r *replica) commit() error { return catchDamage(r.tx.Commit) }
 
 // A transaction reads from its first copy, and writes to all. Once it has an error, it does nothing.
 type transaction struct {
-	txs   []*bolt.Tx
-	wrote bool
-	err   error
+	txs    []*bolt.Tx
+	writes uint64 // that the database had before it
+	wrote  bool
+	err    error
 }
 
 func checksum(key, value []byte) uint32 {
@@ -267,7 +268,7 @@ func (f folder) read(work func(*transaction)) (damage, err error) {
 		return nil, new(transaction).run(work)
 	}
 	for _, r := range sound {
-		err := (&transaction{txs: []*bolt.Tx{r.tx}}).run(work)
+		err := (&transaction{txs: []*bolt.Tx{r.tx}, writes: r.writes}).run(work)
 		if !errors.Is(err, errCorrupt) {
 			return damage, err
 		}
@@ -292,11 +293,11 @@ func (f folder) update(work func(*transaction)) error {
 	case first.writes != second.writes:
 		return fmt.Errorf("%w: one copy lacks the latest writes", errCorrupt)
 	}
-	t := &transaction{txs: []*bolt.Tx{first.tx, second.tx}}
+	t := &transaction{txs: []*bolt.Tx{first.tx, second.tx}, writes: first.writes}
 	err := t.run(func(t *transaction) {
 		work(t)
 		if t.wrote {
-			t.stamp(first.writes + 1)
+			t.stamp(t.writes + 1)
 		}
 	})
 	if err != nil || !t.wrote {

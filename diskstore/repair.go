@@ -35,14 +35,7 @@ func (f folder) repair(damage error) (report string, err error) {
 			return "", err
 		}
 	}
-	rebuilt := filepath.Join(string(f), "counts.rebuilt.tmp")
-	defer os.Remove(rebuilt)
-	whole, err := rebuild(rebuilt, sources)
-	for _, path := range paths {
-		if err == nil {
-			err = copyFile(rebuilt, path)
-		}
-	}
+	whole, err := f.replaceDatabase(sources)
 	if err != nil {
 		return "", err
 	}
@@ -58,6 +51,30 @@ func (f folder) repair(damage error) (report string, err error) {
 	}
 	return fmt.Sprintf("a copy of the counts was repaired from the other, and at most the last second is lost (%v)",
 		damage), nil
+}
+
+// createDatabase makes an empty one if there is none. Left to bbolt, a crash
+// or a full disk could leave half a file, which would pass for lost counts.
+func (f folder) createDatabase() error {
+	for _, path := range f.databases() {
+		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+	}
+	_, err := f.replaceDatabase(nil)
+	return err
+}
+
+func (f folder) replaceDatabase(sources []*replica) (whole bool, err error) {
+	rebuilt := filepath.Join(string(f), "counts.rebuilt.tmp")
+	defer os.Remove(rebuilt)
+	whole, err = rebuild(rebuilt, sources)
+	for _, path := range f.databases() {
+		if err == nil {
+			err = copyFile(rebuilt, path)
+		}
+	}
+	return whole, err
 }
 
 // rebuild writes a database with the records of the sources. It reports whether one of them was whole and up to date.

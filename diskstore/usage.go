@@ -26,7 +26,7 @@ func (*disk) BatchSize() int { return keysAtOnce }
 // AddUsage implements [store.Ledger]. A transaction that fails has added nothing, so it needs no sequence.
 func (d *disk) AddUsage(ctx context.Context, batches []store.Batch) []store.BatchResult {
 	results := make([]store.BatchResult, len(batches))
-	err := d.access(ctx, writingUsage, func() error {
+	err := d.access(ctx, func() error {
 		return d.updateAndPrune(func(t *transaction) {
 			for i, batch := range batches {
 				results[i].Added = t.addUsage(batch)

@@ -40,6 +40,7 @@ func (p *panel) routes() []route {
 		{http.MethodGet, adminapi.OverridesPath, p.overrides},
 		{http.MethodPost, adminapi.KeyPath, p.showKey},
 		{http.MethodPost, adminapi.ResetPath, p.resetKey},
+		{http.MethodGet, adminapi.UsagePath, p.usage},
 	}
 }
 

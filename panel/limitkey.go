@@ -38,6 +38,7 @@ func (p *panel) showKey(w http.ResponseWriter, r *http.Request) *adminapi.Proble
 	} else {
 		usage.Key = admission.Redact(limit.By, req.Key)
 	}
+	usage.TierUnknown = limit.TierBy != "" && d.Spent == 0 && d.Tier == "" && d.Rate == limit.Rate
 	if !d.Rate.Unlimited {
 		usage.Remaining = &d.Remaining
 	}

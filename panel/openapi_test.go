@@ -170,6 +170,10 @@ func TestResponsesFitTheDescription(t *testing.T) {
 	locked := panel.New(box, &panel.Options{Token: "sesame"})
 	for _, op := range operations(t) {
 		conform(t, op, request(locked, op.method, op.path, ""), http.StatusUnauthorized)
+		if op.path == adminapi.UsagePath { // which needs a limit's name; usage_test.go has its other responses
+			conform(t, op, request(h, op.method, op.path, ""), http.StatusBadRequest)
+			continue
+		}
 		if op.method == http.MethodGet {
 			conform(t, op, request(h, op.method, op.path+"?guard=payment&limit=sms&rules=5&fleet=true", ""), http.StatusOK)
 			conform(t, op, request(empty, op.method, op.path, ""), http.StatusOK)

@@ -17,7 +17,9 @@ import (
 )
 
 func operatorCommands() []*cobra.Command {
-	return []*cobra.Command{statusCommand(), whyCommand(), breakerCommand(), switchCommand(), limitCommand(), faultCommand()}
+	return []*cobra.Command{
+		statusCommand(), whyCommand(), breakerCommand(), switchCommand(), limitCommand(), usageCommand(), faultCommand(),
+	}
 }
 
 // A remote holds the flags of every command that talks to a panel.

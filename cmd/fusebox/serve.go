@@ -58,8 +58,8 @@ The panel offers the dashboard, the admin API, /metrics and /healthz.`,
 	flags.StringVarP(&s.file, "file", "f", "fusebox.yaml", "the rules `FILE`")
 	flags.StringVar(&s.panel, "panel", "127.0.0.1:8081", "the panel's `ADDR`; any but loopback needs a token")
 	flags.StringVar(&s.tokenFile, "token-file", "", "a `FILE` with the panel's token, in place of FUSEBOX_TOKEN")
-	flags.StringVar(&s.state, "state", "", "the `DIR` for overrides and the journal (default: one for this rules file, in the user's state folder)")
-	flags.StringVar(&s.redis, "redis", "", "the `URL` of a Redis for fleet limits, overrides and the journal, in place of --state")
+	flags.StringVar(&s.state, "state", "", "the `DIR` for counts, overrides and the journal (default: one for this rules file, in the user's state folder)")
+	flags.StringVar(&s.redis, "redis", "", "the `URL` of a Redis for fleet limits, overrides and the journal")
 	flags.StringVar(&s.namespace, "namespace", "", "a `NAME` that keeps this service apart from others on the same Redis")
 	flags.StringVar(&s.instance, "instance", "", "this instance's `NAME` in the journal and the fleet")
 	flags.StringVar(&s.accessLog, "access-log", "", "append a JSON line for each request to this `FILE`; - is standard output")
@@ -103,11 +103,13 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 		}
 		defer func() { err = errors.Join(err, opts.AccessLog.Close()) }()
 	}
-	store, err := s.openStore()
+	store, local, err := s.openStores()
 	if err != nil {
 		return err
 	}
-	box, err := fusebox.New(file.Rules, &fusebox.Options{Store: store, Logger: s.log, Instance: s.instance, OnEvent: notifier.OnEvent})
+	box, err := fusebox.New(file.Rules, &fusebox.Options{
+		Store: store, LocalStore: local, Logger: s.log, Instance: s.instance, OnEvent: notifier.OnEvent,
+	})
 	if err != nil {
 		return err
 	}

@@ -11,19 +11,27 @@ import (
 	"github.com/fusebox/fusebox/redisstore"
 )
 
-func (s *serveFlags) openStore() (fusebox.Store, error) {
-	if s.redis != "" {
-		return redisstore.Open(s.redis, &redisstore.Options{Namespace: s.namespace})
+// openStores returns the Box's store and, beside Redis, the state folder. A folder that cannot be opened is nil.
+func (s *serveFlags) openStores() (store, local fusebox.Store, err error) {
+	if s.redis == "" {
+		return s.openFolder("overrides, counts and the journal"), nil, nil
 	}
-	var store fusebox.Store
+	store, err = redisstore.Open(s.redis, &redisstore.Options{Namespace: s.namespace})
+	if err != nil {
+		return nil, nil, err
+	}
+	return store, s.openFolder("the counts of limits with scope: instance"), nil
+}
+
+func (s *serveFlags) openFolder(keeps string) (store fusebox.Store) {
 	dir, err := s.stateDir()
 	if err == nil {
 		store, err = diskstore.Open(dir)
 	}
 	if err != nil {
-		s.log.Warn("overrides and the journal will not survive a restart; name a folder with --state", "error", err)
+		s.log.Warn(keeps+" will not survive a restart; name a folder with --state", "error", err)
 	}
-	return store, nil
+	return store
 }
 
 // stateDir follows the XDG convention, with a folder for each rules file.

@@ -28,6 +28,7 @@ const (
 	UndoPath      = Root + "overrides/undo" // POST an UndoOverride: 204
 	KeyPath       = Root + "limits/key"     // POST a LimitKey, which changes nothing: a KeyUsage
 	ResetPath     = Root + "limits/reset"   // POST a ResetKey: 204
+	UsagePath     = Root + "limits/usage"   // GET, with "name" and optional "period", "n" and "format": see UsageHeading
 	OpenAPIPath   = Root + "openapi.json"   // GET: the description of all this
 )
 
@@ -142,12 +143,14 @@ type ResetKey struct {
 type KeyUsage struct {
 	Name string `json:"name"`
 	// Key is a fingerprint if it may be a secret.
-	Key     string        `json:"key,omitempty"`
-	Rate    string        `json:"rate"`
-	Tier    string        `json:"tier,omitempty"`
-	Scope   fusebox.Scope `json:"scope"`
-	Allowed bool          `json:"allowed"`
-	Spent   int64         `json:"spent"`
+	Key  string `json:"key,omitempty"`
+	Rate string `json:"rate"`
+	Tier string `json:"tier,omitempty"`
+	// TierUnknown is set if the limit has tiers, and no call of the key is counted that would tell its own.
+	TierUnknown bool          `json:"tier_unknown,omitempty"`
+	Scope       fusebox.Scope `json:"scope"`
+	Allowed     bool          `json:"allowed"`
+	Spent       int64         `json:"spent"`
 	// Remaining is nil if the rate is unlimited.
 	Remaining  *int64        `json:"remaining,omitempty"`
 	RetryAfter time.Duration `json:"retry_after_ns"`

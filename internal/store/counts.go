@@ -14,8 +14,8 @@ type Archive interface {
 	ViewCounts(ctx context.Context, read func(Counts)) error
 	// UpdateCounts runs update at most once, while no other process can, and makes all its writes or none.
 	UpdateCounts(ctx context.Context, update func(Counts)) error
-	// NeedsUpdate reports, cheaply, whether another process may have written, or upkeep is due.
-	NeedsUpdate() bool
+	// NeedsUpdate reports whether another process may have written, or a repair is due.
+	NeedsUpdate(ctx context.Context) bool
 	// Repaired returns, once, what was found damaged and what that has lost.
 	Repaired() []string
 	// Folder is where temporary files can go.

@@ -20,8 +20,8 @@ export function setToken(token) {
 // A failure has the fields of the API's problem. Its code is 'unreachable' if the API did not respond.
 const failure = (detail, problem) => Object.assign(new Error(detail), { code: 'unreachable' }, problem);
 
-// call GETs path, or POSTs body to it.
-export async function call(path, body) {
+// call GETs path, or POSTs body to it. It gives the response's JSON or, with asFile, a Blob.
+export async function call(path, body, { timeoutMs = TIMEOUT_MS, asFile = false } = {}) {
   const headers = {};
   const token = sessionStorage.getItem(TOKEN_KEY);
   if (token !== null) headers.Authorization = `Bearer ${asBytes(token)}`;
@@ -33,9 +33,10 @@ export async function call(path, body) {
       method: body ? 'POST' : 'GET',
       body: body && JSON.stringify(body),
       headers,
-      signal: AbortSignal.timeout(TIMEOUT_MS),
+      signal: AbortSignal.timeout(timeoutMs),
     });
-    data = response.status === 204 ? null : await response.json();
+    if (asFile && response.ok) data = await response.blob();
+    else data = response.status === 204 ? null : await response.json();
   } catch {
     throw failure(response ? `Something else responded, with status ${response.status}.` : 'Fusebox does not respond.');
   }

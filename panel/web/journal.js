@@ -58,6 +58,6 @@ const change = ({ path, before, after }) =>
   h('li', h('code', path), ': ', before ? h('del', before) : h('small', 'not set'), ' → ', after ? h('ins', after) : h('small', 'not set'));
 
 function figure({ name, value, threshold }) {
-  const format = /ratio|cpu/.test(name) ? percent : number;
+  const format = /ratio|cpu|notify_at/.test(name) ? percent : number;
   return `${name} ${format(value)} against ${format(threshold)}`;
 }

@@ -37,8 +37,8 @@ function quota({ name, key }) {
     figures(
       ['Key', h('code', data.key)],
       ['Rate', data.rate],
-      data.tier && ['Tier', data.tier],
-      ['Spent', whole(data.spent)],
+      (data.tier || data.tier_unknown) && ['Tier', data.tier ?? 'unknown'],
+      ['Spent', data.spent ? whole(data.spent) : 'no calls counted'],
       'remaining' in data && ['Remaining', whole(data.remaining)],
       data.retry_after_ns > 0 && ['Admitted again in', span(data.retry_after_ns / 1e6)],
       data.reset_ns > 0 && ['Full again in', span(data.reset_ns / 1e6)]),

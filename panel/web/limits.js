@@ -9,7 +9,8 @@ import { h } from './dom.js';
 import { number, percent, plural } from './format.js';
 import { keyCard } from './key.js';
 import { pagedRules, search } from './list.js';
-import { dotted, empty, figures, heading, keyBars, meter, nameLink } from './parts.js';
+import { dotted, empty, figures, heading, keyBars, meter, nameLink, notice, sample } from './parts.js';
+import { usageSection } from './usage.js';
 
 const PAGE = 18;
 const KEYS_ON_CARD = 3;
@@ -38,6 +39,7 @@ function cards(rows) {
 
 const terms = (l) => h('p.terms', dotted(
   h('b', l.rate), l.by && `by ${l.by}`, l.tier_by && `tiers by ${l.tier_by}`, l.algorithm, l.zone, l.scope === 'fleet' && 'fleet', l.dry_run && 'dry run',
+  l.notify_at && `notifies at ${l.notify_at.map(percent).join(', ')}`,
 ));
 
 // Only a limit without keys has one quota to show.
@@ -49,7 +51,13 @@ function spent({ by, keys, rate, no_rules: noRules, spent: share = 0 }) {
 // The empty key stands for the calls that lack the limit's label.
 const mostRejected = (l, n) => keyBars('Most rejected lately', l.most_refused?.slice(0, n), `calls with no ${l.by ?? 'key'}`);
 
+function countsNotKept({ kept_in: keptIn, keep_error: error }) {
+  if (error) return notice('bad', 'The state folder fails, so a restart would lose what is spent meanwhile.', sample(error));
+  return keptIn === 'memory' && notice('warn', 'There is no store for these counts, so a restart forgets them.');
+}
+
 export const limit = () => detail('limit', buttons, ({ name, limit: l }) => [
+  countsNotKept(l),
   h('div.pair', { key: 'charts' },
     h('div.card', h('h2', 'Calls'), chart('use', USE, history('limit', [name], 300)(name), 'large')),
     h('div.card', h('h2', 'Use'),
@@ -58,4 +66,5 @@ export const limit = () => detail('limit', buttons, ({ name, limit: l }) => [
       spent(l),
       mostRejected(l, Infinity))),
   (l.by || l.keys > 1) && keyCard(l),
+  l.usage_by && usageSection(l),
 ]);

@@ -47,13 +47,22 @@ func UsageText(u adminapi.KeyUsage) string {
 		remaining = number(*u.Remaining)
 	}
 	wait := func(d time.Duration) string { return orNone(when(d > 0, roughly(max(d, time.Second)))) }
+	rate := u.Rate + when(u.Tier != "", " (tier "+u.Tier+")")
+	if u.TierUnknown {
+		rate += " (or its tier's)"
+	}
 	p.table([]string{"LIMIT", "KEY", "RATE", "SPENT", "REMAINING", "RETRY AFTER", "ALL BACK IN"},
-		[][]string{{u.Name, orNone(u.Key), u.Rate + when(u.Tier != "", " (tier "+u.Tier+")"), number(u.Spent), remaining, wait(u.RetryAfter), wait(u.Reset)}})
+		[][]string{{u.Name, orNone(u.Key), rate, number(u.Spent), remaining, wait(u.RetryAfter), wait(u.Reset)}})
+	if u.Spent == 0 {
+		p.line("This key has no calls counted, or all that it spent has come back.")
+	}
 	if u.Scope != fusebox.ScopeFleet {
-		p.line("Each instance counts for itself, and these are the figures of the one that responded.")
+		p.line(ownCounts)
 	}
 	return p.String()[1:]
 }
+
+const ownCounts = "Each instance counts for itself, and these are the figures of the one that responded."
 
 // ResetText confirms that a key starts afresh.
 func ResetText(u adminapi.ResetKey) string {

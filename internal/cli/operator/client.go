@@ -24,6 +24,7 @@ import (
 
 const (
 	requestTimeout = 15 * time.Second
+	usageTimeout   = 10 * time.Minute
 	maxResponse    = 256 << 20
 )
 
@@ -150,7 +151,9 @@ func decode[T any](c *Client, data []byte) (value T, err error) {
 	return value, nil
 }
 
-func (c *Client) send(ctx context.Context, method string, target *url.URL, body []byte, want int) ([]byte, error) {
+func (c *Client) do(
+	ctx context.Context, method string, target *url.URL, body []byte, timeout time.Duration,
+) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, target.String(), bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -160,12 +163,16 @@ func (c *Client) send(ctx context.Context, method string, target *url.URL, body 
 		request.Header.Set("Authorization", "Bearer "+c.token)
 	}
 	client := http.Client{
-		Timeout: requestTimeout,
+		Timeout: timeout,
 		// Following a redirect would turn a change into a GET, and a login page into a success.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+	return client.Do(request)
+}
+
+func (c *Client) send(ctx context.Context, method string, target *url.URL, body []byte, want int) ([]byte, error) {
 	changes := method == http.MethodPost && !strings.HasSuffix(target.Path, adminapi.KeyPath[1:])
-	response, err := client.Do(request)
+	response, err := c.do(ctx, method, target, body, requestTimeout)
 	if err != nil {
 		return nil, c.noResponse(changes, err)
 	}

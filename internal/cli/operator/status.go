@@ -52,7 +52,8 @@ func (p *page) figures(s *fusebox.Status, counts adminapi.RuleCounts) {
 	add(counts.Guards, guardRows(s), "GUARD", "BREAKER", "SUCCESS", "FAILURE", "TIMEOUT", "REFUSED", "FALLBACKS", "IN FLIGHT", "BULKHEAD",
 		"CHECKED", "HEDGES", "OPEN KEYS", "MOST SHED", "MOST OVER MAX_PER_KEY")
 	add(0, replicaRows(s), "POOL", "REPLICA", "BREAKER", "ATTEMPTS", "FAILURES", "IN FLIGHT", "LATENCY")
-	add(counts.Limits, limitRows(s), "LIMIT", "RATE", "BY", "SCOPE", "ADMITTED", "REFUSED", "MOST REFUSED", "QUOTA SPENT", "TIERS")
+	add(counts.Limits, limitRows(s), "LIMIT", "RATE", "BY", "SCOPE", "ADMITTED", "REFUSED", "MOST REFUSED", "QUOTA SPENT", "TIERS",
+		"COUNTS KEPT", "NOTIFY AT")
 	add(counts.Switches, switchRows(s), "SWITCH", "STATE", "NEXT CHANGE", "OVERRIDE ENDS")
 }
 
@@ -129,13 +130,29 @@ func limitRows(s *fusebox.Status) (rows [][]string) {
 		for _, tier := range slices.Sorted(maps.Keys(l.Tiers)) {
 			tiers = append(tiers, tier+" "+l.Tiers[tier].String())
 		}
+		var shares []string
+		for _, share := range l.NotifyAt {
+			shares = append(shares, units.FormatRatio(float64(share)))
+		}
 		rate := join(" ", l.Rate.String(), when(l.Overridden, "(override)"), when(l.DryRun, "(dry run)"))
 		rows = append(rows, []string{
 			l.Name, rate, orNone(l.By), string(l.Scope), number(l.Admitted), number(l.Refused), orNone(topKeys(l.By, l.MostRefused)),
 			when(l.Spent > 0, units.FormatRatio(float64(l.Spent))), join(", ", tiers...),
+			countsKept(l), join(", ", shares...),
 		})
 	}
 	return rows
+}
+
+// countsKept says nothing of Redis, which the scope implies.
+func countsKept(l fusebox.LimitStatus) string {
+	switch {
+	case l.KeepError != "":
+		return "until a restart: the state folder fails"
+	case l.KeptIn == fusebox.KeptInMemory:
+		return "until a restart: there is no store"
+	}
+	return when(l.KeptIn == fusebox.KeptOnDisk, "on disk")
 }
 
 func switchRows(s *fusebox.Status) (rows [][]string) {

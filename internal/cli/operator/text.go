@@ -51,8 +51,13 @@ func WriteJSON[T any](w io.Writer, value T) error {
 	if err != nil {
 		return err
 	}
+	_, err = w.Write(harmlessJSON(append(data, '\n')))
+	return err
+}
+
+func harmlessJSON(data []byte) []byte {
 	var out bytes.Buffer
-	for _, r := range string(data) + "\n" {
+	for _, r := range string(data) {
 		if r == '\n' || unicode.IsGraphic(r) {
 			out.WriteRune(r)
 			continue
@@ -61,8 +66,7 @@ func WriteJSON[T any](w io.Writer, value T) error {
 			fmt.Fprintf(&out, `\u%04x`, unit)
 		}
 	}
-	_, err = out.WriteTo(w)
-	return err
+	return out.Bytes()
 }
 
 // A page is text for a terminal. Everything added to it is made [Plain].

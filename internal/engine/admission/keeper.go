@@ -221,14 +221,14 @@ func (k *Keeper) restore(a *account, savedAs string) {
 // saveCounts takes in what other processes have saved, and saves what has changed here on top of it.
 func (k *Keeper) saveCounts(ctx context.Context, accounts []*account) error {
 	var saving []*account
-	due := k.archive.NeedsUpdate()
+	due := false
 	for _, a := range accounts {
 		if a.saves() {
 			saving = append(saving, a)
 			due = due || a.unread || a.table().Changed()
 		}
 	}
-	if !due || len(saving) == 0 {
+	if len(saving) == 0 || !due && !k.archive.NeedsUpdate(ctx) {
 		return nil
 	}
 	writes := make([]pendingWrite, len(saving))

@@ -49,6 +49,7 @@ type Counter struct {
 	limit  *Limit
 	local  limit.Key
 	public string
+	id     fingerprint.Sum // of its saved count
 	// spec is the key's own rate, if own is set.
 	spec *limit.Spec
 	own  bool
@@ -68,7 +69,7 @@ func (l *Limit) Counters(key string) ([]Counter, error) {
 	case isFingerprint && !l.secret:
 		return nil, errors.New("this limit's keys are no secrets, and are counted as they are: give the key itself")
 	case isFingerprint:
-		c := Counter{limit: l, local: l.table.Find(sum), public: public}
+		c := Counter{limit: l, local: l.table.Find(sum), public: public, id: sum}
 		c.listed, c.own = r.listed.ofSecret(sum)
 		c.spec = c.listed
 		if held, ok := r.held.ofSecret(sum); ok {
@@ -98,7 +99,10 @@ func (l *Limit) counter(r *rates, key string) Counter {
 	usual := new(limit.Spec)
 	k, spec := l.resolve(r, key, usual)
 	_, listed := l.resolve(&rates{listed: r.listed, own: true}, key, nil)
-	return Counter{limit: l, local: k, public: l.PublicKey(key), spec: spec, own: spec != usual, listed: listed}
+	return Counter{
+		limit: l, local: k, public: l.PublicKey(key), id: l.identify(key),
+		spec: spec, own: spec != usual, listed: listed,
+	}
 }
 
 // Usage is a key's quota at the rate of its latest call's Tier. Spent includes debt.
@@ -120,6 +124,9 @@ func (c Counter) Usage(ctx context.Context, now int64) (Usage, error) {
 	if !c.own {
 		u.Tier, spec = tier, tierSpec
 	}
+	if unlimited, ok := c.unlimitedUsage(ctx, r, spec, now); ok {
+		return unlimited, nil
+	}
 	// A key that is banned or unlimited for a while keeps its count, under the rate that it will return to.
 	used, err := c.usageUnder(ctx, now, spec, c.listed, tierSpec, l.spec(l.Rate, false, nil, 0))
 	if u.Spent = used.Spent; spec == nil {
@@ -127,7 +134,9 @@ func (c Counter) Usage(ctx context.Context, now int64) (Usage, error) {
 		return u, err
 	}
 	if u.Rate = rateOf(spec); spec.N == 0 {
-		used.Wait, used.Reset = r.banLeft(spec, now), r.banLeft(spec, now)
+		// When the ban ends, the count may still hold the key back.
+		used.Wait = max(used.Wait, r.banLeft(spec, now))
+		used.Reset = max(used.Reset, used.Wait)
 	}
 	u.RetryAfter, u.Reset, u.Refused = used.Wait, used.Reset, used.Wait > 0
 	if !u.Refused {
@@ -138,6 +147,25 @@ func (c Counter) Usage(ctx context.Context, now int64) (Usage, error) {
 	return u, err
 }
 
+// unlimitedUsage describes a key whose latest call was at an unlimited rate. No count has such
+// calls, so it goes by the key's usage. It reports false for any other key, or if that cannot be read.
+func (c Counter) unlimitedUsage(ctx context.Context, r *rates, spec *limit.Spec, now int64) (Usage, bool) {
+	mayBeUnlimited := spec == nil
+	for _, tier := range r.byTier {
+		mayBeUnlimited = mayBeUnlimited || !c.own && tier == nil
+	}
+	if !mayBeUnlimited {
+		return Usage{}, false
+	}
+	tally, err := c.tally(ctx, now)
+	u := Usage{Quota: Quota{Limit: c.limit, Rate: Rate{Unlimited: true}}, Spent: tally.Spent()}
+	if tier, listed := r.byTier[tally.Tier]; listed && !c.own {
+		u.Tier = tally.Tier
+		spec = tier
+	}
+	return u, err == nil && spec == nil && u.Spent > 0
+}
+
 // usageUnder reads the count under the first of the rates that is neither zero nor unlimited.
 func (c Counter) usageUnder(ctx context.Context, now int64, specs ...*limit.Spec) (limit.Usage, error) {
 	l, i := c.limit, slices.IndexFunc(specs, func(s *limit.Spec) bool { return s != nil && s.N > 0 })
@@ -145,7 +173,8 @@ func (c Counter) usageUnder(ctx context.Context, now int64, specs ...*limit.Spec
 	case i < 0:
 		return limit.Usage{}, nil
 	case l.Fleet == nil:
-		return l.table.Usage(c.local, specs[i], now), nil
+		table, k := l.table.Holder(c.local, c.id)
+		return table.Usage(k, specs[i], now), nil
 	}
 	return l.Fleet.Store.Usage(ctx, l.Name, c.public, specs[i])
 }
@@ -153,7 +182,8 @@ func (c Counter) usageUnder(ctx context.Context, now int64, specs ...*limit.Spec
 // tier returns the name and the rate of the tier that the key was last counted in, or the limit's own rate.
 func (c Counter) tier(ctx context.Context, r *rates) (name string, spec *limit.Spec, err error) {
 	l := c.limit
-	id := l.table.Tier(c.local)
+	table, k := l.table.Holder(c.local, c.id)
+	id := table.Tier(k)
 	if l.Fleet != nil && l.TierBy != "" {
 		id, err = l.Fleet.Store.Tier(ctx, l.Name, c.public)
 	}
@@ -176,6 +206,7 @@ func (c Counter) Reset(ctx context.Context) error {
 		l.dropBatch(c.local)
 		l.Fleet.arrears.forgive(l.State, c.local)
 	}
+	l.table.ResetSaved(c.id)
 	l.table.Reset(c.local)
 	return nil
 }

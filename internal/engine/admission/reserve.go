@@ -58,6 +58,7 @@ func (r *Reservation) Cancel(now int64) {
 		c.remote.cancel(c.requests, c.local)
 		for i := range c.local {
 			c.local[i].Cancel(now)
+			c.requests[i].unmeter(&c.local[i], r.At)
 			c.requests[i].oweShare(&c.local[i], -1)
 		}
 	}
@@ -123,6 +124,9 @@ func Reserve(ctx context.Context, now int64, requests []Request, opts Options) (
 		if ok && !p.DryRun {
 			r.Wait = max(r.Wait, p.Wait)
 		}
+		if ok && q.Limit.calendar != nil {
+			q.meter(p, now)
+		}
 		if ok && q.Limit.settles() {
 			r.bill(q, p)
 		}
@@ -171,7 +175,7 @@ func (q *Request) prepare(p *limit.Reservation, now int64) {
 	if q.Check {
 		p.Cost, p.Check = 1, true
 	}
-	p.Secret = l.ifSecret(q.Key)
+	p.Name = l.ifSecret(q.Key)
 	if p.Spec != nil && p.Spec.Zone != nil {
 		p.MaxWait = min(p.MaxWait, p.Spec.Per) // Redis is told of only the next few windows
 	}

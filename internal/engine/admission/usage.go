@@ -116,6 +116,13 @@ func (q *Request) meter(p *limit.Reservation, now int64) {
 	l.account.add(p.Key, &c)
 }
 
+// unmeter takes back the usage of a call that was let through at some time, and then gave up waiting.
+func (q *Request) unmeter(p *limit.Reservation, at int64) {
+	if q.metered(p) {
+		q.Limit.meterCorrection(p.Key, q.Key, nil, -p.Cost, turnOf(p, at))
+	}
+}
+
 // metered reports whether a request that is let through adds to its key's usage.
 func (q *Request) metered(p *limit.Reservation) bool {
 	return q.Limit.calendar != nil && !p.Check && p.Cost > 0 && q.counted()

@@ -9,7 +9,7 @@ type Reservation struct {
 	Key   Key
 	// Name is the key's text, if that may be a secret or the table has a [Tracker].
 	// Only its fingerprint is kept for long, for [Table.Find].
-	Secret string
+	Name string
 	Claim
 	Verdict
 
@@ -35,7 +35,7 @@ func decide(reservations []Reservation, now int64, charge bool) bool {
 			if !r.repeated {
 				lockTable(reservations[i:])
 			}
-			r.state = r.Table.find(r.shard, r.Key, r.Secret, r.Spec, now)
+			r.state = r.Table.find(r.shard, r.Key, r.Name, r.Spec, now)
 			r.check(now)
 		}
 		all = all && (r.Fits || r.DryRun)
@@ -102,12 +102,12 @@ func (r *Reservation) check(now int64) {
 
 func (r *Reservation) charge(now int64) {
 	if r.state == nil {
-		r.state = r.Table.insert(r.shard, r.Key, r.Secret, r.Spec, now)
+		r.state = r.Table.insert(r.shard, r.Key, r.Name, r.Spec, now)
 	}
 	r.state.charge(r.Cost, max(now+int64(r.Wait)-r.state.at, 0))
 	r.shard.admitted++
 	if r.Table.tracker.Load() != nil {
-		r.Table.noteCharge(r.shard, r.state, r.Secret, r.Cost, now+int64(r.Wait))
+		r.Table.noteCharge(r.shard, r.state, r.Name, r.Cost, now+int64(r.Wait))
 	}
 }
 
@@ -123,7 +123,7 @@ func (r *Reservation) describe(now int64) {
 func (t *Table) Look(r *Reservation, now int64) {
 	s := t.lock(r.Key)
 	defer s.mu.Unlock()
-	r.state = t.find(s, r.Key, r.Secret, r.Spec, now)
+	r.state = t.find(s, r.Key, r.Name, r.Spec, now)
 	r.describe(now)
 }
 
@@ -139,7 +139,7 @@ func (r *Reservation) Cancel(now int64) {
 		return // the charge has run out, or went into another rule's count
 	}
 	c.advance(c.spec, now)
-	r.Table.noteAdjustment(s, c, r.Secret, -r.Cost)
+	r.Table.noteAdjustment(s, c, r.Name, -r.Cost)
 	if r.Spec.IsWindow() {
 		c.erase(r.At+int64(r.Wait), r.Cost)
 	} else {
