@@ -51,9 +51,6 @@ const (
 	readingOverrides operation = iota
 	writingOverrides
 	writingJournal
-	readingCounts
-	writingCounts
-	writingUsage
 	numOperations
 )
 

@@ -109,3 +109,16 @@ func TestAListOfManyPagesHasEachKeyOnceInOrder(t *testing.T) {
 		}
 	})
 }
+
+func TestUsageAndNoticesGoBySettledCosts(t *testing.T) {
+	inFolder(t, func(t *testing.T, dir string) {
+		s := serve(t, dir, plans+", cost: 9, settle: code, notify_at: [80%]")
+		s.call(1, "ann", "", 1)
+		s.call(1, "bob", "pro", 17)
+		s.call(2, "cy", "max", 100)
+		s.wantUsage("", "[{cy max 200} {bob pro 17} {ann  1}]")
+		if events := s.said("has spent"); len(events) != 1 || events[0].Key != "bob" {
+			t.Errorf("the notices are %v", events)
+		}
+	})
+}

@@ -65,10 +65,14 @@ func (r *Reservation) bill(q *Request, p *limit.Reservation) {
 	if p.Cost == 0 && q.counted() { // it was let in unasked, and pays afterwards
 		_, it.spec = q.resolve()
 	}
-	if !p.Fits || p.Check || it.spec == nil {
+	if !p.Fits || it.spec == nil { // no count has the charge, so only the key's usage can be corrected
+		it.spec = nil
+		it.at = r.At
+	}
+	if p.Check || it.spec == nil && (l.calendar == nil || !q.counted()) {
 		return
 	}
-	if l.Fleet != nil && p.Table != nil {
+	if l.Fleet != nil && p.Table != nil && it.spec != nil {
 		it.owed = new(q.newDebt(p.Spec, p.Cost, p.At))
 	}
 	if r.Bill == nil {
@@ -174,13 +178,20 @@ func (l *Limit) spares(how Ending, status int) bool {
 
 // correct changes the charge to cost. If Redis is unavailable, it learns of that when it returns.
 func (it *item) correct(cost, now int64) {
-	l, a := it.limit, limit.Adjustment{Spec: it.spec, Permits: min(cost-it.charged, it.spec.MostSpent()), At: it.at}
+	if it.final {
+		return
+	}
+	l, a := it.limit, limit.Adjustment{Spec: it.spec, Permits: min(cost-it.charged, MaxCount), At: it.at}
+	if it.spec != nil {
+		a.Permits = min(a.Permits, it.spec.MostSpent())
+	}
+	defer l.meterCorrection(it.local, it.key, it.spec, a.Permits, it.at) // once the count has it
 	switch {
-	case it.final || a.Permits == 0:
+	case it.spec == nil || a.Permits == 0:
 	case it.onRedis:
 		l.Fleet.settle(l, it.key, it.local, a, now)
 	default:
-		l.table.Adjust(it.local, l.ifSecret(it.key), a, now)
+		l.table.Adjust(it.local, l.nameOf(it.key), a, now)
 		if it.owed != nil {
 			it.owed.Permits = a.Permits
 			l.Fleet.owe(*it.owed)

@@ -33,8 +33,8 @@ func (l *Limit) resolve(r *rates, key string, usual *limit.Spec) (limit.Key, *li
 	return k, usual
 }
 
-// ifSecret returns key if the table needs its text, and else nothing. See [limit.Reservation.Name].
-func (l *Limit) ifSecret(key string) string {
+// nameOf returns key if the table needs its text, and else nothing. See [limit.Reservation.Name].
+func (l *Limit) nameOf(key string) string {
 	if l.secret || l.tracked {
 		return key
 	}

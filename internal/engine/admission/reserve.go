@@ -70,7 +70,7 @@ func (l *Limit) Try(key string, cost, now int64) bool {
 	r := l.rates.Load()
 	k, spec := l.resolve(r, key, r.spec)
 	local := spec != nil && spec.N > 0 && l.Fleet == nil
-	return local && 0 < cost && cost <= spec.Burst && l.table.Try(k, l.ifSecret(key), spec, cost, now)
+	return local && 0 < cost && cost <= spec.Burst && l.table.Try(k, l.nameOf(key), spec, cost, now)
 }
 
 // Reserve charges every request or none. They may come in any order, and those for one counter
@@ -175,7 +175,7 @@ func (q *Request) prepare(p *limit.Reservation, now int64) {
 	if q.Check {
 		p.Cost, p.Check = 1, true
 	}
-	p.Name = l.ifSecret(q.Key)
+	p.Name = l.nameOf(q.Key)
 	if p.Spec != nil && p.Spec.Zone != nil {
 		p.MaxWait = min(p.MaxWait, p.Spec.Per) // Redis is told of only the next few windows
 	}

@@ -100,7 +100,7 @@ func (k *knownCount) divide(q *Request, p *limit.Reservation, share *limit.Spec,
 	l := q.Limit
 	l.table.Look(&limit.Reservation{Key: p.Key, Claim: limit.Claim{Spec: share}}, now) // moves its count to this rule
 	if more := k.withheld - l.table.Usage(p.Key, share, now).Spent; more > 0 {
-		l.table.Adjust(p.Key, l.ifSecret(q.Key), limit.Adjustment{Spec: share, Permits: more}, now)
+		l.table.Adjust(p.Key, l.nameOf(q.Key), limit.Adjustment{Spec: share, Permits: more}, now)
 	}
 	return k.withheld
 }
