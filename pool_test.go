@@ -341,7 +341,7 @@ func steady(pool fusebox.Pool, span, aTakes time.Duration) (atA, lost int) {
 }
 
 func TestASlowReplicaGetsFewerCallsAndNoneIsShed(t *testing.T) {
-	story(t, "guards: {g: {timeout: 10s, breaker: {}}}", func(t *testing.T, r *rig) {
+	story(t, "guards: {g: {timeout: 10s, breaker: {}, bulkhead: {max: auto}}}", func(t *testing.T, r *rig) {
 		p := newPool(r, "g", "a", "b", "c")
 		steady(p, 20*time.Second, 10*time.Millisecond)
 		_, lost := steady(p, 20*time.Second, 400*time.Millisecond)
