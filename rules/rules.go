@@ -11,14 +11,15 @@ import (
 	"github.com/fusebox/fusebox/internal/config"
 )
 
-// Load reads and validates the file at path. Its error lists every problem,
+// Load reads and validates the file at path or, if that is a folder, its .yaml
+// and .yml files as one set of rules. Its error lists every problem,
 // one to a line, as "FILE:LINE: ...". For a missing file it matches [io/fs.ErrNotExist].
 func Load(path string) (fusebox.Rules, error) { return config.LoadRules(path) }
 
 // Parse is [Load] for a file's content. Its errors call the file "rules".
 func Parse(data []byte) (fusebox.Rules, error) { return config.ParseRules("rules", data) }
 
-// Watch applies the file at path to box, and then each change to it within two
+// Watch applies the file or the folder at path to box, and then each change to it within two
 // seconds, whether the file is written in place, renamed over or reached
 // through symbolic links that are swapped.
 //

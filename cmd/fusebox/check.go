@@ -1,10 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -27,9 +28,10 @@ func checkCommand() *cobra.Command {
 	var at string
 	var c checkFlags
 	cmd := &cobra.Command{
-		Use:   "check FILE",
+		Use:   "check FILE|FOLDER...",
 		Short: "Validate a rules file, and say in plain words what it will do",
 		Long: `Validate a rules file, and say in plain words what it will do.
+The YAML files of a folder, or several files, are one set of rules.
 
 Every problem is listed with its line, and the exit code is then 1. Warnings,
 of rules that are unused, past, risky or unable to trigger, leave it at 0,
@@ -38,8 +40,8 @@ unless --strict is given.`,
   fusebox check fusebox.yaml --at "2027-11-10 23:55 Asia/Shanghai"
   fusebox check fusebox.yaml --strict --against deployed.yaml`,
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return usagef("check takes one rules file, as in: fusebox check fusebox.yaml")
+			if len(args) == 0 {
+				return usagef("check takes a rules file or a folder, as in: fusebox check fusebox.yaml")
 			}
 			return nil
 		},
@@ -50,17 +52,17 @@ unless --strict is given.`,
 					return usagef("--at: %w", err)
 				}
 			}
-			return c.checkFile(cmd.OutOrStdout(), args[0], now)
+			return c.checkFile(cmd.OutOrStdout(), args, now)
 		},
 	}
 	cmd.Flags().StringVar(&at, "at", "", "show the switches at this `TIME` instead of now; UTC unless it ends in a zone or an offset")
-	cmd.Flags().StringVar(&c.against, "against", "", "list what changes from the `OLD` rules file, value by value, in place of the explanation")
+	cmd.Flags().StringVar(&c.against, "against", "", "list what changes from the `OLD` rules file or folder, value by value, in place of the explanation")
 	cmd.Flags().BoolVar(&c.strict, "strict", false, "fail if there are warnings, other than the reminders that a fleet limit needs Redis and that a gateway must set a tier's header")
 	return cmd
 }
 
-func (c checkFlags) checkFile(out io.Writer, path string, now time.Time) error {
-	file, err := config.Load(path)
+func (c checkFlags) checkFile(out io.Writer, paths []string, now time.Time) error {
+	file, err := config.Load(paths...)
 	if err != nil {
 		return err
 	}
@@ -73,12 +75,15 @@ func (c checkFlags) checkFile(out io.Writer, path string, now time.Time) error {
 	warnings = explain.WithDecide(warnings, rules, file.Decide)
 	if c.against == "" {
 		page.explain(file, rules, now)
-	} else if old, err := loadBeside(c.against, path); err != nil {
+	} else if old, err := config.LoadBeside(c.against, paths[0]); errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("--against: %w", err)
+	} else if err != nil {
 		return err
 	} else {
 		page.changes(c.against, changesBetween(old, file))
 		warnings = append(warnings, explain.ChangeWarnings(old.Rules, file.Rules)...)
 	}
+	path := strings.Join(paths, ", ")
 	page.verdict(path, file.Warnings(warnings), len(warnings))
 	if _, err = io.WriteString(out, page.String()); err == nil && c.strict && explain.Avoidable(warnings) {
 		return fmt.Errorf("%s: with --strict, warnings fail the check", path)
@@ -129,24 +134,6 @@ func (p *checkPage) changes(old string, changes []fusebox.Change) {
 		lines = append(lines, c.String())
 	}
 	p.section("Changes from "+old+":", lines)
-}
-
-// loadBeside loads a file as if it were in the folder of another, so that the paths in the two compare.
-func loadBeside(path, other string) (config.File, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return config.File{}, fmt.Errorf("--against: %w", err)
-	}
-	defer file.Close()
-	const beyondAnyRulesFile = 16 << 20
-	data, err := io.ReadAll(io.LimitReader(file, beyondAnyRulesFile))
-	if err != nil {
-		return config.File{}, fmt.Errorf("--against: %w", err)
-	}
-	if _, err := config.Parse(path, data); err != nil { // so that problems are reported under its own name
-		return config.File{}, err
-	}
-	return config.Parse(other, data)
 }
 
 // changesBetween lists what the journal would, were old replaced by next.

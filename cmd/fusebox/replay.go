@@ -25,7 +25,7 @@ func replayCommand() *cobra.Command {
 		asJSON                   bool
 	)
 	cmd := &cobra.Command{
-		Use:   "replay FILE LOG...",
+		Use:   "replay FILE|FOLDER LOG...",
 		Short: "Show whom these rules would have refused, from access logs",
 		Long: `Replay runs past traffic through a rules file, in the log's own time.
 

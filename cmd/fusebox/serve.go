@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -25,7 +26,9 @@ const ballast = 32 << 20
 
 // serveFlags holds the flags of serve.
 type serveFlags struct {
-	file, panel, tokenFile, state, redis, namespace, instance, accessLog, notify string
+	files []string
+
+	panel, tokenFile, state, redis, namespace, instance, accessLog, notify string
 
 	drain time.Duration
 
@@ -55,7 +58,7 @@ The panel offers the dashboard, the admin API, /metrics and /healthz.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&s.file, "file", "f", "fusebox.yaml", "the rules `FILE`")
+	flags.StringArrayVarP(&s.files, "file", "f", []string{"fusebox.yaml"}, "the rules `FILE`, or a folder of them; repeat it for more")
 	flags.StringVar(&s.panel, "panel", "127.0.0.1:8081", "the panel's `ADDR`; any but loopback needs a token")
 	flags.StringVar(&s.tokenFile, "token-file", "", "a `FILE` with the panel's token, in place of FUSEBOX_TOKEN")
 	flags.StringVar(&s.state, "state", "", "the `DIR` for counts, overrides and the journal (default: one for this rules file, in the user's state folder)")
@@ -79,7 +82,7 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return usagef("--notify: %w", err)
 	}
-	file, err := config.Load(s.file)
+	file, err := config.Load(s.files...)
 	if err == nil {
 		err = s.needRoutes(file)
 	}
@@ -128,7 +131,7 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	defer panel.Close()
 	background.Go(func() { servePanel(panel, panelListener, s.log) })
 
-	s.log.LogAttrs(ctx, slog.LevelInfo, "serving", append(running.addresses, slog.String("panel", "http://"+panelListener.Addr().String()), slog.String("rules", s.file))...)
+	s.log.LogAttrs(ctx, slog.LevelInfo, "serving", append(running.addresses, slog.String("panel", "http://"+panelListener.Addr().String()), slog.String("rules", s.rulesName()))...)
 	serving, stopServing := s.afterDrain(ctx)
 	defer stopServing()
 	background.Go(func() { notifier.Run(serving, box, store) })
@@ -150,9 +153,11 @@ func (s *serveFlags) afterDrain(ctx context.Context) (context.Context, context.C
 	}
 }
 
+func (s *serveFlags) rulesName() string { return strings.Join(s.files, ", ") }
+
 func (s *serveFlags) needRoutes(file config.File) error {
 	if !hasProxy(file) && file.Decide == nil {
-		return fmt.Errorf("%s: there is nothing to serve: it needs a proxy section with routes, as 'fusebox init' writes, or a decide section", s.file)
+		return fmt.Errorf("%s: there is nothing to serve: it needs a proxy section with routes, as 'fusebox init' writes, or a decide section", s.rulesName())
 	}
 	return nil
 }
@@ -178,7 +183,7 @@ func (s *serveFlags) watchRules(ctx context.Context, background *sync.WaitGroup,
 				case <-watching.Done():
 				}
 			})
-			config.Watch(watching, s.file, apply, box.RefuseReload)
+			config.Watch(watching, s.files, apply, box.RefuseReload)
 		}
 	})
 }

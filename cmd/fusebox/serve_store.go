@@ -47,7 +47,7 @@ func (s *serveFlags) stateDir() (string, error) {
 		}
 		base = filepath.Join(home, ".local", "state")
 	}
-	path, err := filepath.Abs(s.file)
+	path, err := filepath.Abs(s.files[0])
 	sum := sha256.Sum256([]byte(path))
 	return filepath.Join(base, "fusebox", fmt.Sprintf("%s-%x", filepath.Base(path), sum[:6])), err
 }

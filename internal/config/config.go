@@ -6,11 +6,7 @@
 package config
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"reflect"
 
@@ -19,18 +15,15 @@ import (
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
-const maxSize = 4 << 20
-
-// A File is a valid rules file.
+// A File is a valid rules file, or several that make one set of rules.
 type File struct {
 	Rules fusebox.Rules
 	// Proxy and Decide are nil if the file has no such section.
 	Proxy  *section.Proxy
 	Decide *section.Decide
 
-	name string
-	data []byte
-	top  *location
+	sources sourceSet
+	top     *location
 }
 
 // document is the top of a file. P and D are the types of its proxy and decide sections.
@@ -48,23 +41,40 @@ type (
 	skipped struct{}
 )
 
-// Load reads and validates a whole file, and makes the paths in its proxy
-// section absolute. Its error has one line for each problem.
-func Load(path string) (File, error) {
-	data, err := read(path)
+// Load reads and validates files and folders as one set of rules, and makes the
+// paths in its proxy section absolute. Its error has one line for each problem.
+func Load(paths ...string) (File, error) {
+	sources, err := readSources(paths, false)
 	if err != nil {
 		return File{}, err
 	}
-	return Parse(path, data)
+	return parseFile(sources)
 }
 
-// Parse is [Load] for content that is already read.
-func Parse(path string, data []byte) (File, error) {
-	doc, r := decode[*section.Proxy, *section.Decide](path, data)
+// LoadBeside loads a file or a folder as if it were in the place of another, so that the paths in the two compare.
+func LoadBeside(path, other string) (File, error) {
+	sources, err := readSources([]string{path}, false)
+	if err != nil {
+		return File{}, err
+	}
+	if !isFolder(other) {
+		other = filepath.Dir(other)
+	}
+	return parseIn(sources, func(string) string { return other })
+}
+
+// Parse is [Load] for one file that is already read.
+func Parse(path string, data []byte) (File, error) { return parseFile(oneSource(path, data)) }
+
+func parseFile(sources sourceSet) (File, error) { return parseIn(sources, filepath.Dir) }
+
+// parseIn takes each relative path from the folder of the file that has it.
+func parseIn(sources sourceSet, folderOf func(file string) string) (File, error) {
+	doc, r := decode[*section.Proxy, *section.Decide](sources)
 	if r.top == nil {
 		return File{}, r.err()
 	}
-	f := File{Rules: doc.rules(), Proxy: doc.Proxy, Decide: doc.Decide, name: path, data: data, top: r.top}
+	f := File{Rules: doc.rules(), Proxy: doc.Proxy, Decide: doc.Decide, sources: sources, top: r.top}
 	f.expandVariables(r)
 	r.addValidation(f.Rules.Validate())
 	if f.Proxy != nil {
@@ -78,30 +88,36 @@ func Parse(path string, data []byte) (File, error) {
 	if err := r.err(); err != nil {
 		return File{}, err
 	}
-	dir, err := filepath.Abs(filepath.Dir(path))
-	if err != nil {
-		return File{}, fmt.Errorf("%s: %w", path, err)
-	}
 	for _, file := range f.references() {
-		if !filepath.IsAbs(*file.name) {
-			*file.name = filepath.Join(dir, *file.name)
+		if filepath.IsAbs(*file.name) {
+			continue
 		}
+		namedIn, _ := sources.locate(r.top.find(file.path).line)
+		absolute, err := filepath.Abs(filepath.Join(folderOf(namedIn), *file.name))
+		if err != nil {
+			return File{}, fmt.Errorf("%s: %w", namedIn, err)
+		}
+		*file.name = absolute
 	}
 	return f, nil
 }
 
 // LoadRules is [Load] for the library, which skips the proxy and decide sections.
 func LoadRules(path string) (fusebox.Rules, error) {
-	data, err := read(path)
+	sources, err := readSources([]string{path}, false)
 	if err != nil {
 		return fusebox.Rules{}, err
 	}
-	return ParseRules(path, data)
+	return parseRules(sources)
 }
 
 // ParseRules is [LoadRules] for content that is already read.
 func ParseRules(name string, data []byte) (fusebox.Rules, error) {
-	doc, r := decode[skipped, skipped](name, data)
+	return parseRules(oneSource(name, data))
+}
+
+func parseRules(sources sourceSet) (fusebox.Rules, error) {
+	doc, r := decode[skipped, skipped](sources)
 	r.addValidation(doc.rules().Validate())
 	if err := r.err(); err != nil {
 		return fusebox.Rules{}, err
@@ -111,14 +127,14 @@ func ParseRules(name string, data []byte) (fusebox.Rules, error) {
 
 // Warnings formats warnings about the file as "FILE:LINE: warning: ...", in the order of their lines.
 func (f File) Warnings(warnings problem.List) []string {
-	r := report{name: f.name, top: f.top}
+	r := report{sources: f.sources, top: f.top}
 	r.addValidation(warnings.Err())
 	return r.lines("warning: ")
 }
 
 // Locate gives each problem in err its line in the file, as "FILE:LINE: ...". It returns nil for nil.
 func (f File) Locate(err error) error {
-	r := report{name: f.name, top: f.top}
+	r := report{sources: f.sources, top: f.top}
 	r.addValidation(err)
 	return r.err()
 }
@@ -128,33 +144,12 @@ func (d document[P, D]) rules() fusebox.Rules {
 }
 
 // decode reads as much as it can. The report has no top if nothing could be read.
-func decode[P skipped | *section.Proxy, D skipped | *section.Decide](name string, data []byte) (document[P, D], *report) {
+func decode[P skipped | *section.Proxy, D skipped | *section.Decide](sources sourceSet) (document[P, D], *report) {
 	var doc document[P, D]
-	r := &report{name: name}
-	if node := r.parseYAML(data); node != nil {
+	r := &report{sources: sources}
+	if node := r.parseSources(); node != nil {
 		r.top = &location{line: node.Line}
 		r.value(node, reflect.ValueOf(&doc).Elem(), r.top)
 	}
 	return doc, r
-}
-
-// read returns a file's content, cut one byte past the most that is allowed.
-func read(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, unreadable(path, err)
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
-	if err != nil {
-		return nil, unreadable(path, err)
-	}
-	return data, nil
-}
-
-func unreadable(path string, err error) error {
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		err = cause.Err
-	}
-	return fmt.Errorf("%s: cannot read the rules: %w", path, err)
 }

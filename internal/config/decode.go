@@ -196,7 +196,7 @@ func (r *report) ownEntries(n *yaml.Node, at *location) (own []entry, merged []*
 		case key.Kind != yaml.ScalarNode:
 			r.addf(line, at.path(), "a key must be text, not %s; put it in quotes", shape(key))
 		case twice:
-			r.addf(line, at.path().To(key.Value), "is already set on line %d; keep one of the two", first)
+			r.addRepeat(line, at.path().To(key.Value), first)
 		case key.Tag != "!!merge":
 			own = append(own, entry{key.Value, line, value})
 		case unalias(value).Kind == yaml.SequenceNode:

@@ -21,7 +21,7 @@ func Node(rules fusebox.Rules, decide *section.Decide) *yaml.Node {
 // aliases, and words syntax errors, as for a rules file.
 func ParseDocuments(name string, data []byte) ([]*yaml.Node, error) {
 	var docs []*yaml.Node
-	r, e := report{name: name}, expansion{open: map[*yaml.Node]bool{}}
+	r, e := report{sources: oneSource(name, data)}, expansion{open: map[*yaml.Node]bool{}}
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {

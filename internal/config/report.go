@@ -78,9 +78,9 @@ func underOverrides(path problem.Path) bool {
 	return len(path) >= 3 && path[0] == "limits" && path[2] == "overrides"
 }
 
-// A report collects the problems of one file.
+// A report collects the problems of one set of rules.
 type report struct {
-	name        string
+	sources     sourceSet
 	top         *location
 	diagnostics []diagnostic
 	// omitted counts the problems past maxDiagnostics.
@@ -89,6 +89,7 @@ type report struct {
 
 // A diagnostic has line 0 if it concerns the whole file.
 type diagnostic struct {
+	file string
 	line int
 	text string
 }
@@ -100,7 +101,7 @@ func (r *report) failf(at *location, format string, args ...any) {
 }
 
 func (r *report) addf(line int, path problem.Path, format string, args ...any) {
-	if len(r.diagnostics) == maxDiagnostics {
+	if len(r.diagnostics) >= maxDiagnostics {
 		r.omitted++
 		return
 	}
@@ -113,7 +114,8 @@ func (r *report) addf(line int, path problem.Path, format string, args ...any) {
 		shown[i] = shorten(key, maxKeyShown)
 	}
 	p := problem.Problem{Path: shown, Message: shorten(fmt.Sprintf(format, args...), maxMessageSize)}
-	r.diagnostics = append(r.diagnostics, diagnostic{line, Printable(p.String())})
+	file, line := r.sources.locate(line)
+	r.diagnostics = append(r.diagnostics, diagnostic{file, line, Printable(p.String())})
 }
 
 // addValidation adds a validator's problems, each at the line of its path.
@@ -131,18 +133,18 @@ func (r *report) addValidation(err error) {
 
 func (r *report) lines(label string) []string {
 	slices.SortFunc(r.diagnostics, func(a, b diagnostic) int {
-		return cmp.Or(cmp.Compare(a.line, b.line), cmp.Compare(a.text, b.text))
+		return cmp.Or(cmp.Compare(a.file, b.file), cmp.Compare(a.line, b.line), cmp.Compare(a.text, b.text))
 	})
 	var lines []string
 	for _, f := range r.diagnostics {
 		if f.line == 0 {
-			lines = append(lines, fmt.Sprintf("%s: %s", r.name, label+f.text))
+			lines = append(lines, fmt.Sprintf("%s: %s", f.file, label+f.text))
 		} else {
-			lines = append(lines, fmt.Sprintf("%s:%d: %s", r.name, f.line, label+f.text))
+			lines = append(lines, fmt.Sprintf("%s:%d: %s", f.file, f.line, label+f.text))
 		}
 	}
 	if r.omitted > 0 {
-		lines = append(lines, fmt.Sprintf("%s: and %d more", r.name, r.omitted))
+		lines = append(lines, fmt.Sprintf("%s: and %d more", r.sources.name, r.omitted))
 	}
 	return lines
 }

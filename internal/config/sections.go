@@ -12,7 +12,7 @@ import (
 // Sections writes the proxy and decide sections as YAML that is safe to show:
 // variables are not expanded, and the values of upstreams' headers are hidden.
 func (f File) Sections() string {
-	doc, _ := decode[*section.Proxy, *section.Decide](f.name, f.data)
+	doc, _ := decode[*section.Proxy, *section.Decide](f.sources)
 	if doc.Proxy != nil {
 		for _, up := range doc.Proxy.Upstreams {
 			for name, value := range up.Headers {

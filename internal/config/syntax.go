@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// What all the aliases of a file may stand for.
+	// What all the aliases of a set of rules may stand for.
 	maxAliasValues = 1_000_000
 	maxAliasText   = 16 << 20
 	// maxSearched is the largest file that is parsed again to find the line of a syntax error.
@@ -20,7 +20,7 @@ const (
 )
 
 // parseYAML returns the top of the file's one document, or nil after reporting why there is none.
-func (r *report) parseYAML(data []byte) *yaml.Node {
+func (r *report) parseYAML(data []byte, aliases *expansion) *yaml.Node {
 	if len(data) > maxSize {
 		r.addf(0, nil, "the file is over %d MiB, the most that a rules file may be", maxSize>>20)
 		return nil
@@ -34,11 +34,10 @@ func (r *report) parseYAML(data []byte) *yaml.Node {
 	case len(docs) > 1:
 		r.addf(docs[1].Line, nil, "a second YAML document starts here; remove the --- above it and join the two")
 	default:
-		e := expansion{open: map[*yaml.Node]bool{}}
-		if e.walk(docs[0], false) {
+		if aliases.walk(docs[0], false) {
 			return docs[0]
 		}
-		r.addf(e.line, nil, "an alias here contains itself, or the aliases so far stand for over %d values or %d MiB of text",
+		r.addf(aliases.line, nil, "an alias here contains itself, or the aliases so far stand for over %d values or %d MiB of text",
 			maxAliasValues, maxAliasText>>20)
 	}
 	return nil

@@ -1,13 +1,10 @@
 package config
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
+	"slices"
 	"time"
 
 	"github.com/fusebox/fusebox"
@@ -20,28 +17,42 @@ const (
 	settleTime, touchedSettleTime = 500 * time.Millisecond, 1250 * time.Millisecond
 )
 
-// Watch calls apply with the file once it has settled, and again each time that
-// it has been saved or touched and has settled, until ctx ends. A version that
-// cannot be read, parsed or applied goes to refuse instead, once.
-func Watch(ctx context.Context, path string, apply func(File) error, refuse func(error)) {
-	watch(ctx, path, false, Parse, apply, refuse)
+// Watch calls apply with the files once they have settled, and again each time that
+// one has been saved, touched, added or removed and all have settled, until ctx
+// ends. A version that cannot be read, parsed or applied goes to refuse instead, once.
+func Watch(ctx context.Context, paths []string, apply func(File) error, refuse func(error)) {
+	watch(ctx, paths, false, parseFile, apply, refuse)
 }
 
 // WatchRules is [Watch] for the library, which skips the proxy section. A box without rules
 // does not wait for its first ones, unless the file was modified within a minute of now.
 func WatchRules(ctx context.Context, path string, box *fusebox.Box) {
 	r := box.Rules()
-	watch(ctx, path, len(r.Limits)+len(r.Switches)+len(r.Guards) == 0, ParseRules, box.Apply, box.RefuseReload)
+	eager := len(r.Limits)+len(r.Switches)+len(r.Guards) == 0
+	watch(ctx, []string{path}, eager, parseRules, box.Apply, box.RefuseReload)
 }
 
 // watch polls by path, which unlike change notifications follows every way of
 // replacing a file, on every file system.
-func watch[T File | fusebox.Rules](ctx context.Context, path string, eager bool, parse func(string, []byte) (T, error), apply func(T) error, refuse func(error)) {
+func watch[T File | fusebox.Rules](
+	ctx context.Context, paths []string, eager bool,
+	parse func(sourceSet) (T, error), apply func(T) error, refuse func(error),
+) {
+	load := func(s snapshot) error {
+		if s.err != nil {
+			return s.err
+		}
+		parsed, err := parse(s.sourceSet)
+		if err != nil {
+			return err
+		}
+		return apply(parsed)
+	}
 	polls := time.NewTicker(pollEvery)
 	defer polls.Stop()
 	var handled snapshot
-	latest, changed, touched := readSnapshot(path), time.Now(), time.Now()
-	settled := eager && latest.err == nil && time.Since(latest.modified).Abs() > time.Minute
+	latest, changed, touched := readSnapshot(paths), time.Now(), time.Now()
+	settled := eager && latest.err == nil && !latest.modifiedLately()
 	for ctx.Err() == nil {
 		var recheck <-chan time.Time
 		switch {
@@ -50,11 +61,7 @@ func watch[T File | fusebox.Rules](ctx context.Context, path string, eager bool,
 			recheck = time.After(pollEvery/50 + rand.N(pollEvery/10))
 		default:
 			handled = latest
-			parsed, err := parse(path, latest.data)
-			if err = cmp.Or(latest.err, err); err == nil {
-				err = apply(parsed)
-			}
-			if err != nil {
+			if err := load(latest); err != nil {
 				refuse(err)
 			}
 		}
@@ -65,7 +72,8 @@ func watch[T File | fusebox.Rules](ctx context.Context, path string, eager bool,
 		case <-recheck:
 		}
 		previous := latest
-		if latest = readSnapshot(path); !latest.same(previous) {
+		latest = readSnapshot(paths)
+		if !latest.same(previous) {
 			touched = time.Now()
 		}
 		if !latest.sameContent(previous) || previous.same(handled) {
@@ -75,29 +83,25 @@ func watch[T File | fusebox.Rules](ctx context.Context, path string, eager bool,
 	}
 }
 
-// A snapshot is the file at one time, or why it could not be read.
+// A snapshot is the files at one time, or why they could not be read.
 type snapshot struct {
-	data     []byte
-	modified time.Time
-	err      error
+	sourceSet
+	err error
 }
 
-func readSnapshot(path string) snapshot {
-	info, err := os.Stat(path)
-	if err == nil && !info.Mode().IsRegular() {
-		err = errors.New("only a regular file can be watched") // opening a pipe could block for ever
-	}
-	if err != nil {
-		return snapshot{err: unreadable(path, err)}
-	}
-	data, err := read(path)
-	return snapshot{data, info.ModTime(), err}
+func readSnapshot(paths []string) snapshot {
+	sources, err := readSources(paths, true)
+	return snapshot{sources, err}
+}
+
+func (s snapshot) modifiedLately() bool {
+	return slices.ContainsFunc(s.files, func(file source) bool { return time.Since(file.modified).Abs() <= time.Minute })
 }
 
 func (s snapshot) same(other snapshot) bool {
-	return s.modified.Equal(other.modified) && s.sameContent(other)
+	return s.sameTimes(other.sourceSet) && s.sameContent(other)
 }
 
 func (s snapshot) sameContent(other snapshot) bool {
-	return bytes.Equal(s.data, other.data) && fmt.Sprint(s.err) == fmt.Sprint(other.err)
+	return s.sourceSet.sameContent(other.sourceSet) && fmt.Sprint(s.err) == fmt.Sprint(other.err)
 }

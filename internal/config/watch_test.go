@@ -26,7 +26,7 @@ func newWatched(t *testing.T) *watched {
 }
 
 func (w *watched) start() {
-	go Watch(w.t.Context(), w.path, func(f File) error {
+	go Watch(w.t.Context(), []string{w.path}, func(f File) error {
 		timeout := f.Rules.Guards["g"].Timeout
 		if timeout == time.Hour {
 			return errors.New("too long to apply")
@@ -136,6 +136,8 @@ func TestWatchRefusesEachBadVersionOnceAndGoesOn(t *testing.T) {
 		w.must(os.Remove(w.path))
 		w.expect("cannot read the rules")
 		w.must(os.Mkdir(w.path, 0o700))
+		w.expect("the folder has no .yaml")
+		w.must(os.Symlink(os.DevNull, filepath.Join(w.path, "device.yaml")))
 		w.expect("only a regular file")
 	})
 }
