@@ -33,6 +33,9 @@ func (q journalQuery) excludes(e fusebox.Event) bool {
 	if o := e.Override; o != nil {
 		kind, texts = o.Kind, append(texts, o.Author, o.Reason)
 	}
+	if kind == fusebox.KindQuota {
+		kind = fusebox.KindLimit
+	}
 	for _, c := range e.Changes {
 		texts = append(texts, c.String())
 	}

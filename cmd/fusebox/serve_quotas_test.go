@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
@@ -67,6 +68,14 @@ func TestThreeProxiesSellThreePlansAndSupportWorksFromAny(t *testing.T) {
 	for i := range proxies {
 		run(i, `10/month \(tier pro\) +10 +0 `, documented("show", "alice")...)
 	}
+
+	run(1, `unlimited \(tier enterprise\) +15 `, documented("show", "carol")...)
+	run(1, "no calls counted", documented("show", "zoe")...)
+	carol := fingerprint.Of("carol").String()
+	run(2, carol+` +enterprise +15\n(.* pro +10\n){2}\n3 keys spent 35 `, "usage", "plan")
+	run(2, `^key,tier,spent\n`+carol+`,enterprise,15\n`, "usage", "plan", "--csv")
+	run(2, `^\[\s+{"key":"`+carol+`","tier":"enterprise","spent":15},`, "usage", "plan", "--json")
+	run(2, `^\[\s+\]\n$`, "usage", "plan", "--json", "--period", "previous")
 
 	run(1, "", documented("reset", "alice")...)
 	wantPasses(10, "alice", "pro")

@@ -78,12 +78,27 @@ func New(url string, log *slog.Logger) (*Notifier, error) {
 
 // OnEvent is for [fusebox.Options]. It never waits.
 func (n *Notifier) OnEvent(e fusebox.Event) {
+	if n != nil && e.Kind == fusebox.KindQuota {
+		n.sendQuota(e)
+	}
 	if n == nil || !n.worthSending(e) {
 		return
 	}
 	select {
 	case n.events <- e:
 	default: // more than a person could read; the journal has them
+	}
+}
+
+// sendQuota needs no notice in Redis, since only one instance has the event. It is
+// never combined with others, because its receiver may pass it on to the customer.
+func (n *Notifier) sendQuota(e fusebox.Event) {
+	m := eventMessage(e)
+	m.Text = "Fusebox: " + plainText(m.Text)
+	select {
+	case n.webhook.quotas <- m:
+	default:
+		n.log.Warn("a quota's notification was dropped, since the webhook has fallen behind", "limit", e.Name, "key", e.Key)
 	}
 }
 

@@ -17,7 +17,9 @@ import (
 )
 
 const (
-	maxQueued   = 100
+	maxQueued = 100
+	// maxQuotas leaves room for the many customers who may reach a share together.
+	maxQuotas   = 5000
 	postTimeout = 10 * time.Second
 	// A message is sent again after firstRetry, twice that, and so on up to maxRetry, until giveUpAfter.
 	firstRetry  = time.Second
@@ -32,6 +34,7 @@ type webhook struct {
 	url    string
 	client *http.Client
 	queue  chan message
+	quotas chan message // sent while queue is empty
 }
 
 func newWebhook(address string) (*webhook, error) {
@@ -39,7 +42,7 @@ func newWebhook(address string) (*webhook, error) {
 		return nil, errors.New("the webhook must be a URL that starts with http:// or https://")
 	}
 	client := &http.Client{Timeout: postTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	return &webhook{address, client, make(chan message, maxQueued)}, nil
+	return &webhook{address, client, make(chan message, maxQueued), make(chan message, maxQuotas)}, nil
 }
 
 // push never waits: a full queue drops its oldest message. Only one goroutine may call it.
@@ -57,7 +60,7 @@ func (w *webhook) push(m message) (dropped bool) {
 
 // deliver sends messages until the queue is closed and empty, or ctx ends. It reports the outcome of each attempt.
 func (w *webhook) deliver(ctx context.Context, report func(error)) {
-	for m := range w.queue {
+	for m, ok := w.next(); ok; m, ok = w.next() {
 		body, _ := json.Marshal(m) // it holds nothing that JSON cannot
 		began := time.Now()
 		for wait := firstRetry; ; wait = min(2*wait, maxRetry) {
@@ -70,6 +73,22 @@ func (w *webhook) deliver(ctx context.Context, report func(error)) {
 			}
 		}
 	}
+}
+
+// next waits for a message. Trouble goes first.
+func (w *webhook) next() (m message, ok bool) {
+	select {
+	case m, ok = <-w.queue:
+	default:
+		select {
+		case m, ok = <-w.queue:
+		case m, ok = <-w.quotas:
+		}
+	}
+	if !ok && len(w.quotas) > 0 {
+		return <-w.quotas, true
+	}
+	return m, ok
 }
 
 func (w *webhook) post(ctx context.Context, body []byte) (retry bool, err error) {
