@@ -30,8 +30,11 @@ func (m *middleware) guardFor(r *http.Request) fusebox.Guard {
 }
 
 func (m *middleware) sourceOf(r *http.Request) fusebox.Source {
-	peer, _ := clientip.Parse(r.RemoteAddr) // one on a Unix socket has no address
-	return httpguard.SourceOf(r, clientip.Trusted(m.opts.TrustedProxies).Behind(peer, r.Header["X-Forwarded-For"]))
+	client, _ := clientip.Parse(r.RemoteAddr) // one on a Unix socket has no address
+	if trusted := clientip.Trusted(m.opts.TrustedProxies); len(trusted) > 0 {
+		client = trusted.Behind(client, r.Header["X-Forwarded-For"])
+	}
+	return httpguard.SourceOf(r, client)
 }
 
 // guardFor returns the guard with the labels and the cost of r.

@@ -69,15 +69,10 @@ func (e *Entry[V]) Remove() (reported bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.used--
-	last := l.entries[l.used]
-	last.index = e.index
-	l.entries[last.index] = last
-	e.index = l.used
-	l.entries[e.index] = e
-
-	var none V
-	e.Value = none
-	e.timeout = nil
+	if last := l.entries[l.used]; last != e {
+		l.entries[e.index], l.entries[l.used] = last, e
+		last.index, e.index = e.index, l.used
+	}
 	return e.reported
 }
 
@@ -119,5 +114,9 @@ func (w *Watch[V]) search(l *list[V]) {
 	if keep := 2*l.used + spareEntries; len(l.entries) > keep {
 		clear(l.entries[keep:])
 		l.entries = l.entries[:keep]
+	}
+	// A search follows every Add, so this is soon enough to let go of the calls that have ended.
+	for _, e := range l.entries[l.used:] {
+		*e = Entry[V]{list: l, index: e.index}
 	}
 }
