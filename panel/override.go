@@ -48,11 +48,24 @@ func (p *panel) undo(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
 }
 
 func (p *panel) overrides(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
-	report, words := p.watcher.With(r.Context(), p.history.current()), wordsOf(r.URL.Query().Get("q"))
-	if own := &report.Instances[0].Status; len(own.UnlistedOverrides) > 0 {
+	query := r.URL.Query()
+	report, words := p.watcher.With(r.Context(), p.history.current()), wordsOf(query.Get("q"))
+	own := &report.Instances[0].Status
+	subject := fusebox.Override{Kind: keyword(query.Get("kind")), Name: query.Get("name"), Key: query.Get("key")}
+	switch {
+	case len(own.UnlistedOverrides) == 0 || query.Get("newest") == "true":
+	case subject.Name == "":
 		own.KeyOverrides = p.box.KeyOverrides()
+	default:
+		own.KeyOverrides = nil
+		if o, ok := p.box.FindOverride(subject); ok && o.Key != "" {
+			own.KeyOverrides = []fusebox.Override{o}
+		}
 	}
 	found := slices.DeleteFunc(report.Overrides(), func(o fusebox.Override) bool {
+		if subject.Name != "" && !adminapi.SameSubject(o, subject) {
+			return true
+		}
 		return !words.occurIn(o.Key, string(o.Kind), o.Name, health.Effect(o), o.Author, o.Reason, o.Instance)
 	})
 	return sendJSON(w, r, adminapi.Overrides{Overrides: list(found), StoreError: report.FleetError})

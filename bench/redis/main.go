@@ -77,7 +77,7 @@ func run(program string, span time.Duration, rounds int) (err error) {
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "decisions a second, median of %d\tfusebox\tredis_rate\tratio\tfloor\n", rounds)
-	for _, l := range []load{
+	for n, l := range []load{
 		{"128 callers, one key", 128, 1, 8, plain},
 		{"128 callers, 10,000 keys", 128, 10_000, 2, plain},
 		{"one caller", 1, 1, 0.8, plain},
@@ -87,10 +87,7 @@ func run(program string, span time.Duration, rounds int) (err error) {
 		takes := l.takes(box.Limiter(l.limit), redis_rate.NewLimiter(client))
 		var rates [2][]float64
 		for i := range 2 * rounds { // in turn, so that noise affects both
-			if err := client.FlushAll(ctx).Err(); err != nil {
-				return err
-			}
-			rate, err := l.measure(takes[i%2], span)
+			rate, err := l.measure(takes[i%2], fmt.Sprint(n, "-", i), span)
 			if err != nil {
 				return fmt.Errorf("%s: %w", l.name, err)
 			}
@@ -145,11 +142,12 @@ func newBox(addr string) (*fusebox.Box, error) {
 }
 
 // measure returns decisions a second, once it has checked that Redis counted each.
-func (l load) measure(take take, span time.Duration) (float64, error) {
+// Each turn has keys of its own, since Fusebox would write back counts that were flushed.
+func (l load) measure(take take, turn string, span time.Duration) (float64, error) {
 	ctx := context.Background()
 	keys := make([]string, l.keys)
 	for i := range keys {
-		keys[i] = "user:" + strconv.Itoa(i)
+		keys[i] = turn + ":" + strconv.Itoa(i)
 	}
 	admits := l.limit != flooded
 	if !admits {

@@ -44,6 +44,10 @@ func judgeAs(s fusebox.Status, where string) []Condition {
 	for _, o := range slices.Concat(s.Overrides, s.KeyOverrides) {
 		j.override(o)
 	}
+	for _, more := range s.UnlistedOverrides {
+		c := Condition{Kind: About(fusebox.Override{Kind: more.Kind}), Name: more.Name, unlisted: int64(more.Count)}
+		j.add(c, Held, "overridden", "for "+count(int64(more.Count), "more key")+" than are listed")
+	}
 	worstFirst(j.list)
 	return j.list
 }

@@ -1,7 +1,7 @@
 // The overrides and drills in force anywhere, each with a countdown and its undo.
 
 import { undoButton } from './change.js';
-import { now, query } from './data.js';
+import { now, query, status } from './data.js';
 import { h } from './dom.js';
 import { feed } from './feed.js';
 import { clock } from './format.js';
@@ -12,10 +12,12 @@ import { countdown, empty, heading, meter, nameLink, notice, pill, placeholder, 
 const PAGE = 50;
 
 export function overrides() {
-  const found = feed('the overrides', `overrides/list?${query({ q: filterText() })}`, 1000, { scope: 'all' });
+  const found = feed('the overrides', `overrides/list?${query(filterText() ? { q: filterText() } : { newest: true })}`, 1000, { scope: 'all' });
+  const unlisted = filterText() ? 0 : (status()?.unlisted_overrides ?? []).reduce((sum, more) => sum + more.count, 0);
   return [
     heading('Overrides', 'Each beats the rules until it ends.', search('Filter overrides')),
     found.data?.store_error && notice('warn', 'The store is unavailable, so other instances may have more.', sample(found.data.store_error)),
+    unlisted > 0 && notice('held', `${unlisted} older overrides of single keys are not listed. Filter to find one.`),
     found.data ? list(found.data.overrides) : placeholder(found),
   ];
 }
