@@ -42,13 +42,14 @@ local function newTraces()
 
   -- restore checks a count against the permits that it had at an instant, and reports whether it raised it.
   -- seen is a count that Redis has given since. With lost set, Redis is known to have lost data.
-  function traces.restore(c, key, permits, at, seen, lost)
-    local t, kind = read(key), c.rule.kind
+  -- A check from before the instance's latest outage was about another loss.
+  function traces.restore(c, permits, at, seen, sinceOutage, lost)
+    local t, kind = read(c.key), c.rule.kind
     local remembered, slack = 0, kind.slack(c)
     if at > t.reset then remembered = kind.stillOut(c, permits, at + (c.offset or 0)) end
     local count = min(seen, kind.permits(c))
 
-    local checkedLately = now - t.checked < CHECK_LASTS
+    local checkedLately = now - t.checked < min(CHECK_LASTS, sinceOutage)
     if checkedLately and at < t.checked then
       lost = lost or t.top > t.base
     elseif checkedLately and remembered <= count + slack then
@@ -64,7 +65,7 @@ local function newTraces()
       if missing > slack then t.base, t.top = base, top end
     end
     if missing > slack then kind.putBack(c, missing, at + (c.offset or 0)) end
-    write(key, t, 0)
+    write(c.key, t, 0)
     return missing > slack
   end
 

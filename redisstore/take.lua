@@ -147,10 +147,10 @@ end
 
 -- restore checks one key against what an instance remembers. The verdict fits if the count was raised.
 local LOST = 1
-local function restore(c, spent, at, seen, lost)
+local function restore(c, ...)
   if not c then return pack(VERDICT, WRONG_TYPE, 0, 0, 0) end
   traces = traces or newTraces()
-  local raised = traces.restore(c, c.key, spent, at, seen, lost)
+  local raised = traces.restore(c, ...)
   local left, reset = c.rule.kind.describe(c)
   return pack(VERDICT, raised and FITS or REFUSED, 0, left, reset)
 end
@@ -199,9 +199,9 @@ while at <= #claims do
     reply[replies + 1] = operate(mode, key, rule, chargedAt)
     replies, times = replies + 1, times - 1
   elseif mode == WRITE_BACK then
-    local spent, seen
-    spent, seen, at = decode('<dd', claims, at)
-    reply[replies + 1] = restore(state[1], spent, bound[1], seen, flags[1] == LOST)
+    local spent, seen, sinceOutage
+    spent, seen, sinceOutage, at = decode('<ddd', claims, at)
+    reply[replies + 1] = restore(state[1], spent, bound[1], seen, sinceOutage, flags[1] == LOST)
     replies, times = replies + 1, 0
   elseif not ours or mode > PEEK then
     local c = state[1]

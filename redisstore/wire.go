@@ -19,7 +19,7 @@ import (
 //
 //	rule     kind:1 burst age permit|period drain|grain warm-up [tier] [five starts of calendar windows]
 //	claim    key:2 rule:2 more:1 flags:1 mode:1 cost max-wait|later|most-spent charged-at|tier-key times:2
-//	count    a claim with "remembered at" in place of max-wait, then: spent seen
+//	count    a claim with "remembered at" in place of max-wait, then: spent seen since-outage
 //	reply    now, then for each claim: status:1 wait remaining reset
 //
 // A call is a series of claims, the last with more = 0. Consecutive identical
@@ -87,7 +87,7 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 		}
 		if c.mode == writeBack {
 			count := claims[c.from].count
-			packed = appendDoubles(packed, count.Spent, count.Seen)
+			packed = appendDoubles(packed, count.Spent, count.Seen, float64(count.SinceOutage.Microseconds()))
 			last = start
 		} else if start > 0 && bytes.Equal(packed[last:start-2], packed[start:len(packed)-2]) {
 			packed = packed[:start]

@@ -24,7 +24,7 @@ const (
 	HistoryPath   = Root + "history"        // GET: the same for each of the last seconds
 	AccessPath    = Root + "access"         // GET: an Access
 	OverridePath  = Root + "overrides"      // POST a SetOverride: the fusebox.Override now in force
-	OverridesPath = Root + "overrides/list" // GET, with optional "q": Overrides
+	OverridesPath = Root + "overrides/list" // GET, with "q", "newest", or "kind", "name" and "key": Overrides
 	UndoPath      = Root + "overrides/undo" // POST an UndoOverride: 204
 	KeyPath       = Root + "limits/key"     // POST a LimitKey, which changes nothing: a KeyUsage
 	ResetPath     = Root + "limits/reset"   // POST a ResetKey: 204

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/fingerprint"
@@ -57,6 +58,8 @@ type Count struct {
 	At    int64
 	// Seen is a lower count that the store has given since, or else infinity.
 	Seen float64
+	// SinceOutage is how long ago the store last began to fail for this instance.
+	SinceOutage time.Duration
 	// Lost is set if the store is known to have lost data. A refund then does not explain a lower count.
 	Lost bool
 }

@@ -86,7 +86,8 @@ func (c *Client) Journal(ctx context.Context, name, search string, n int) (admin
 
 // InForce returns the overrides that a request would replace, if the panel can tell.
 func (c *Client) InForce(ctx context.Context, req adminapi.SetOverride) []fusebox.Override {
-	all, _ := get[adminapi.Overrides](ctx, c, adminapi.OverridesPath, url.Values{"q": {req.Name}}) // the change itself reports what is wrong
+	query := url.Values{"kind": {string(req.Kind)}, "name": {req.Name}, "key": {req.Key}}
+	all, _ := get[adminapi.Overrides](ctx, c, adminapi.OverridesPath, query) // the change itself reports what is wrong
 	return slices.DeleteFunc(all.Overrides, func(o fusebox.Override) bool {
 		return !adminapi.SameSubject(o, fusebox.Override{Kind: req.Kind, Name: req.Name, Key: req.Key})
 	})

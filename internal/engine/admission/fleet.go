@@ -22,12 +22,13 @@ type Fleet struct {
 	// Others is how many other instances were last seen.
 	Others atomic.Int64
 
-	downSince atomic.Int64 // zero while Redis works
-	closed    atomic.Bool
-	known     knownCounts
-	writeBack writeBack
-	arrears   arrears
-	holding   sync.Map // its keys are the prefetchers that have a batch
+	downSince  atomic.Int64 // zero while Redis works
+	lastOutage atomic.Int64 // when the latest began
+	closed     atomic.Bool
+	known      knownCounts
+	writeBack  writeBack
+	arrears    arrears
+	holding    sync.Map // its keys are the prefetchers that have a batch
 }
 
 // Close gives back unused permits and pays the arrears. It comes before the Store's.

@@ -176,7 +176,7 @@ func (c Counter) usageUnder(ctx context.Context, now int64, specs ...*limit.Spec
 		table, k := l.table.Holder(c.local, c.id)
 		return table.Usage(k, specs[i], now), nil
 	}
-	return l.Fleet.Store.Usage(ctx, l.Name, c.public, specs[i])
+	return l.Fleet.Store.Usage(ctx, l.storeName(), c.public, specs[i])
 }
 
 // tier returns the name and the rate of the tier that the key was last counted in, or the limit's own rate.
@@ -185,7 +185,7 @@ func (c Counter) tier(ctx context.Context, r *rates) (name string, spec *limit.S
 	table, k := l.table.Holder(c.local, c.id)
 	id := table.Tier(k)
 	if l.Fleet != nil && l.TierBy != "" {
-		id, err = l.Fleet.Store.Tier(ctx, l.Name, c.public)
+		id, err = l.Fleet.Store.Tier(ctx, l.storeName(), c.public)
 	}
 	for name, spec := range r.byTier {
 		if tierID(name) == id {
@@ -199,12 +199,9 @@ func (c Counter) tier(ctx context.Context, r *rates) (name string, spec *limit.S
 func (c Counter) Reset(ctx context.Context) error {
 	l := c.limit
 	if l.Fleet != nil {
-		if err := l.Fleet.Store.Reset(ctx, l.Name, c.public); err != nil {
+		if err := l.Fleet.reset(ctx, l, c.public, c.local); err != nil {
 			return err
 		}
-		l.forgetRejections(c.local)
-		l.dropBatch(c.local)
-		l.Fleet.arrears.forgive(l.State, c.local)
 	}
 	l.table.ResetSaved(c.id)
 	l.table.Reset(c.local)

@@ -70,6 +70,9 @@ func (k *knownCount) count(lost bool) store.Count {
 // restore offers Redis the counts, and learns what it has then.
 func (f *Fleet) restore(ctx context.Context, ids []countID, counts []store.Count) []limit.Verdict {
 	sent := f.Clock.Now()
+	for i := range counts {
+		counts[i].SinceOutage = time.Duration(sent - f.lastOutage.Load())
+	}
 	verdicts := f.Store.Restore(ctx, counts)
 	now := f.Clock.Now()
 	for i, v := range verdicts {
@@ -157,7 +160,9 @@ func (f *Fleet) DataLost() {
 // SetAvailable says whether Redis works. When it returns, the counts from just before the outage are checked.
 func (f *Fleet) SetAvailable(available bool) {
 	if !available {
-		f.downSince.CompareAndSwap(0, f.Clock.Now())
+		if now := f.Clock.Now(); f.downSince.CompareAndSwap(0, now) {
+			f.lastOutage.Store(now)
+		}
 		return
 	}
 	if since := f.downSince.Swap(0); since != 0 {

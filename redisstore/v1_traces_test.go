@@ -1,0 +1,31 @@
+package redisstore
+
+import (
+	"math"
+	"testing"
+	"time"
+
+	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
+)
+
+func TestAStoredTraceAndIndexAreStillRead(t *testing.T) {
+	t.Parallel()
+	in, _ := startWithFakeClock(t, restore(t, "testdata/v1-traces.json").URL())
+	in.awaitOverrides("k")
+	in.refreshMu.Lock()
+	if in.read.index != "ID" || in.read.upTo != "1800000000000001" || in.read.batch != in.read.upTo {
+		t.Errorf("read up to %+v", in.read)
+	}
+	in.refreshMu.Unlock()
+
+	// The trace says that the key was reset 10 s ago.
+	count := store.Count{Limit: "l", Caller: fingerprint.Of(""), Spec: spec(limit.SlidingLog, 9, time.Hour), Spent: 5, Seen: math.Inf(1)}
+	for _, c := range []struct{ secondsAgo, left int64 }{{20, 9}, {5, 4}} {
+		count.At = epoch - c.secondsAgo*int64(time.Second)
+		if v := in.Restore(t.Context(), []store.Count{count})[0]; v.Remaining != c.left {
+			t.Errorf("a count from %d s ago left %d, want %d", c.secondsAgo, v.Remaining, c.left)
+		}
+	}
+}
