@@ -51,7 +51,7 @@ func (p *panel) overrides(w http.ResponseWriter, r *http.Request) *adminapi.Prob
 	query := r.URL.Query()
 	report, words := p.watcher.With(r.Context(), p.history.current()), wordsOf(query.Get("q"))
 	own := &report.Instances[0].Status
-	subject := fusebox.Override{Kind: keyword(query.Get("kind")), Name: query.Get("name"), Key: query.Get("key")}
+	subject := fusebox.Override{Kind: keyword(fusebox.Kind(query.Get("kind"))), Name: query.Get("name"), Key: query.Get("key")}
 	switch {
 	case len(own.UnlistedOverrides) == 0 || query.Get("newest") == "true":
 	case subject.Name == "":
