@@ -40,7 +40,8 @@ type Bulkhead struct {
 // A Capacity is a number of calls at once.
 type Capacity int
 
-// Auto makes a [Bulkhead] find the dependency's capacity from its latency.
+// Auto makes a [Bulkhead] find the dependency's capacity from its latency. It has no limit until a test has
+// shown that one helps, and until then it rejects no call, whatever Queue and MaxWait say.
 const Auto Capacity = -1
 
 func (b Bulkhead) withDefaults() Bulkhead {
@@ -88,7 +89,7 @@ func (c *compiler) addBulkhead(r *compiledGuard) {
 	rule := r.policy.Bulkhead
 	config := bulkhead.Config{
 		Max: max(int(rule.Max), 0), Auto: rule.Max == Auto, Fair: rule.By != "",
-		Queue: rule.Queue, MaxWait: rule.MaxWait,
+		Queue: rule.Queue, MaxWait: rule.MaxWait, OnChange: c.box.bulkheadChanged(r.ref.name),
 	}
 	r.bulkhead = c.box.states.bulkheads.Get(r.ref.name, c.now, func() *bulkhead.Bulkhead {
 		return bulkhead.New(config, c.box.clock.Now)
@@ -101,6 +102,13 @@ func (c *compiler) addBulkhead(r *compiledGuard) {
 	}
 	if rule.MaxPerKey > 0 {
 		c.addCaps(r, rule)
+	}
+}
+
+// bulkheadChanged returns the function that journals the states of the guard's automatic limit.
+func (b *Box) bulkheadChanged(guard string) func(from, to bulkhead.State, evidence string) {
+	return func(from, to bulkhead.State, evidence string) {
+		b.events.emit(Event{Kind: KindBulkhead, Name: guard, From: State(from), To: State(to), Cause: evidence}, true)
 	}
 }
 
@@ -139,6 +147,7 @@ func (r *compiledGuard) describeBulkhead(s *GuardStatus, now int64) {
 	s.Bulkhead = BulkheadStatus{
 		Max: b.Max, Auto: b.Auto, InUse: b.InUse, Queued: b.Queued + r.bulkhead.Caps.Waiting(), Shedding: b.Shedding,
 		By: r.bulkheadBy, Keys: b.Keys, MaxPerKey: r.policy.Bulkhead.MaxPerKey, PerKeyScope: r.perKeyScope,
+		State: State(b.State), Evidence: b.Evidence,
 	}
 	if r.bulkheadBy != "" {
 		s.MostShed = listKeys(&r.bulkhead.MostShed, now)

@@ -28,7 +28,7 @@ type Event struct {
 	Name string `json:"name,omitempty"`
 	// Key is the key or the replica of that guard or limit, if the event is about only one.
 	Key string `json:"key,omitempty"`
-	// From and To are the states of a breaker, a switch or the store.
+	// From and To are the states of a breaker, a bulkhead, a switch or the store.
 	From State `json:"from,omitempty"`
 	To   State `json:"to,omitempty"`
 	// Cause says what happened in plain words.
@@ -64,6 +64,7 @@ type Kind string
 // The kinds.
 const (
 	KindBreaker  Kind = "breaker"  // a transition, or an override of a breaker
+	KindBulkhead Kind = "bulkhead" // a bulkhead whose Max is Auto has changed its state
 	KindSwitch   Kind = "switch"   // a flip, or an override of a switch
 	KindLimit    Kind = "limit"    // an override of a limit, or the reset of a key
 	KindQuota    Kind = "quota"    // a key has spent a share that its limit's NotifyAt lists
@@ -250,7 +251,7 @@ func (j *eventLog) flush() {
 
 // isTrouble reports whether e is logged as a warning.
 func (e *Event) isTrouble() bool {
-	worsened := e.To == Open || e.To == Off || e.To == Down
+	worsened := e.To == Open || e.To == Off || e.To == Down || e.To == Limiting
 	holdsNothing := e.Override != nil && e.Override.NoRules
 	return worsened || holdsNothing || e.Error != ""
 }

@@ -27,7 +27,7 @@ type Rules struct {
 // A Ratio is a share of a whole, above 0 and at most 1.
 type Ratio float64
 
-// A State is the position of a switch, a breaker or the store.
+// A State is the position of a switch, a breaker, an automatic bulkhead or the store.
 type State string
 
 // The states.
@@ -39,6 +39,10 @@ const (
 	HalfOpen State = "half-open" // breaker: only trials pass
 	Up       State = "up"        // store: it responds
 	Down     State = "down"      // store: it does not
+
+	Unlimited State = "unlimited" // automatic bulkhead: it has no limit
+	Testing   State = "testing"   // automatic bulkhead: calls may wait, but none is rejected
+	Limiting  State = "limiting"  // automatic bulkhead: it has shown that a limit helps, and sheds the calls over it
 )
 
 // withDefaults returns a copy that shares no memory with r. Applying it twice changes nothing.

@@ -148,11 +148,14 @@ type KeyBreakerStatus struct {
 
 // BulkheadStatus describes a guard's bulkhead.
 type BulkheadStatus struct {
-	// Max is the capacity in force, which moves if Auto is set.
-	Max    int  `json:"max"`
-	Auto   bool `json:"auto,omitempty"`
-	InUse  int  `json:"in_use"`
-	Queued int  `json:"queued"`
+	// Max is the capacity in force. If Auto is set it moves, and is 0 while there is none.
+	Max  int  `json:"max"`
+	Auto bool `json:"auto,omitempty"`
+	// State is [Unlimited], [Testing] or [Limiting] if Auto is set. Evidence says what led to it, in plain words.
+	State    State  `json:"state,omitempty"`
+	Evidence string `json:"evidence,omitempty"`
+	InUse    int    `json:"in_use"`
+	Queued   int    `json:"queued"`
 	// Shedding is set while it is rejecting calls.
 	Shedding bool `json:"shedding"`
 	// By is the label whose values share the slots, and Keys counts the values with calls running or waiting.

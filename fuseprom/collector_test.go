@@ -82,7 +82,7 @@ func everything() prometheus.Collector {
 		}, {
 			Name: "hooks", Hedges: 15, BreakerKeys: 16, OpenKeyCount: 2, OpenKeys: []fusebox.KeyBreakerStatus{{Key: "tenant-7"}},
 			Culprits: []fusebox.KeyBreakerStatus{{Key: "GET /tenant-7"}},
-			Breaker:  fusebox.BreakerStatus{State: fusebox.Closed, RampShare: 0.25}, Bulkhead: fusebox.BulkheadStatus{By: "tenant", Keys: 3},
+			Breaker:  fusebox.BreakerStatus{State: fusebox.Closed, RampShare: 0.25}, Bulkhead: fusebox.BulkheadStatus{By: "tenant", Keys: 3, Auto: true, State: fusebox.Testing},
 			Outcomes: fusebox.Outcomes{Checked: 17}, MostShed: []fusebox.KeyCount{{Key: "tenant-7", Count: 1}},
 		}},
 		Pools: []fusebox.PoolStatus{{Name: "shop", Replicas: []fusebox.ReplicaStatus{
@@ -274,6 +274,8 @@ func TestReplicasAndKeysAreCountedButKeysAreNeverLabels(t *testing.T) {
 		breaker_open_keys{guard="hooks"} 2
 		breaker_ramp_up_ratio{guard="hooks"} 0.25
 		bulkhead_keys{guard="hooks"} 3
+		bulkhead_state{guard="hooks",state="testing"} 1
+		bulkhead_state{guard="hooks",state="limiting"} 0
 		replica_state{pool="shop",replica="192.0.2.1:80",state="open"} 1
 		replica_attempts_total{pool="shop",replica="192.0.2.1:80"} 18
 		replica_failures_total{pool="shop",replica="192.0.2.1:80"} 5

@@ -137,6 +137,9 @@ func (j *judge) shedding(c Condition, g *fusebox.GuardStatus) {
 		return
 	}
 	cause := BulkheadUse(g.Bulkhead)
+	if g.Bulkhead.State == fusebox.Limiting {
+		cause = clauses(cause, g.Bulkhead.Evidence)
+	}
 	if n := r.Outcomes.Full; n > 0 {
 		cause = clauses(cause, "it shed "+ofTheLast(n, Total(r.Outcomes)))
 	}
@@ -144,7 +147,7 @@ func (j *judge) shedding(c Condition, g *fusebox.GuardStatus) {
 		cause = clauses(cause, "most in the last minutes from "+Caller(g.Bulkhead.By, g.MostShed[0].Key))
 	}
 	c.Part, c.Since = partBulkhead, r.SheddingSince
-	if b := g.Bulkhead; b.Shedding || b.InUse >= b.Max {
+	if b := g.Bulkhead; b.Shedding || b.Max > 0 && b.InUse >= b.Max {
 		j.add(c, Bad, "shedding", cause)
 		return
 	}

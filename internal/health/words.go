@@ -79,7 +79,9 @@ func BulkheadUse(b fusebox.BulkheadStatus) string {
 	if b == (fusebox.BulkheadStatus{}) {
 		return ""
 	}
-	return fmt.Sprintf("%d of %d in use", b.InUse, b.Max) + when(b.Queued > 0, fmt.Sprint(", ", b.Queued, " queued")) + when(b.Auto, ", auto")
+	use := fmt.Sprint(b.InUse, when(b.Max > 0, fmt.Sprint(" of ", b.Max)), " in use")
+	use += when(b.Queued > 0, fmt.Sprint(", ", b.Queued, " queued"))
+	return use + when(b.Auto, ", auto") + when(b.State != "", " ("+string(b.State)+")")
 }
 
 // Caller names a key of a label. The empty key stands for the calls that lack the label.

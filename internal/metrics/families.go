@@ -31,6 +31,7 @@ type Set struct {
 	calls, limited, retries, hedges, fallbacks, inFlight, attempts               *Family
 	breakerState, breakerWouldRefuse                                             *Family
 	breakerKeys, breakerOpenKeys, breakerCulprits, breakerRampUp                 *Family
+	bulkheadState                                                                *Family
 	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys   *Family
 	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate          *Family
 	replicaState, replicaInFlight, replicaSlow, replicaAttempts, replicaFailures *Family
@@ -66,7 +67,8 @@ func New() *Set {
 	f.replicaAttempts = f.add(Counter, "replica_attempts_total", "Attempts sent to the replica.", "pool", "replica")
 	f.replicaFailures = f.add(Counter, "replica_failures_total", "Attempts at the replica that failed or timed out.", "pool", "replica")
 
-	f.bulkheadMax = f.add(Gauge, "bulkhead_max", "The capacity in force.", "guard")
+	f.bulkheadMax = f.add(Gauge, "bulkhead_max", "The capacity in force; absent while max: auto has no limit.", "guard")
+	f.bulkheadState = f.add(Gauge, "bulkhead_state", "1 for the state that max: auto is in, 0 for the others.", "guard", "state")
 	f.bulkheadInUse = f.add(Gauge, "bulkhead_in_use", "Slots taken.", "guard")
 	f.bulkheadQueued = f.add(Gauge, "bulkhead_queued", "Calls waiting for a slot.", "guard")
 	f.bulkheadShedding = f.add(Gauge, "bulkhead_shedding", "1 while the bulkhead is refusing calls.", "guard")

@@ -76,7 +76,14 @@ func (s scrape) guard(g fusebox.GuardStatus) {
 		}
 	}
 	if b := g.Bulkhead; b != (fusebox.BulkheadStatus{}) {
-		s.gauge(s.bulkheadMax, float64(b.Max), g.Name)
+		if b.Max > 0 {
+			s.gauge(s.bulkheadMax, float64(b.Max), g.Name)
+		}
+		for _, state := range []fusebox.State{fusebox.Unlimited, fusebox.Testing, fusebox.Limiting} {
+			if b.Auto {
+				s.flag(s.bulkheadState, b.State == state, g.Name, string(state))
+			}
+		}
 		s.gauge(s.bulkheadInUse, float64(b.InUse), g.Name)
 		s.gauge(s.bulkheadQueued, float64(b.Queued), g.Name)
 		s.flag(s.bulkheadShedding, b.Shedding, g.Name)

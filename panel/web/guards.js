@@ -43,7 +43,7 @@ export function guardCards(rows) {
   }));
 }
 
-const slots = ({ in_use: used, max, auto }) => `${number(used)} of ${number(max)}${auto ? ' (auto)' : ''}`;
+const slots = ({ in_use: used, max, state }) => `${number(used)}${max ? ` of ${number(max)}` : ' in use'}${state ? ` (auto, ${state})` : ''}`;
 
 const buttons = ({ name }) => [changeButtons({ kind: 'breaker', name }), changeButtons({ kind: 'fault', name })];
 
@@ -56,12 +56,15 @@ export const guard = () => detail('guard', buttons, (row) => {
       h('div.card', h('h2', 'Latency'), chart('latency', LATENCY, past, 'large'))),
     h('div.pair', { key: 'figures' },
       h('div.card', h('h2', 'Since the start'), totals(g)),
-      h('div.card', h('h2', 'Now'), present(g, pools.length > 0), keyBars('Most shed lately', g.most_shed), keyBars('Most often over max_per_key', g.most_limited))),
+      h('div.card', h('h2', 'Now'), present(g, pools.length > 0), evidence(g.bulkhead),
+        keyBars('Most shed lately', g.most_shed), keyBars('Most often over max_per_key', g.most_limited))),
     pools.map((pool) => replicaTable(row, pool)),
     g.open_keys && openKeyTable(row),
     culpritTable(culpritsOf(g, pools)),
   ];
 });
+
+const evidence = (bulkhead) => bulkhead?.evidence && h('p', `The bulkhead is ${bulkhead.state}: ${bulkhead.evidence}.`);
 
 const totals = (g) => figures(
   ...TRAFFIC.series.map(([column, label]) => [label, g.outcomes[column] ?? g[column]]).filter(([, n]) => n !== undefined).map(([label, n]) => [label, number(n)]),

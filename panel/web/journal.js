@@ -11,7 +11,7 @@ import { route, setParams } from './route.js';
 
 const FIRST = 100;
 const MOST = 1000;
-const TONES = { open: 'bad', down: 'bad', 'half-open': 'warn', off: 'warn', closed: 'good', on: 'good', up: 'good' };
+const TONES = { open: 'bad', down: 'bad', 'half-open': 'warn', off: 'warn', closed: 'good', on: 'good', up: 'good', limiting: 'warn', unlimited: 'good' };
 
 export function journalPage() {
   const { name, about, all } = route().params;

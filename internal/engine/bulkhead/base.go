@@ -31,6 +31,16 @@ func (b *base) refresh(now int64) {
 	}
 }
 
+// beatenBy reports whether the calls show that the base has a queue in it, or that the dependency has become faster.
+func (b *base) beatenBy(calls sample, now int64) bool {
+	mean, spread := calls.moments(now)
+	// Even latency shows it in a few calls, unless they are only the quick ones of a mix.
+	if len(calls) >= minWindow && spread < sameWithin*sameWithin && b.quantile(0.95, now) < 4*mean {
+		return mean*(1+sameWithin) < b.mean
+	}
+	return calls.faster(b.sample, sameWithin*b.mean, sameKind, now) >= beyondChance+0.5
+}
+
 // tolerance is the wait to allow, as a share of the mean. Uneven latency needs more, or workers would idle.
 // A small limit gets more too, so that the instances tend to equal shares.
 func (b *base) tolerance(limit float64) float64 {
@@ -49,8 +59,8 @@ func chooseBase(tested, usual sample, now int64) sample {
 		return usual
 	}
 	mean, _ := usual.moments(now)
-	alike := tested.median(now) < 4*mean && tested.faster(usual, 1, anyKind, now) < beyondChance
-	if alike && (len(tested) < sampleSize/2 || usual.faster(tested, 1, anyKind, now) > 1) {
+	alike := tested.median(now) < 4*mean && tested.faster(usual, 0, anyKind, now) < beyondChance+0.5
+	if alike {
 		return usual
 	}
 	return tested

@@ -36,6 +36,8 @@ type Config struct {
 	Fair    bool // calls have keys, which share the slots
 	Queue   *int
 	MaxWait *time.Duration
+	// OnChange is told when an automatic limit changes its state. It is called with the lock held.
+	OnChange func(from, to State, evidence string)
 }
 
 // An Outcome says what a call's latency shows about the dependency.
@@ -71,18 +73,6 @@ type queued struct {
 // Such a call must lend its slot to its inner calls.
 func (s Slot) Last() bool { return s.last }
 
-// A Snapshot is a bulkhead's state at one moment.
-type Snapshot struct {
-	Max, InUse, Queued int
-	Keys               int // with calls running or waiting
-	Auto               bool
-	Shedding           bool // a call was refused in the last second
-
-	// An automatic limit's state, and what brought it about. Its Max is 0 while it has no limit.
-	State    State
-	Evidence string
-}
-
 // A Bulkhead is safe for concurrent use. Times are nanoseconds since the Unix epoch, on a monotonic clock.
 type Bulkhead struct {
 	// Caps stands in front of the slots, if the caller configures it. MostShed is for the caller to count in.
@@ -116,6 +106,7 @@ type Bulkhead struct {
 	heldBack     [classes]int64 // until when each class counts as being held back
 	keyShed      [classes]int64 // until when a key of each class counts as being shed
 	shedUntil    int64
+	reports      reports
 	wakeAt       int64 // when a timer will dispatch, or 0
 }
 
@@ -124,7 +115,7 @@ func New(cfg Config, clock func() int64) *Bulkhead {
 	b := &Bulkhead{clock: clock, after: func(d time.Duration, f func()) { time.AfterFunc(d, f) }, shedUntil: math.MinInt64}
 	b.Caps.clock = clock
 	b.queue.init()
-	b.batcher.state = Open
+	b.batcher.state, b.reports.last = Open, Open
 	b.scheduler.init(b)
 	b.Configure(cfg)
 	return b
@@ -142,6 +133,7 @@ func (b *Bulkhead) Configure(cfg Config) {
 		}
 		b.auto = b.learnt
 	}
+	b.reports.to = cfg.OnChange
 	b.maxQueue, b.maxWait = DefaultQueue, forever
 	b.adaptiveWait = cfg.MaxWait == nil && (cfg.Auto || cfg.Fair && cfg.Queue == nil)
 	if cfg.Queue != nil {
@@ -257,32 +249,6 @@ func (b *Bulkhead) Absorbs(now int64) (absorbs, proven bool) {
 	return b.auto.absorbs(now, b.inUse.Load()), b.auto.rejections.proven
 }
 
-// Snapshot reports the state and changes nothing.
-func (b *Bulkhead) Snapshot(now int64) Snapshot {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	s := Snapshot{
-		Max: b.max, InUse: int(b.inUse.Load()), Queued: b.queue.len, Keys: len(b.queue.keys),
-		Auto: b.auto != nil, Shedding: now < b.shedUntil,
-	}
-	if !s.Auto {
-		return s
-	}
-	state, why := b.auto.state(now, b.queue.len > 0)
-	s.State, s.Evidence, s.Max = state, why.String(), 0
-	switch limit := b.auto.limit(); {
-	case state == Open:
-	case b.auto.hang.on:
-		s.Max = 1
-	case !math.IsInf(limit, 1):
-		s.Max = int(math.Ceil(limit))
-	}
-	if p := b.batcher; p.state == Limiting || p.state == Testing && state != Limiting {
-		s.State, s.Evidence = p.state, p.evidence()
-	}
-	return s
-}
-
 func (b *Bulkhead) take(most int64) (Slot, bool) {
 	for {
 		n := b.inUse.Load()
@@ -363,7 +329,8 @@ func (b *Bulkhead) await(ctx context.Context, w *waiter) (Slot, int64, error) {
 func (b *Bulkhead) giveUp(w *waiter, now int64, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if w.place != nil && (!errors.Is(err, ErrFull) || b.mayShed(now)) {
+	early := errors.Is(err, ErrFull) && (!b.mayShed(now) || b.auto != nil && b.waited(w, now) < w.waitLimit)
+	if w.place != nil && !early {
 		b.reject(w, now, err)
 		b.dispatch(now)
 	}

@@ -31,8 +31,9 @@ const (
 // Two rules stand apart, since they need no latency: one for a [hang], and one for [rejections].
 // The half that decides each call is in admission.go. This half moves from one phase to the next.
 type controller struct {
-	phase phase
-	why   reason
+	phase    phase
+	why      reason
+	provedAt int64 // waits count from here
 
 	watch      watch
 	hold       hold
@@ -45,9 +46,10 @@ type controller struct {
 	releasing bool
 	release   pacer
 
-	mean    float64       // of recent successes' latencies
-	longest time.Duration // among them
-	demand  meter         // calls offered, since the last hold began
+	mean       float64       // of recent successes' latencies
+	longest    time.Duration // among them
+	throughput float64       // when the limit last met its target
+	demand     meter         // calls offered, since the last hold began
 
 	calm   int // calls admitted since one had to wait
 	calmAt int64
@@ -147,10 +149,10 @@ func (c *controller) succeeded(latency float64, now int64) {
 }
 
 // samples returns all that may hold a call in flight.
-func (c *controller) samples() [11]*sample {
+func (c *controller) samples() [12]*sample {
 	s, p := &c.steering, &c.steering.proof
 	return [...]*sample{
-		&c.watch.recent, &c.hold.before, &c.hold.round.sample, &c.refill.base, &c.refill.round.sample,
+		&c.watch.recent, &c.hold.before, &c.hold.best, &c.hold.round.sample, &c.refill.base, &c.refill.round.sample,
 		&s.base.sample, &s.window.sample, &s.recent, &p.dip.calls, &p.spell.first, &p.spell.later,
 	}
 }
@@ -162,8 +164,8 @@ func (c *controller) pause(id uint32, paused bool, now int64) {
 	}
 }
 
-// update moves on to the next phase, if it is time. The backlog is the calls that are waiting or in flight.
-func (c *controller) update(now, backlog int64) {
+// update moves on to the next phase, if it is time.
+func (c *controller) update(now int64) {
 	wasLimiting := c.rejections.limiting()
 	c.rejections.update(now, c.latency())
 	if c.rejections.limiting() != wasLimiting {
@@ -179,16 +181,19 @@ func (c *controller) update(now, backlog int64) {
 	switch c.phase {
 	case watching:
 	case holding:
-		c.updateHold(now, backlog)
+		c.updateHold(now)
 	case refilling:
-		c.updateRefill(now, backlog)
+		c.updateRefill(now)
 	case steered:
-		c.updateSteering(now, backlog)
+		c.updateSteering(now)
 	}
 }
 
 func (c *controller) enter(next phase, why reason, now int64) {
 	c.phase, c.why, c.releasing = next, why, false
+	if next != steered {
+		c.provedAt = 0
+	}
 	c.calm, c.calmAt = 0, now
 }
 
@@ -224,7 +229,7 @@ func (c *controller) afterHang(latency float64, now int64) {
 	c.hold.descend(max(c.hold.peak, latency), now)
 }
 
-func (c *controller) updateHold(now, backlog int64) {
+func (c *controller) updateHold(now int64) {
 	h := &c.hold
 	switch h.judge(c.demand.rate(), now) {
 	case undecided:
@@ -234,18 +239,18 @@ func (c *controller) updateHold(now, backlog int64) {
 		c.releasing = true
 		c.release = pacer{gap: 1 / (refillGain * max(c.demand.rate(), h.throughput)), next: now}
 	case foundQueue:
-		s := start{base: h.round.sample, throughput: h.throughput, demand: c.demand.rate(), usualDemand: max(c.watch.usualRate, c.hold.lately)}
-		s.latency, s.longestGap = max(h.round.median(now), float64(resolution)), h.peak
-		c.refill.begin(s, backlog, now)
+		s := start{base: h.best, throughput: h.throughput, demand: c.demand.rate(), usualDemand: max(c.watch.usualRate, c.hold.lately)}
+		s.latency, s.longestGap = max(h.best.median(now), h.usual, h.peak/16), h.peak
+		c.refill.begin(s, now)
 		c.enter(refilling, c.why, now)
 	}
 }
 
-func (c *controller) updateRefill(now, backlog int64) {
+func (c *controller) updateRefill(now int64) {
 	switch {
-	case c.calm >= calmCalls/2 && c.refill.level(now) && time.Duration(now-c.calmAt) > 2*c.longest: // slow calls fill the workers slowly
+	case c.calm >= calmCalls/2 && !c.refill.higher && time.Duration(now-c.calmAt) > 2*c.longest: // slow calls fill the workers slowly
 		c.open(caughtUp, now)
-	case c.refill.judge(c.demand.rate(), backlog, now):
+	case c.refill.judge(c.demand.rate(), now):
 		c.beginSteering(now)
 	}
 }
@@ -256,39 +261,43 @@ func (c *controller) callersGiveUp(now int64) {
 	if c.phase == refilling {
 		c.beginSteering(now)
 	}
+	c.provedAt = min(c.provedAt, now)
 }
 
 func (c *controller) beginSteering(now int64) {
 	r, s := &c.refill, &c.steering
-	s.begin(chooseBase(r.base, c.watch.usualCalls(), now), r.capacity(), now)
+	c.throughput, c.provedAt = r.capacity(), now
+	if r.mild { // a queue can come of chance, and then the calls that were held soon drain away
+		c.provedAt += holdTime(c.hold.peak)
+	}
+	s.begin(chooseBase(r.base, c.watch.usualCalls(), now), c.throughput, now)
 	from := max(c.hold.peak, r.round.median(now))
 	c.enter(steered, reason{cause: holdHelped, from: from, to: s.base.median(now), calls: math.Ceil(s.limit)}, now)
 }
 
-func (c *controller) updateSteering(now, backlog int64) {
+func (c *controller) updateSteering(now int64) {
 	s := &c.steering
-	if c.calm >= calmCalls && float64(now-c.calmAt) > calmLatencies*s.base.mean {
+	if c.calm >= calmCalls && float64(now-c.calmAt) > calmLatencies*s.base.mean && s.queueIsEmpty() {
 		c.open(demandFell, now)
 		return
 	}
 	why := s.update(now)
+	if s.proof.spell.limit == 0 {
+		c.throughput = c.watch.served.rate()
+	}
 	if why == noCause {
 		return
 	}
-	// The proof has lapsed. The latency now is the base, and the limit has to prove itself again.
+	// The proof has lapsed, so the limit has to pass a test again.
 	found := s.proof.found
 	latency := found.median(now)
-	throughput := max(s.limit, s.proof.good) / s.base.mean
-	c.refill.begin(start{
-		base: found, throughput: throughput, demand: c.demand.rate(),
-		latency: latency, longestGap: max(c.hold.peak, latency),
-	}, backlog, now)
-	c.hold.peak = 0
+	c.hold.reopen(c.throughput, s.base.mean, latency, now)
+	// Other instances may be to blame. The old base stands until that has happened twice, or looks unlikely.
 	if _, spread := found.moments(now); s.proof.lapsed || spread < sameWithin*sameWithin {
 		c.watch.usuals = 0
 	}
 	s.proof.lapsed = true
-	c.enter(refilling, reason{cause: why, from: s.base.median(now), to: latency}, now)
+	c.enter(holding, reason{cause: why, from: s.base.median(now), to: latency}, now)
 }
 
 func (c *controller) absorbs(now, inUse int64) bool {

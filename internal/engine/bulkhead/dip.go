@@ -42,7 +42,7 @@ func (d *dip) plan(now int64, latency, wait, limit, period float64) {
 		d.end += int64(maxSkew)
 	}
 	// A gap may be longer than the dip. The instances' first calls are spread over it, or all would be sent at once.
-	d.pacer.gap = 2 * latency / limit
+	d.pacer.gap = (2*latency + wait) / limit
 	d.pacer.next = d.start + now%int64(1+d.pacer.gap)
 }
 

@@ -25,7 +25,8 @@ const rememberFor = 64
 // dispatch updates the limit, then admits or sheds waiting calls. The lock is held throughout this file.
 func (b *Bulkhead) dispatch(now int64) {
 	if b.auto != nil {
-		b.auto.update(now, b.inFlight()+int64(b.queue.len))
+		b.auto.update(now)
+		b.report(now)
 	}
 	for class := 0; b.queue.shared.waiting > 0 && class < classes; class++ {
 		b.expire(&b.queue.shared.lines[class], now)
@@ -65,6 +66,14 @@ func (b *Bulkhead) mayShed(now int64) bool {
 	return b.auto == nil || b.auto.proven(now) || b.batcher.state == Limiting
 }
 
+// waited is for how long w has waited. The time that a test held it does not count against it.
+func (b *Bulkhead) waited(w *waiter, now int64) time.Duration {
+	if b.auto == nil {
+		return time.Duration(now - w.since)
+	}
+	return time.Duration(now - max(w.since, b.auto.provedAt))
+}
+
 // room is how many calls may wait. Calls held without proof would otherwise be running, which is no cheaper.
 func (b *Bulkhead) room(now int64) int {
 	if b.mayShed(now) {
@@ -91,7 +100,7 @@ func (b *Bulkhead) wakeBy(now, at int64) {
 
 // expire sheds the calls of a line whose wait has been cut short, and reports whether there were any.
 func (b *Bulkhead) expire(l *line, now int64) (expired bool) {
-	for b.adaptiveWait && l.Len() > 0 && b.mayShed(now) && time.Duration(now-l.oldest().since) > b.waitLimit(l, now) {
+	for b.adaptiveWait && l.Len() > 0 && b.mayShed(now) && b.waited(l.oldest(), now) > b.waitLimit(l, now) {
 		b.reject(l.oldest(), now, ErrFull)
 		expired = true
 	}

@@ -39,7 +39,8 @@ type hold struct {
 	stage  stage
 	before sample // the calls sent last before the hold, or its slowest round
 	round  round
-	rounds int // since the slowest
+	best   sample // the fastest round
+	rounds int    // since the slowest
 
 	since         tally   // when the dependency was first known to be busy
 	throughput    float64 // since then
@@ -54,7 +55,7 @@ type hold struct {
 }
 
 func (h *hold) begin(w *watch, why cause, inFlight, now int64) {
-	*h = hold{before: h.before, round: h.round, pace: probePace, impartial: true, began: now}
+	*h = hold{before: h.before, round: h.round, best: h.best[:0], pace: probePace, impartial: true, began: now}
 	h.before.replace(w.recent.last(int(max(inFlight/2, minQueue))))
 	h.round.restart(2 * minRound)
 	h.since = w.served.older
@@ -69,6 +70,13 @@ func (h *hold) begin(w *watch, why cause, inFlight, now int64) {
 
 	drainTime := float64(inFlight) / h.throughput
 	h.allow(latenciesInHold*max(h.latency, drainTime), now)
+}
+
+// reopen begins a hold for a limit whose proof has lapsed. There is little to drain, so it only looks for the base.
+func (h *hold) reopen(throughput, usual, latency float64, now int64) {
+	*h = hold{before: h.before[:0], round: h.round, best: h.best[:0], throughput: throughput, pace: probePace, usual: usual}
+	h.pacer.next = now
+	h.descend(latency, now)
 }
 
 func holdTime(latency float64) int64 { return max(int64(longestHold), int64(latenciesInHold*latency)) }
@@ -123,7 +131,7 @@ func (h *hold) judge(demand float64, now int64) verdict {
 	over := h.round.over(now)
 	if len(h.round.sample) >= minRound && h.round.mostlyEnded() {
 		// This need not be sure. The second half of the test is strict, and has the last word.
-		if h.round.faster(h.before, 1.15, anyKind, now) >= 2 || keptRising && 2*latency < before {
+		if h.round.faster(h.before, 0.15*latency, anyKind, now) >= 2 || keptRising && 2*latency < before {
 			h.descend(latency, now)
 			return undecided
 		}
@@ -156,15 +164,17 @@ func (h *hold) descend(latency float64, now int64) {
 
 // settle ends the hold once latency is back where it was, or has stopped falling. The last round is then the base.
 func (h *hold) settle(now int64) verdict {
-	if now >= h.deadline {
-		return foundQueue
-	}
-	if !h.round.over(now) {
+	late := now >= h.deadline
+	if !late && !h.round.over(now) {
 		return undecided
 	}
 	latency := h.round.median(now)
+	// Other instances may have begun their refills. But uneven latency says nothing by a few calls.
+	if _, spread := h.best.moments(now); len(h.best) == 0 || spread > sameWithin || latency < h.best.median(now) && !late {
+		h.best.replace(h.round.sample)
+	}
 	switch {
-	case latency < surge*h.usual:
+	case late || latency < surge*h.usual:
 		return foundQueue
 	case latency*moved < h.latency || h.round.lost() > 0:
 	case h.surged && h.pace == probePace: // the probes of a fleet may be enough to keep a queue

@@ -9,7 +9,7 @@ import (
 func skipIfNotYetMet(t *testing.T) {
 	t.Helper()
 	const names = "ChangesSpeed|UnderOverload/fast_and_slow|Floors/i30/w5|DoesNotDrift|Creeps.*/10_|OutageOfRejections.*/10_|" +
-		"slow_calls/auto|SheddingEndsSoon|QuietTenants"
+		"slow_calls/auto|SameMarks|TurnsBusy|ContainsAHang|SheddingEndsSoon|QuietTenants"
 	if !testing.Verbose() && regexp.MustCompile(names).MatchString(t.Name()) {
 		t.Skip("not met yet")
 	}

@@ -17,10 +17,9 @@ const (
 // Two things show it. One is a [dip] that does not bring latency down. The other takes fewer calls,
 // but only finds large changes: a spell in which the limit is cut again and again, to no effect.
 type proof struct {
-	renewed int64   // when a dip last showed that the limit helps
-	fastAt  int64   // when a call was last as fast as the base
-	slow    int     // calls measured since then
-	good    float64 // the last limit that met the target
+	renewed int64 // when a dip last showed that the limit helps
+	fastAt  int64 // when a call was last as fast as the base
+	slow    int   // calls measured since then
 
 	dip    dip
 	doubts int // dips that are to follow soon
@@ -38,8 +37,8 @@ type spell struct {
 	first, later sample // before the limit had fallen far, and after
 }
 
-func (p *proof) begin(limit float64, now int64) {
-	p.renewed, p.fastAt, p.slow, p.good = now, now, 0, limit
+func (p *proof) begin(now int64) {
+	p.renewed, p.fastAt, p.slow = now, now, 0
 	p.dip = dip{calls: p.dip.calls[:0]}
 	p.doubt()
 }
@@ -87,21 +86,22 @@ func (p *proof) afterDip(s *steering, now int64) cause {
 	if len(dipped) < minWindow {
 		return noCause
 	}
-	lower := dipped.faster(s.base.sample, 1+sameWithin, sameKind, now)
-	higher := s.base.faster(dipped, 1+sameWithin, sameKind, now)
-	fell := dipped.faster(s.recent, 1+sameWithin, sameKind, now)
+	lower := s.base.beatenBy(dipped, now)
+	wait := s.target() - s.base.mean
+	higher := s.base.faster(dipped, wait/2, sameKind, now)
+	fell := dipped.faster(s.recent, sameWithin*s.base.mean, sameKind, now)
 	switch {
-	case lower >= beyondChance:
+	case lower:
 		s.rebase(dipped, now)
 		p.renewed = now
-	case higher < max(fell, 1) || fell >= beyondChance:
+	case higher < max(fell, 0) || fell >= beyondChance:
 		thin := s.base.spread > sameWithin && len(s.base.sample) < baseSize
-		if higher < 2 && (p.dip.joint || thin) {
+		if (p.dip.joint || thin) && s.base.faster(dipped, sameWithin*s.base.mean, sameKind, now) < 2 {
 			s.base.addUpTo(baseSize, dipped...)
 		}
-		p.renewed, p.lapsed = now, p.lapsed && higher >= 1
+		p.renewed, p.lapsed = now, p.lapsed && higher >= 0
 	case !p.dip.joint:
-	case expired(p.renewed, now, s.base.mean) && (higher >= beyondChance+0.5 && fell < 1 || len(dipped) == sampleSize):
+	case expired(p.renewed, now, s.base.mean) && (higher >= beyondChance && fell < 1 || len(dipped) == sampleSize):
 		p.found = dipped
 		return dipsDidNotHelp
 	default: // it takes more calls, or more time, to tell
@@ -114,7 +114,7 @@ func (p *proof) afterDip(s *steering, now int64) cause {
 // note looks for a call that was as fast as the base. A queue empties now and then, at least in a dip.
 func (p *proof) note(calls sample, s *steering, now int64) {
 	p.slow += len(calls)
-	if calls.fastest(now) < s.base.median(now)*(1+2*sameWithin) {
+	if calls.fastest(now) < s.base.median(now)+(s.target()-s.base.mean)/2 {
 		p.fastAt, p.slow = now, 0
 	}
 }
@@ -128,7 +128,6 @@ func (p *proof) afterWindow(s *steering, excess float64, now int64) cause {
 	}
 	p.spell.excess = p.spell.excess/2 + excess
 	if p.spell.excess <= 0 {
-		p.good = s.limit
 		p.spell.end()
 		return noCause
 	}

@@ -10,9 +10,9 @@ type State string
 
 // The states.
 const (
-	Open     State = "open"     // there is no limit
-	Testing  State = "testing"  // calls may wait, but none is rejected
-	Limiting State = "limiting" // a limit has been shown to help, so the calls over it are shed
+	Open     State = "unlimited" // there is no limit; to users, "open" is a breaker that rejects
+	Testing  State = "testing"   // calls may wait, but none is rejected
+	Limiting State = "limiting"  // a limit has been shown to help, so the calls over it are shed
 )
 
 // A cause is why an automatic limit changed its state.

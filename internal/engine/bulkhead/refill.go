@@ -21,13 +21,13 @@ type refill struct {
 	pacer      pacer
 	latency    float64 // as last seen
 	longestGap float64
+	usual      float64
 
 	// Without much more demand than the dependency is known to bear, a rise is as likely to be a busy
-	// machine. It then counts only if every round shows it for a while, and the backlog is not shrinking.
-	mild    bool
-	higher  bool
-	lowAt   int64 // when a round last showed none
-	backlog int64 // then
+	// machine. It then counts only if every round shows it for a while.
+	mild   bool
+	higher bool
+	lowAt  int64 // when a round last showed none
 }
 
 // A start is what is known when a refill begins.
@@ -38,10 +38,10 @@ type start struct {
 	usualDemand         float64
 }
 
-func (r *refill) begin(s start, backlog, now int64) {
+func (r *refill) begin(s start, now int64) {
 	*r = refill{
 		base: r.base, round: r.round, throughput: s.throughput, pace: refillPace, pacer: pacer{next: now},
-		latency: s.latency, longestGap: s.longestGap, lowAt: now, backlog: backlog,
+		latency: s.latency, usual: s.latency, longestGap: s.longestGap, lowAt: now,
 	}
 	r.base.replace(s.base)
 	r.round.restart(minRound)
@@ -73,49 +73,51 @@ func (r *refill) send(call timing) {
 	r.pacer.gap = min(1/(r.pace*r.throughput), r.longestGap)
 	r.pacer.send(call.sent, r.latency)
 	r.pacer.next = min(r.pacer.next, call.sent+int64(r.pacer.gap))
-	r.round.send(call, r.latency)
+	r.round.send(call, 3*r.latency)
 }
 
-// judge reports whether latency has risen. The backlog is the calls that are waiting or in flight.
-func (r *refill) judge(demand float64, backlog, now int64) (rose bool) {
+// judge reports whether latency has risen.
+func (r *refill) judge(demand float64, now int64) (rose bool) {
 	if len(r.round.sample) < minRound {
 		return false
 	}
-	lasted := backlog >= r.backlog-1 && float64(now-r.lowAt) > max(float64(pauseWait), 2*r.latency)
-	if (lasted || !r.mild) && r.base.faster(r.round.sample, 1+sameWithin, sameKind, now) >= beyondChance {
+	lasted := float64(now-r.lowAt) > max(float64(pauseWait), 2*r.latency)
+	if (lasted || !r.mild) && r.base.faster(r.round.sample, sameWithin*r.base.median(now), sameKind, now) >= r.needed() {
 		return true
 	}
 	if r.round.over(now) {
-		r.endRound(demand, backlog, now)
+		r.endRound(demand, now)
 	}
 	return false
 }
 
-func (r *refill) endRound(demand float64, backlog, now int64) {
+// needed is the score that proves a rise. It is asked for again and again, so it is as high as the base allows.
+func (r *refill) needed() float64 { return min(2.1+0.15*float64(len(r.base)), 3.5) }
+
+func (r *refill) endRound(demand float64, now int64) {
 	latency, thin := r.round.median(now), len(r.base) < minRound
-	slower := r.base.faster(r.round.sample, 1+sameWithin, anyKind, now)
+	slower := r.base.faster(r.round.sample, sameWithin*r.base.median(now), anyKind, now)
 	higher := !thin && latency >= moved*r.base.median(now) && slower >= 1.5
+	if r.mild && r.round.quantile(0.2, now) < (1+2*sameWithin)*r.base.quantile(0.2, now) { // a queue delays every call
+		higher = false
+	}
 	r.higher = higher
 	if higher && r.round.least < sampleSize { // it takes more calls to be sure
 		r.round.least, r.round.full = 2*len(r.round.sample), false
 		return
 	}
 	if !higher {
-		r.lowAt, r.backlog = now, backlog
+		r.lowAt = now
 	}
-	if thin || r.pace < 1 && !higher || r.round.metNoQueue(r.base, now) {
+	if !higher && len(r.base) < baseSize/2 || r.round.metNoQueue(r.base, now) {
 		r.base.addUpTo(baseSize/2, r.round.sample...)
 	}
 	if !higher || !r.mild {
 		r.pace = min(r.pace*refillGain, max(catchUp*demand/r.throughput, 1))
 	}
-	r.latency = latency
+	mean, _ := r.base.moments(now)
+	r.latency = max(mean, r.usual)
 	r.round.restart(minRound)
-}
-
-// level reports whether latency has been at the base lately, or has been above it for long enough without proof.
-func (r *refill) level(now int64) bool {
-	return !r.higher || now-r.lowAt > 2*holdTime(r.latency)
 }
 
 // capacity estimates the most throughput that left no queue.

@@ -141,7 +141,9 @@ func (s sample) fastest(now int64) float64 {
 	return fastest
 }
 
-func (s sample) median(now int64) float64 {
+func (s sample) median(now int64) float64 { return s.quantile(0.5, now) }
+
+func (s sample) quantile(share float64, now int64) float64 {
 	if len(s) == 0 {
 		return 0
 	}
@@ -150,7 +152,7 @@ func (s sample) median(now int64) float64 {
 		all[i] = s[i].atLeast(now)
 	}
 	slices.Sort(all[:len(s)])
-	return all[len(s)/2]
+	return all[int(share*float64(len(s)))]
 }
 
 // moments returns the mean latency, and its variance as a share of the mean's square.
@@ -168,15 +170,15 @@ func (s sample) moments(now int64) (mean, spread float64) {
 	return sum / n, max(squares*n/(sum*sum)-1, 0)
 }
 
-// faster scores the claim that s's calls are faster than o's by the given factor, in standard deviations.
+// faster scores the claim that s's calls are faster than o's by the given margin, in standard deviations.
 // It is a rank test (Gehan's), so it needs no assumption about how latency is distributed, and can use calls
 // that have not ended. Only calls of a like kind are compared.
-func (s sample) faster(o sample, factor float64, comparable func(a, b kind) bool, now int64) float64 {
+func (s sample) faster(o sample, margin float64, comparable func(a, b kind) bool, now int64) float64 {
 	var wins, variance float64
 	var partners [baseSize]float64
 	for i := range s {
 		a, paired := &s[i], 0.0
-		x := a.atLeast(now) * factor
+		x := a.atLeast(now) + margin
 		for j := range o {
 			b := &o[j]
 			if !comparable(a.kind, b.kind) {
@@ -222,6 +224,6 @@ func (s sample) excess(base sample, allowed float64, now int64) (excess, compare
 // call. That takes latency so uneven that its fastest calls say more than its mean.
 func (s sample) metNoQueue(base sample, now int64) bool {
 	mean, _ := s.moments(now)
-	fastest := s.fastest(now)
-	return fastest < mean/2.5 && fastest-base.fastest(now) < mean/10
+	fast := s.quantile(0.2, now)
+	return fast < mean/2.5 && fast-base.quantile(0.2, now) < mean/10
 }

@@ -47,7 +47,7 @@ func (s *steering) begin(calls sample, throughput float64, now int64) {
 	s.headroom, s.share, s.trend, s.idle = s.limit/4, s.limit, 0, 0
 	s.window = window{sample: s.window.sample[:0]}
 	s.recent.clear()
-	s.proof.begin(s.limit, now)
+	s.proof.begin(now)
 }
 
 // rebase takes calls that were clearly faster than the base. There may be a queue in them still.
@@ -66,6 +66,11 @@ func (s *steering) tolerance() float64 {
 	squeezed := min(math.Pow(max(s.share/s.limit, 1), 0.3), 2)
 	return s.base.tolerance(s.limit)*squeezed + s.base.doubt()
 }
+
+// empty is the excess with no queue at all.
+func (s *steering) empty() float64 { return 1/(1+s.tolerance()) - 1 }
+
+func (s *steering) queueIsEmpty() bool { return s.trend < s.empty()/2 }
 
 func (s *steering) target() float64 { return s.base.mean * (1 + s.tolerance()) }
 
@@ -122,7 +127,7 @@ func (s *steering) update(now int64) cause {
 func (s *steering) read(now int64) (excess, compared float64) {
 	calls := s.window.sample
 	s.recent.add(calls...)
-	if len(s.base.sample) == 0 || s.recent.faster(s.base.sample, 1+sameWithin, sameKind, now) >= beyondChance {
+	if len(s.base.sample) == 0 || s.base.beatenBy(s.recent, now) {
 		s.rebase(s.recent, now)
 	}
 	s.base.refresh(now)
@@ -155,8 +160,7 @@ func (s *steering) steerHeadroom(excess, compared float64) (crowdedOut bool) {
 }
 
 func (s *steering) steerLimit(excess, compared float64) {
-	tolerance := s.tolerance()
-	empty := -tolerance / (1 + tolerance) // the excess with no queue at all
+	empty := s.empty()
 	s.trend += (excess - s.trend) / 3
 	s.idle++
 	if !s.window.blocked || s.trend > empty/3 || excess > 0 && s.trend > empty/2 {
