@@ -28,6 +28,8 @@ import (
 const (
 	countsLock   = "counts.lock"
 	countsFormat = 1
+	// pageFill is above bbolt's half, because most writes replace a record and add none.
+	pageFill = 0.8
 
 	metaBucket = "meta"
 	formatKey  = "format"
@@ -188,6 +190,7 @@ func (t *transaction) write(bucket string, change func(*bolt.Bucket) error) {
 			b, t.err = tx.CreateBucket([]byte(bucket))
 		}
 		if t.err == nil {
+			b.FillPercent = pageFill
 			t.err = change(b)
 		}
 	}

@@ -70,7 +70,7 @@ func users(n int) []string {
 
 // calls times the same calls with and without a folder, in turn. Each run is long enough to include a save.
 func calls() {
-	const rounds, span = 5, 500 * time.Millisecond
+	const rounds, span = 3, 500 * time.Millisecond
 	works := map[string]func(*fusebox.Box) func(string){
 		"Allow": func(box *fusebox.Box) func(string) {
 			l := box.Limiter("l")
@@ -81,7 +81,7 @@ func calls() {
 			return func(key string) { check(g.By("user", key).Do(context.Background(), nothing)) }
 		},
 	}
-	for _, n := range []int{1000, 100_000} {
+	for _, n := range []int{1000, 10_000, 100_000} {
 		for _, name := range []string{"Allow", "Do"} {
 			dir, keys := must(os.MkdirTemp("", "counts")), users(n)
 			boxes := []*fusebox.Box{newBox(nil), newBox(must(diskstore.Open(dir)))}
@@ -174,6 +174,7 @@ func list(box *fusebox.Box) {
 func reportListing(box *fusebox.Box) {
 	liveHeap := func() float64 {
 		runtime.GC()
+		runtime.GC() // which also frees what pools held
 		sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 		metrics.Read(sample)
 		return float64(sample[0].Value.Uint64())

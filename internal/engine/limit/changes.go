@@ -154,6 +154,8 @@ type Drained struct {
 	Counts []Count
 	// Unnoted counts the changes that are missing from both.
 	Unnoted int64
+
+	states encoder
 }
 
 // Drain empties the list of changes. It first puts the changes on top
@@ -161,6 +163,10 @@ type Drained struct {
 func (t *Table) Drain(now int64) Drained {
 	restored := t.restored.Swap(false)
 	d := Drained{Unnoted: t.unnoted.Swap(0)}
+	changes := 0
+	t.each(func(s *shard) { changes += len(s.changes) })
+	d.Charges = make([]Charge, 0, changes) // here, where no call waits for the memory
+	d.Counts = make([]Count, 0, changes)
 	if saved := t.saved.Load(); saved != nil {
 		saved.each(d.addEvicted)
 	}
@@ -201,7 +207,7 @@ func (d *Drained) addCount(id fingerprint.Sum, c *keyState, ch change, now int64
 	}
 	// An empty count stays for a moment, so that another process learns of a reset.
 	expires := max(c.refilledAt(), now+int64(time.Minute))
-	count := Count{ID: id, State: c.encode(), Expires: expires, key: ch.key, net: ch.net, reset: ch.reset}
+	count := Count{ID: id, State: d.states.encode(c), Expires: expires, key: ch.key, net: ch.net, reset: ch.reset}
 	d.Counts = append(d.Counts, count)
 }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/fingerprint"
@@ -161,20 +162,14 @@ func (t *Table) ResetSaved(id fingerprint.Sum) {
 //
 //	state   rule's length, rule, at, used, keep, warmth, shadow, fade, head, then each entry's age and permits
 //	rule    kind, n, per, burst, warm-up, monthly, temporary, tier, then the zone's name
-func (c *keyState) encode() []byte {
-	s := c.spec
-	rule := appendInts(make([]byte, 0, 96), int64(s.Kind), s.N, int64(s.Per), s.Burst, int64(s.WarmUp),
-		asInt(s.Monthly), asInt(s.Temporary), s.Tier)
-	if s.Zone != nil {
-		rule = append(rule, s.Zone.String()...)
-	}
+func (c *keyState) encode(data, rule []byte) []byte {
 	x := c.extra()
 	log, head := x.log, x.head
 	if x.keep <= c.at { // no earlier rule counts the entries that have expired
 		log = log[head:]
 		head = 0
 	}
-	data := appendInts(make([]byte, 0, len(rule)+40), int64(len(rule)))
+	data = appendInts(data, int64(len(rule)))
 	data = append(data, rule...)
 	data = appendInts(data, c.at, bitsOf(c.used), x.keep, bitsOf(x.warmth), bitsOf(x.shadow), bitsOf(x.fade))
 	data = appendInts(data, int64(head))
@@ -182,6 +177,35 @@ func (c *keyState) encode() []byte {
 		data = appendInts(data, c.at-e.at, e.n)
 	}
 	return data
+}
+
+func (s *Spec) encode() []byte {
+	rule := appendInts(nil, int64(s.Kind), s.N, int64(s.Per), s.Burst, int64(s.WarmUp),
+		asInt(s.Monthly), asInt(s.Temporary), s.Tier)
+	if s.Zone != nil {
+		rule = append(rule, s.Zone.String()...)
+	}
+	return rule
+}
+
+// An encoder writes states side by side, because calls wait while a shard's are encoded.
+type encoder struct {
+	spec       *Spec
+	rule, room []byte
+}
+
+func (e *encoder) encode(c *keyState) []byte {
+	const chunk, usualState = 32 << 10, 128
+	if c.spec != e.spec {
+		e.spec = c.spec
+		e.rule = c.spec.encode()
+	}
+	if cap(e.room) < usualState {
+		e.room = make([]byte, 0, chunk)
+	}
+	state := c.encode(e.room, e.rule)
+	e.room = state[len(state):]
+	return slices.Clip(state)
 }
 
 func appendInts(data []byte, values ...int64) []byte {
