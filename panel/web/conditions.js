@@ -64,7 +64,7 @@ const facts = (c) => dotted(
 // Only the row of an override offers to undo it: another row may be about instances that it does not hold.
 function buttons(c) {
   if (c.override) return c.override.no_rules ? undoButton(c.override) : changeButtons(c.override);
-  if (c.state === 'no rules') return null;
+  if (c.state === 'no rules' || c.kind === 'culprit') return null;
   if (c.kind === 'switch' || c.kind === 'limit') return overrideButton(c);
   return (c.kind === 'guard' || c.key) && overrideButton({ ...c, kind: 'breaker' });
 }
