@@ -83,7 +83,9 @@ type checkParts []checkPart
 
 // run is the whole life of a check. The Box is nil if every guard is the zero Guard. If it is given room,
 // which it needs for several parts, and reaches several limits, it returns the quota of each.
-func (parts checkParts) run(ctx context.Context, box *Box, room []admission.Quota) (quotas []admission.Quota, err error) {
+func (parts checkParts) run(
+	ctx context.Context, box *Box, room []admission.Quota,
+) (quotas []admission.Quota, err error) {
 	for i := range parts {
 		p := &parts[i]
 		p.rules = p.guard.handle.rule()

@@ -82,7 +82,7 @@ func isChatPath(u *url.URL) bool {
 	return strings.HasSuffix(strings.ToLower(strings.TrimRight(path, "/")), "/completions")
 }
 
-// withUsageAsked sets stream_options.include_usage in the JSON of a request for a stream, and reports whether it had to.
+// withUsageAsked sets stream_options.include_usage in a request for a stream, and reports whether it had to.
 func withUsageAsked(data []byte) (_ []byte, changed bool) {
 	var request, options map[string]json.RawMessage
 	if json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &request) != nil {

@@ -68,7 +68,7 @@ func (w *ResponseWatch) CostIsFinal() bool {
 	return w.costs.whole
 }
 
-// settleFromBody gives the permit what the scanner found. The figure in an unfinished body may be only the count so far.
+// settleFromBody gives the permit what the scanner found. An unfinished body may have only the count so far.
 func (w *ResponseWatch) settleFromBody(finished bool) {
 	if w.costs == nil {
 		return
