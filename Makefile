@@ -78,6 +78,7 @@ bench: build
 	$(call need,redis-server nginx wrk h2load:nghttp2-client)
 	$(need-traefik)
 	cd bench && go run ./calls
+	cd bench && go run ./counts
 	cd bench && go run ./hedge
 	cd bench && go run ./redis
 	cd bench && go run ./proxy -fusebox ../bin/fusebox
