@@ -71,6 +71,9 @@ func (l *Limit) openAccount() {
 	if l.account != nil {
 		l.account.limit.Store(l)
 	}
+	if l.account != nil && l.Fleet != nil {
+		l.Fleet.keeper.Store(k)
+	}
 	if !l.tracked {
 		return
 	}

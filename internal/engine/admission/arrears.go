@@ -102,7 +102,7 @@ func (f *Fleet) planPayment() {
 func (f *Fleet) pay(ctx context.Context) {
 	for more := true; more && ctx.Err() == nil; {
 		debts := f.arrears.takeSome()
-		ready, waiting := f.restoreBeforePaying(ctx, debts)
+		ready, waiting := f.restoreDebtors(ctx, debts)
 		for _, d := range waiting {
 			f.owe(d)
 		}
@@ -111,6 +111,9 @@ func (f *Fleet) pay(ctx context.Context) {
 			due = d.appendDue(due, f.Clock.Now())
 		}
 		paid := f.correct(ctx, due)
+		if paid > 0 {
+			f.restoreDebtors(ctx, ready) // to learn the counts with what other instances have paid meanwhile
+		}
 		more = len(debts) == debtsPerTrip && (paid > 0 || len(due)+len(waiting) == 0)
 	}
 }

@@ -25,6 +25,7 @@ type Fleet struct {
 	downSince  atomic.Int64 // zero while Redis works
 	lastOutage atomic.Int64 // when the latest began
 	closed     atomic.Bool
+	keeper     atomic.Pointer[Keeper] // nil until a limit records usage
 	known      knownCounts
 	writeBack  writeBack
 	arrears    arrears

@@ -37,8 +37,8 @@ type Keeper struct {
 	archive store.Archive // nil unless it is a state folder
 	every   time.Duration
 
-	used, planned, lostData, closed atomic.Bool
-	failure                         atomic.Pointer[error] // of the latest round
+	used, planned, lostData, interrupted, closed atomic.Bool
+	failure                                      atomic.Pointer[error] // of the latest round
 
 	accountsMu sync.Mutex
 	accounts   registry.Reachable[account]
@@ -93,6 +93,14 @@ func (k *Keeper) DataLost() {
 	if k.InUse() {
 		k.lostData.Store(true)
 		k.plan(0)
+	}
+}
+
+// interrupt tells the keeper, which may be nil, that Redis has begun to fail.
+func (k *Keeper) interrupt() {
+	if k.InUse() {
+		k.interrupted.Store(true)
+		k.wake()
 	}
 }
 
@@ -168,6 +176,14 @@ func (k *Keeper) round(ctx context.Context, mayHold bool) (again bool, err error
 }
 
 func (k *Keeper) sendUsage(ctx context.Context, mayHold bool) (held bool, err error) {
+	// A Redis that is back may have lost data, which takes the instances a moment to find out.
+	if mayHold && k.interrupted.Swap(false) {
+		if _, err := k.ledger.Tally(ctx, store.Sheet{}, ""); err != nil {
+			k.interrupted.Store(true)
+			return false, err
+		}
+		k.holdUntil = k.clock.Now() + int64(writeBackWithin)
+	}
 	if k.lostData.Swap(false) {
 		if err := k.book.WriteBack(ctx); err != nil {
 			k.lostData.Store(true)

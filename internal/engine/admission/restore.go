@@ -99,9 +99,9 @@ func (f *Fleet) restore(ctx context.Context, ids []countID, counts []store.Count
 	return verdicts
 }
 
-// restoreBeforePaying makes sure that arrears are added to a whole count. It returns
+// restoreDebtors makes sure that arrears are added to a whole count. It returns
 // the debts that can be paid, and those whose count Redis could not be asked about.
-func (f *Fleet) restoreBeforePaying(ctx context.Context, debts []debt) (ready, waiting []debt) {
+func (f *Fleet) restoreDebtors(ctx context.Context, debts []debt) (ready, waiting []debt) {
 	var ids []countID
 	var counts []store.Count
 	var long []debt
@@ -162,6 +162,7 @@ func (f *Fleet) SetAvailable(available bool) {
 	if !available {
 		if now := f.Clock.Now(); f.downSince.CompareAndSwap(0, now) {
 			f.lastOutage.Store(now)
+			f.keeper.Load().interrupt()
 		}
 		return
 	}
