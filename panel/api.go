@@ -48,22 +48,19 @@ func (p *panel) serveRoute(w http.ResponseWriter, r *http.Request, rt route) *ad
 	if failure := checkMethod(w, r, rt.method); failure != nil {
 		return failure
 	}
-	check := p.gate.CheckWrite
+	needed := adminapi.Support // the handlers of changes check the rest, in authorise
 	if rt.method == http.MethodGet || rt.path == adminapi.KeyPath {
-		check = p.gate.CheckRead
+		needed = adminapi.Viewer
 	}
-	if failure := check(r); failure != nil {
+	id, failure := p.gate.Admit(r, needed)
+	if failure != nil {
 		return failure
 	}
-	return rt.handle(w, r)
+	return rt.handle(w, r.WithContext(adminapi.WithIdentity(r.Context(), id)))
 }
 
 func serveOpenAPI(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
 	return serveFile(w, r, "openapi.json")
-}
-
-func (p *panel) access(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
-	return sendJSON(w, r, adminapi.Access{Writable: p.gate.Writable()})
 }
 
 func (p *panel) status(w http.ResponseWriter, r *http.Request) *adminapi.Problem {

@@ -23,6 +23,8 @@ func TestDashboard(t *testing.T) {
 	inChromium(t, map[string]func(*testing.T, opener){
 		"shows why a breaker opened, holds it and undoes that":    incident,
 		"is usable by keyboard alone":                             keyboard,
+		"offers a viewer no change":                               viewerRole,
+		"offers support only one key":                             supportRole,
 		"asks for the token":                                      token,
 		"says when the connection is lost":                        lostConnection,
 		"keeps users' text as text":                               hostileText,

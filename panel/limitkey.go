@@ -50,10 +50,14 @@ func (p *panel) resetKey(w http.ResponseWriter, r *http.Request) *adminapi.Probl
 	if failure != nil {
 		return failure
 	}
+	change := fusebox.Override{Kind: fusebox.KindLimit, Name: req.Name, Key: req.Key, Author: req.Author}
+	if failure := p.authorise(r, &change); failure != nil {
+		return failure
+	}
 	if _, failure := p.limitNamed(req.Name); failure != nil {
 		return failure
 	}
-	ctx, cancel := context.WithTimeout(admission.WithAuthor(r.Context(), req.Author, req.Reason), storeTimeout)
+	ctx, cancel := context.WithTimeout(admission.WithAuthor(r.Context(), change.Author, req.Reason), storeTimeout)
 	defer cancel()
 	if err := p.box.Limiter(req.Name).Reset(ctx, req.Key); err != nil {
 		return changeError(err)

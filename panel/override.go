@@ -25,6 +25,9 @@ func (p *panel) override(w http.ResponseWriter, r *http.Request) *adminapi.Probl
 	if faults != nil {
 		return badInput(faults)
 	}
+	if failure := p.authorise(r, &override); failure != nil {
+		return failure
+	}
 	if failure := p.change(r, override, req.Replaces, func(ctx context.Context) (err error) {
 		override, err = p.box.Override(ctx, override)
 		return err
@@ -40,6 +43,9 @@ func (p *panel) undo(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
 		return failure
 	}
 	undo := fusebox.Override{Kind: keyword(req.Kind), Name: req.Name, Key: req.Key, Author: req.Author, Reason: req.Reason, Local: req.Local}
+	if failure := p.authorise(r, &undo); failure != nil {
+		return failure
+	}
 	if failure := p.change(r, undo, req.Replaces, func(ctx context.Context) error { return p.box.Undo(ctx, undo) }); failure != nil {
 		return failure
 	}

@@ -26,8 +26,11 @@ type Options struct {
 	// Token, if set, is needed to read and to write, as "Authorization: Bearer TOKEN".
 	// The dashboard asks for it.
 	Token string
+	// Identify, if set, says who sent a request, such as by a session's cookie or a token of their own.
+	// One that it does not know is refused, unless it has the Token, which is an operator's.
+	Identify func(*http.Request) (Identity, bool)
 	// Authorized says that the service lets only operators reach the panel,
-	// so that they may read and write without a token.
+	// so that they may read and write without a token. Token and Identify come before it.
 	Authorized bool
 	// Hosts lists the panel's host names, besides localhost and IP addresses.
 	// Without a Token, another name may be a hostile page's own, pointed here by
@@ -48,7 +51,7 @@ func New(box *fusebox.Box, opts *Options) http.Handler {
 	}
 	return &panel{
 		box:      box,
-		gate:     adminapi.Gate{Token: opts.Token, Authorized: opts.Authorized, Hosts: slices.Clone(opts.Hosts)},
+		gate:     gateOf(opts),
 		history:  startHistory(box),
 		watcher:  health.NewWatcher(box),
 		sections: opts.Sections,

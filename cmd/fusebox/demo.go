@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fusebox/fusebox/internal/adminapi"
 	"github.com/fusebox/fusebox/internal/cli/demo"
 )
 
@@ -39,11 +40,11 @@ It takes under a minute, and needs nothing else installed.`,
 }
 
 func runDemo(ctx context.Context, out io.Writer, address string, stay bool) (err error) {
-	token, err := readToken("")
+	gate, err := new(serveFlags).panelGate()
 	if err != nil {
 		return err
 	}
-	listener, err := listenDashboard(ctx, address, "127.0.0.1:8081", token)
+	listener, err := listenDashboard(ctx, address, "127.0.0.1:8081", gate)
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func runDemo(ctx context.Context, out io.Writer, address string, stay bool) (err
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	panel := panelServer(ctx, d.Box, nil, token, slog.Default())
+	panel := panelServer(ctx, d.Box, nil, gate, slog.Default())
 	go servePanel(panel, listener, slog.Default())
 	defer func() { err = errors.Join(err, panel.Close(), d.Box.Close()) }()
 
@@ -63,14 +64,14 @@ func runDemo(ctx context.Context, out io.Writer, address string, stay bool) (err
 }
 
 // listenDashboard listens where the user chose or, given no choice, at usual or else on a free port.
-func listenDashboard(ctx context.Context, chosen, usual, token string) (net.Listener, error) {
+func listenDashboard(ctx context.Context, chosen, usual string, gate adminapi.Gate) (net.Listener, error) {
 	if chosen != "" {
-		return listenPanel(ctx, chosen, token)
+		return listenPanel(ctx, chosen, gate)
 	}
-	if listener, err := listenPanel(ctx, usual, token); err == nil {
+	if listener, err := listenPanel(ctx, usual, gate); err == nil {
 		return listener, nil
 	}
-	return listenPanel(ctx, "127.0.0.1:0", token)
+	return listenPanel(ctx, "127.0.0.1:0", gate)
 }
 
 func wantsColour(out io.Writer) bool {

@@ -55,7 +55,7 @@ func TestDemoMovesItsDashboardOffATakenPortUnlessThatPortWasChosen(t *testing.T)
 	defer other.Close()
 	taken := other.Addr().String()
 
-	moved, err := listenDashboard(t.Context(), "", taken, "")
+	moved, err := listenDashboard(t.Context(), "", taken, adminapi.Gate{Authorized: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -63,7 +63,7 @@ func TestDemoMovesItsDashboardOffATakenPortUnlessThatPortWasChosen(t *testing.T)
 	if got := moved.Addr().String(); got == taken || !strings.HasPrefix(got, "127.0.0.1:") {
 		t.Errorf("with %s taken, the dashboard is at %s", taken, got)
 	}
-	if _, err := listenDashboard(t.Context(), taken, "127.0.0.1:0", ""); err == nil || !strings.Contains(err.Error(), taken) {
+	if _, err := listenDashboard(t.Context(), taken, "127.0.0.1:0", adminapi.Gate{Authorized: true}); err == nil || !strings.Contains(err.Error(), taken) {
 		t.Errorf("choosing %s gave the error %v", taken, err)
 	}
 }

@@ -46,7 +46,7 @@ func run() int {
 			return err
 		},
 	}
-	root.AddCommand(demoCommand(), initCommand(), serveCommand(), checkCommand(), importCommand(), replayCommand())
+	root.AddCommand(demoCommand(), initCommand(), serveCommand(), checkCommand(), importCommand(), replayCommand(), tokenCommand())
 	root.AddCommand(operatorCommands()...)
 
 	cmd, err := root.ExecuteContextC(ctx)

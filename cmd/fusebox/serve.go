@@ -28,7 +28,7 @@ const ballast = 32 << 20
 type serveFlags struct {
 	files []string
 
-	panel, tokenFile, state, redis, namespace, instance, accessLog, notify string
+	panel, tokenFile, tokens, state, redis, namespace, instance, accessLog, notify string
 
 	drain time.Duration
 
@@ -61,6 +61,7 @@ The panel offers the dashboard, the admin API, /metrics and /healthz.`,
 	flags.StringArrayVarP(&s.files, "file", "f", []string{"fusebox.yaml"}, "the rules `FILE`, or a folder of them; repeat it for more")
 	flags.StringVar(&s.panel, "panel", "127.0.0.1:8081", "the panel's `ADDR`; any but loopback needs a token")
 	flags.StringVar(&s.tokenFile, "token-file", "", "a `FILE` with the panel's token, in place of FUSEBOX_TOKEN")
+	flags.StringVar(&s.tokens, "tokens", "", "a `FILE` of named tokens with roles, as 'fusebox token' writes it")
 	flags.StringVar(&s.state, "state", "", "the `DIR` for counts, overrides and the journal (default: one for this rules file, in the user's state folder)")
 	flags.StringVar(&s.redis, "redis", "", "the `URL` of a Redis for fleet limits, overrides and the journal")
 	flags.StringVar(&s.namespace, "namespace", "", "a `NAME` that keeps this service apart from others on the same Redis")
@@ -89,11 +90,11 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	token, err := readToken(s.tokenFile)
+	gate, err := s.panelGate()
 	if err != nil {
 		return err
 	}
-	panelListener, err := listenPanel(ctx, s.panel, token)
+	panelListener, err := listenPanel(ctx, s.panel, gate)
 	if err != nil {
 		return err
 	}
@@ -127,7 +128,7 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	defer background.Wait()
 	defer stop()
 	s.watchRules(ctx, &background, box, running)
-	panel := panelServer(ctx, box, running.sections, token, s.log)
+	panel := panelServer(ctx, box, running.sections, gate, s.log)
 	defer panel.Close()
 	background.Go(func() { servePanel(panel, panelListener, s.log) })
 

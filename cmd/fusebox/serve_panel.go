@@ -19,6 +19,7 @@ import (
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/fuseprom"
 	"github.com/fusebox/fusebox/internal/adminapi"
+	"github.com/fusebox/fusebox/internal/tokens"
 	"github.com/fusebox/fusebox/panel"
 )
 
@@ -38,14 +39,40 @@ func readToken(file string) (string, error) {
 	return token, nil
 }
 
+// panelGate says who may use the panel. Without any token, that is whoever reaches it.
+func (s *serveFlags) panelGate() (adminapi.Gate, error) {
+	token, err := readToken(s.tokenFile)
+	gate := adminapi.Gate{Token: token, Authorized: token == "" && s.tokens == ""}
+	if err != nil || s.tokens == "" {
+		return gate, err
+	}
+	named, err := tokens.Open(s.tokens, s.log)
+	if err != nil {
+		return gate, fmt.Errorf("--tokens: %w", err)
+	}
+	gate.Identify = named.Identify
+	return gate, nil
+}
+
+func panelOptions(gate adminapi.Gate, sections func() string) *panel.Options {
+	opts := &panel.Options{Token: gate.Token, Authorized: gate.Authorized, Sections: sections}
+	if gate.Identify != nil {
+		opts.Identify = func(r *http.Request) (panel.Identity, bool) {
+			id, ok := gate.Identify(r)
+			return panel.Identity{Name: id.Name, Role: panel.Role(id.Role)}, ok
+		}
+	}
+	return opts
+}
+
 // listenPanel opens the panel's address, which may be written as the URL that the other commands take.
-func listenPanel(ctx context.Context, address, token string) (net.Listener, error) {
+func listenPanel(ctx context.Context, address string, gate adminapi.Gate) (net.Listener, error) {
 	addr, err := net.ResolveTCPAddr("tcp", strings.TrimSuffix(strings.TrimPrefix(address, "http://"), "/"))
 	if err != nil {
 		return nil, usagef("--panel: %w; write HOST:PORT, such as 127.0.0.1:8081", err)
 	}
-	if token == "" && !addr.IP.IsLoopback() {
-		return nil, fmt.Errorf("--panel %s can be reached from other machines, so it needs a token: set FUSEBOX_TOKEN or --token-file", address)
+	if gate.Authorized && !addr.IP.IsLoopback() {
+		return nil, fmt.Errorf("--panel %s can be reached from other machines, so it needs a token: set FUSEBOX_TOKEN or --token-file, or --tokens", address)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr.String())
 	if err != nil {
@@ -55,13 +82,12 @@ func listenPanel(ctx context.Context, address, token string) (net.Listener, erro
 }
 
 // panelServer offers the dashboard, the admin API, /metrics and /healthz, which fails once serving has ended.
-func panelServer(serving context.Context, box *fusebox.Box, sections func() string, token string, log *slog.Logger) *http.Server {
+func panelServer(serving context.Context, box *fusebox.Box, sections func() string, gate adminapi.Gate, log *slog.Logger) *http.Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(fuseprom.NewCollector(box), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	mux := http.NewServeMux()
-	mux.Handle("/", panel.New(box, &panel.Options{Token: token, Authorized: token == "", Sections: sections}))
-	gate := adminapi.Gate{Token: token, Authorized: token == ""}
+	mux.Handle("/", panel.New(box, panelOptions(gate, sections)))
 	mux.Handle("GET /metrics", gate.Protect(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
 		if serving.Err() != nil {

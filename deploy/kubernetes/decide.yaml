@@ -5,6 +5,9 @@ kind: ConfigMap
 metadata:
   name: fusebox-decide
 data:
+  # Named tokens, as hashes. Prometheus needs only a viewer's: paste the line that this prints.
+  tokens: |
+    # fusebox token prometheus --role viewer
   fusebox.yaml: |
     version: 1
     limits:
@@ -50,7 +53,7 @@ spec:
       containers:
         - name: fusebox
           image: fusebox:1
-          args: [serve, --file=/etc/fusebox/fusebox.yaml, "--panel=:8081", --drain=5s]
+          args: [serve, --file=/etc/fusebox/fusebox.yaml, --tokens=/etc/fusebox/tokens, "--panel=:8081", --drain=5s]
           env:
             - name: FUSEBOX_INSTANCE
               valueFrom:

@@ -5,6 +5,9 @@ kind: ConfigMap
 metadata:
   name: shop-fusebox
 data:
+  # Named tokens, as hashes. Prometheus needs only a viewer's: paste the line that this prints.
+  tokens: |
+    # fusebox token prometheus --role viewer
   fusebox.yaml: |
     version: 1
     limits:
@@ -56,7 +59,7 @@ spec:
         # Not an init container with restartPolicy: Always, which would be stopped only after the app.
         - name: fusebox
           image: fusebox:1
-          args: [serve, --file=/etc/fusebox/fusebox.yaml, --state=/var/lib/fusebox, "--panel=:8081", --drain=5s]
+          args: [serve, --file=/etc/fusebox/fusebox.yaml, --tokens=/etc/fusebox/tokens, --state=/var/lib/fusebox, "--panel=:8081", --drain=5s]
           env:
             - name: FUSEBOX_INSTANCE
               valueFrom:

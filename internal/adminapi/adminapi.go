@@ -81,7 +81,10 @@ type Ref struct {
 
 // Access says what the caller may do.
 type Access struct {
-	Writable bool `json:"writable"`
+	// Writable is set if the role may change anything. Name is empty unless the panel knows who the caller is.
+	Writable bool   `json:"writable"`
+	Name     string `json:"name,omitempty"`
+	Role     Role   `json:"role"`
 }
 
 // SetOverride is the request to set an override. Rate and For are as a person typed them.

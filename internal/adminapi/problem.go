@@ -17,6 +17,7 @@ const (
 	UnknownName      Code = "unknown-name"  // 400: no such guard, limit or switch, or nothing to undo
 	TokenNeeded      Code = "token-needed"  // 401: the token is missing or wrong
 	ReadOnly         Code = "read-only"     // 403
+	WrongRole        Code = "wrong-role"    // 403
 	CrossSite        Code = "cross-site"    // 403
 	UnknownHost      Code = "unknown-host"  // 403
 	LocalOnly        Code = "local-only"    // 403
@@ -32,7 +33,7 @@ func (c Code) status() int {
 	switch c {
 	case TokenNeeded:
 		return http.StatusUnauthorized
-	case ReadOnly, CrossSite, UnknownHost, LocalOnly:
+	case ReadOnly, WrongRole, CrossSite, UnknownHost, LocalOnly:
 		return http.StatusForbidden
 	case UnknownRoute:
 		return http.StatusNotFound

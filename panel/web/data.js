@@ -9,7 +9,14 @@ export const query = (params) => new URLSearchParams(Object.entries(params).filt
 export const healthFeed = () => feed('health', `health?n=${CONDITIONS}`, 1000);
 export const health = () => healthFeed().data;
 export const status = () => health().status;
-export const writable = () => feed('your access', 'access', 30_000).data?.writable ?? false;
+export const access = () => feed('your access', 'access', 30_000).data ?? {};
+export const writable = () => access().writable ?? false;
+
+// Support may change one key of a limit, and no range of addresses but one client's IPv6 /64.
+export function mayChange({ kind, key }) {
+  const isRange = /^[\da-f.:]+\/\d+$/i.test(key) && !/:.*\/(6[4-9]|[7-9]\d|1\d\d)$/.test(key);
+  return access().role === 'operator' || (writable() && kind === 'limit' && Boolean(key) && !isRange);
+}
 export const inFleet = () => status().store?.kind === 'redis';
 
 // now is the server's time, so that countdowns hold on a browser whose clock is wrong.

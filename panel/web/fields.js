@@ -1,5 +1,6 @@
 // The controls of a form. Each shows the entry of values that it is named after.
 
+import { access } from './data.js';
 import { h } from './dom.js';
 import { redraw } from './feed.js';
 
@@ -29,5 +30,7 @@ export const duration = (values, placeholder) => h('div.duration',
 // The API says when these are too long. A maxlength would cut pasted text without a word.
 export const whoAndWhy = (values, autofocus) => [
   field('Reason', values, 'reason', { autofocus, placeholder: 'What the next person should know' }),
-  field('Your name', values, 'author', { autocomplete: 'name' }),
+  access().name
+    ? h('p.reach', { key: 'author' }, `This is recorded as ${access().name}.`)
+    : field('Your name', values, 'author', { autocomplete: 'name' }),
 ];

@@ -2,7 +2,7 @@
 
 import { call } from './api.js';
 import { changeButtons } from './change.js';
-import { writable } from './data.js';
+import { mayChange } from './data.js';
 import { openDialog } from './dialog.js';
 import { h } from './dom.js';
 import { feed, redraw } from './feed.js';
@@ -43,7 +43,7 @@ function quota({ name, key }) {
       data.retry_after_ns > 0 && ['Admitted again in', span(data.retry_after_ns / 1e6)],
       data.reset_ns > 0 && ['Full again in', span(data.reset_ns / 1e6)]),
     h('div.actions',
-      writable() && h('button', { 'aria-label': `Reset ${subject(target)}`, onclick: () => openDialog(resetForm(target)) }, 'Reset…'),
+      mayChange(target) && h('button', { 'aria-label': `Reset ${subject(target)}`, onclick: () => openDialog(resetForm(target)) }, 'Reset…'),
       changeButtons(target)),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { forgetToken, hasToken } from './api.js';
 import { tone } from './conditions.js';
-import { health, healthFeed, inFleet, knownOverrides, status, writable } from './data.js';
+import { access, health, healthFeed, inFleet, knownOverrides, status, writable } from './data.js';
 import { h } from './dom.js';
 import { isStale, redraw, staleFeeds } from './feed.js';
 import { capital, clock, number, span } from './format.js';
@@ -50,6 +50,7 @@ function footer([colour, link]) {
   };
   return h('footer',
     h('p.link', { class: colour }, h('span.lamp'), link, !writable() && h('span.readonly', 'read-only')),
+    access().name && h('p.identity', { title: 'Signed in as' }, `${access().name} (${access().role})`),
     h('p.instance', { title: 'This instance' }, status().instance),
     h('div.actions',
       h('button', { onclick: nextTheme }, `Theme: ${theme()}`),

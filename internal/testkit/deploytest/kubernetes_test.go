@@ -1,7 +1,9 @@
 package deploytest
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -149,10 +151,12 @@ func publish(t *testing.T, dir, rules string) {
 	webtest.Must(t, err)
 	webtest.Must(t, os.Chmod(version, 0o755))
 	write(t, filepath.Join(version, "fusebox.yaml"), rules)
+	write(t, filepath.Join(version, "tokens"), fmt.Sprintf("- {name: prometheus, role: viewer, sha256: %x}", sha256.Sum256([]byte("viewer"))))
 	webtest.Must(t, os.Symlink(filepath.Base(version), data+"_tmp"))
 	webtest.Must(t, os.Rename(data+"_tmp", data))
 	if old == "" {
 		webtest.Must(t, os.Symlink("..data/fusebox.yaml", filepath.Join(dir, "fusebox.yaml")))
+		webtest.Must(t, os.Symlink("..data/tokens", filepath.Join(dir, "tokens")))
 	} else {
 		webtest.Must(t, os.RemoveAll(filepath.Join(dir, old)))
 	}
@@ -186,7 +190,7 @@ func TestAPodServesReloadsAndDrains(t *testing.T) {
 			check(m.Liveness).Want(t, http.StatusOK, "ok")
 			request().Want(t, http.StatusOK, "")
 			c.get(8081, "/metrics").Want(t, http.StatusUnauthorized, "")
-			c.get(8081, "/metrics", "Authorization: Bearer secret").Want(t, http.StatusOK, `fusebox_limit_admitted_total{limit="per-client"} 1`)
+			c.get(8081, "/metrics", "Authorization: Bearer viewer").Want(t, http.StatusOK, `fusebox_limit_admitted_total{limit="per-client"} 1`)
 			c.want("Instance pod-1", "fusebox", "status")
 
 			publish(t, c.rules, strings.Replace(rules, "rate: 100/s", "rate: 1/h", 1))

@@ -50,6 +50,7 @@ func startPrometheus(t *testing.T) {
 	dir := t.TempDir()
 	config := strings.ReplaceAll(read(t, deploy+"prometheus/prometheus.yml"), "15s", "1s") +
 		fmt.Sprintf("  - {job_name: serve, static_configs: [{targets: [%q]}]}\n", servePanel)
+	write(t, filepath.Join(dir, "fusebox-token"), "a panel on loopback takes any")
 	write(t, filepath.Join(dir, "alerts.yml"), regexp.MustCompile(`for: \d+m`).ReplaceAllString(read(t, deploy+"prometheus/alerts.yml"), "for: 2s"))
 	start(t, exec.Command(testtool.Need(t, "prometheus"), "--config.file", write(t, filepath.Join(dir, "prometheus.yml"), config),
 		"--storage.tsdb.path", filepath.Join(dir, "data"), "--web.listen-address", prometheusAddress))
