@@ -101,7 +101,7 @@ type keepers struct {
 }
 
 // errLocalStore is the error of an [Options.LocalStore] that cannot serve.
-var errLocalStore = errors.New("fusebox: Options.LocalStore must come from diskstore, and Options.Store from redisstore")
+var errLocalStore = errors.New("fusebox: a LocalStore must come from diskstore, and go beside a Store on Redis")
 
 func checkLocalStore(o Options) error {
 	if o.LocalStore == nil {
@@ -213,7 +213,7 @@ func (k *keepers) QuotaReached(n admission.Notice) {
 func (k *keepers) CountsFailing(err error) {
 	cause := "counts are saved again"
 	if err != nil {
-		cause = "counts cannot be saved or read: limits go on in memory, and a restart would lose what is spent meanwhile"
+		cause = "counts cannot be saved or read: limits go on in memory, and a restart would lose the latest"
 	}
 	k.box.events.emit(Event{Kind: KindStore, Cause: cause, Error: sampleOf(err)}, true)
 }

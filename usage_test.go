@@ -11,7 +11,8 @@ import (
 )
 
 func TestABoxWithNoStoreSaysSoAndStillNotifies(t *testing.T) {
-	story(t, "limits: {plan: {rate: 100/month, notify_at: [7%, 100%]}, quick: {rate: 5/s}}", func(t *testing.T, r *rig) {
+	const limits = "limits: {plan: {rate: 100/month, notify_at: [7%, 100%]}, quick: {rate: 5/s}}"
+	story(t, limits, func(t *testing.T, r *rig) {
 		equal(t, strings.Count(r.logged(), "with no store"), 1)
 		equal(t, r.limit("plan").KeptIn, fusebox.KeptInMemory)
 		equal(t, r.limit("quick").KeptIn, "")
@@ -52,7 +53,8 @@ func TestNotifyAtNeedsPeriodsAndDifferentShares(t *testing.T) {
 		"rate: 10/month, notify_at: [120%]":     "100%",
 		"rate: 10/month, notify_at: [0%]":       "0%",
 	} {
-		if _, err := rules.Parse([]byte("limits: {l: {" + limit + "}}")); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := rules.Parse([]byte("limits: {l: {" + limit + "}}"))
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", limit, err, want)
 		}
 	}

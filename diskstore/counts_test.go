@@ -239,7 +239,8 @@ func TestProcessesThatOverlapLoseNoneOfEachOthersCalls(t *testing.T) {
 		check := func(s *service) {
 			for _, u := range s.usage("") {
 				if u.Spent != served[u.Key] || s.spent(u.Key) != u.Spent {
-					t.Errorf("%q was served %d; its usage is %d, and its count %d", u.Key, served[u.Key], u.Spent, s.spent(u.Key))
+					t.Errorf("%q was served %d; its usage is %d, and its count %d",
+						u.Key, served[u.Key], u.Spent, s.spent(u.Key))
 				}
 			}
 		}
@@ -383,7 +384,8 @@ func TestAKillAtAnyInstantKeepsWhatWasSavedAndSaysSo(t *testing.T) {
 		rows := s.usage("")
 		for _, u := range rows {
 			if count := s.spent(u.Key); len(rows) != keys || u.Spent < least || count < u.Spent || count > u.Spent+1 {
-				t.Fatalf("key %s of %d had %d stored; its usage is %d, and its count %d", u.Key, len(rows), least, u.Spent, count)
+				t.Fatalf("key %s of %d had %d stored; its usage is %d, and its count %d",
+					u.Key, len(rows), least, u.Spent, count)
 			}
 		}
 		events, err := s.Journal(t.Context(), "", 1)

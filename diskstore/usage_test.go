@@ -30,7 +30,8 @@ func TestUsageHasEveryTierAndOutlastsAReset(t *testing.T) {
 		s.call(30, "cy", "max", -1)
 		s.wantUsage("", "[{cy max 30} {bob pro 15} {ann  10}]")
 		s = s.restart(dir, plans)
-		if d, err := s.Limiter("l").Peek(t.Context(), "cy"); err != nil || d.Tier != "max" || d.Spent != 30 || !d.Rate.Unlimited {
+		d, err := s.Limiter("l").Peek(t.Context(), "cy")
+		if err != nil || d.Tier != "max" || d.Spent != 30 || !d.Rate.Unlimited {
 			t.Errorf("the unlimited customer has %+v, %v", d, err)
 		}
 

@@ -104,7 +104,8 @@ func TestUsageFitsItsDescriptionAndSaysWhatIsWrong(t *testing.T) {
 	call(customer(box, "ann", "pro"), 2, nil)
 	call(customer(box, "bob", ""), 1, nil)
 	conform(t, op, request(h, op.method, op.path+"?name=plan", ""), http.StatusOK)
-	if got := get[struct{ Keys []fusebox.KeyUsage }](t, h, op.path+"?name=plan&n=1"); fmt.Sprint(got.Keys) != "[{ann pro 2}]" {
+	got := get[struct{ Keys []fusebox.KeyUsage }](t, h, op.path+"?name=plan&n=1")
+	if fmt.Sprint(got.Keys) != "[{ann pro 2}]" {
 		t.Errorf("the first key is %v", got.Keys)
 	}
 	for query, want := range map[string]string{

@@ -30,7 +30,8 @@ var (
 
 	tallyScript = newScript(`return {redis.call('HGET', KEYS[1], ARGV[1]) or ''}`)
 
-	// scanUsageScript reads parts until it has ARGV[1] rows. It returns their fields and values, and then how many it read.
+	// scanUsageScript reads parts until it has ARGV[1] rows.
+	// It returns their fields and values, and then how many it read.
 	scanUsageScript = newScript(`
 local reply, read = {}, 0
 while read < #KEYS and #reply < 2 * ARGV[1] do
@@ -89,7 +90,8 @@ func (f *fleet) addUsage(ctx context.Context, batch store.Batch) ([]store.Added,
 		return nil, err
 	}
 	if len(reply) != 2*len(batch.Additions) {
-		return nil, fmt.Errorf("redis: the usage script replied with %d items for %d keys", len(reply), len(batch.Additions))
+		return nil, fmt.Errorf("redis: the usage script replied with %d items for %d keys",
+			len(reply), len(batch.Additions))
 	}
 	added := make([]store.Added, len(batch.Additions))
 	for i := range added {

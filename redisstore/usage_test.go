@@ -55,7 +55,8 @@ func (s *sellers) start() *fusebox.Box {
 			s.notices = append(s.notices, fmt.Sprint(e.Key, " ", e.Figures[0].Threshold))
 		}
 	}
-	box, err := fusebox.New(s.rules, &fusebox.Options{Store: shared, Logger: slog.New(slog.DiscardHandler), OnEvent: note})
+	box, err := fusebox.New(s.rules,
+		&fusebox.Options{Store: shared, Logger: slog.New(slog.DiscardHandler), OnEvent: note})
 	webtest.Must(s, err)
 	s.Cleanup(func() { _ = box.Close() })
 	return box
@@ -110,7 +111,8 @@ func TestAFleetAddsUpItsUsageAndNotifiesOnce(t *testing.T) {
 			s.call(40, "cy", "max")
 			s.call(7, "di", "")
 			s.awaitUsage("[{cy max 40} {bob pro 17} {ann  10} {di  7}]")
-			if d, err := s.boxes[1].Limiter("l").Peek(t.Context(), "cy"); err != nil || d.Tier != "max" || d.Spent != 40 {
+			d, err := s.boxes[1].Limiter("l").Peek(t.Context(), "cy")
+			if err != nil || d.Tier != "max" || d.Spent != 40 {
 				t.Errorf("the unlimited customer has %+v, %v", d, err)
 			}
 
@@ -155,13 +157,14 @@ func TestUsageIsWrittenBackWhenRedisLosesIt(t *testing.T) {
 // The value is what format v1 stores for a key that was charged 12 and refunded 2, in the tier pro.
 func TestUsageOfFormat1StillOpens(t *testing.T) {
 	t.Parallel()
-	const value = "0000000000002840" + "0000000000000040" + "0000000000000000" + "0000000000000000" + "0000000000000000" +
-		"70726f" + "00" + "616e6e"
+	const value = "0000000000002840" + "0000000000000040" + "0000000000000000" +
+		"0000000000000000" + "0000000000000000" + "70726f" + "00" + "616e6e"
 	data, err := hex.DecodeString(value)
 	webtest.Must(t, err)
 	month, key := time.Now().UTC().Format("2006-01"), fingerprint.Of("ann").String()
 	redis := redistest.Start(t)
-	name := fmt.Sprintf("fusebox:default:v1:usage:{%016x}:%s:l:%d", uint64(fingerprint.Of(month+"l")), month, fingerprint.Of(key)%2048)
+	name := fmt.Sprintf("fusebox:default:v1:usage:{%016x}:%s:l:%d",
+		uint64(fingerprint.Of(month+"l")), month, fingerprint.Of(key)%2048)
 	redis.Do("HSET", name, key, string(data))
 
 	s := newSellers(t, redis.URL(), soldPlans, 1)

@@ -135,7 +135,8 @@ func millionOnDisk() {
 		before := bytesWritten()
 		check(box.Close())
 		fmt.Printf("a start with %d keys: %v; saving %d of them: %v, %d KB\n", restored,
-			started.Round(time.Millisecond), changed, time.Since(began).Round(time.Millisecond), (bytesWritten()-before)/1000)
+			started.Round(time.Millisecond), changed, time.Since(began).Round(time.Millisecond),
+			(bytesWritten()-before)/1000)
 	}
 	box = newBox(must(diskstore.Open(dir)))
 	reportListing(box)
@@ -188,5 +189,6 @@ func reportListing(box *fusebox.Box) {
 		rows++
 		return nil
 	}))
-	fmt.Printf("usage lists %d keys in %v, and holds %.0f MB more\n", rows, time.Since(began).Round(time.Millisecond), more/million)
+	fmt.Printf("usage lists %d keys in %v, and holds %.0f MB more\n",
+		rows, time.Since(began).Round(time.Millisecond), more/million)
 }

@@ -45,7 +45,8 @@ It is for a fixed window of a day or a month. Besides the present period,
 		},
 	}
 	r.addFlags(cmd)
-	cmd.Flags().StringVar(&period, "period", "current", "the `PERIOD`: current, previous, a month such as 2027-01, or a day")
+	cmd.Flags().StringVar(&period, "period", "current",
+		"the `PERIOD`: current, previous, a month such as 2027-01, or a day")
 	cmd.Flags().BoolVar(&csv, "csv", false, "print CSV, for a spreadsheet")
 	return cmd
 }

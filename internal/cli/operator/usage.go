@@ -76,7 +76,8 @@ func readUsageHeading(decoder *json.Decoder) (adminapi.UsageHeading, error) {
 	if err == nil {
 		_, err = decoder.Token()
 	}
-	return adminapi.UsageHeading{Name: fields["name"], Period: fields["period"], Scope: fusebox.Scope(fields["scope"])}, err
+	scope := fusebox.Scope(fields["scope"])
+	return adminapi.UsageHeading{Name: fields["name"], Period: fields["period"], Scope: scope}, err
 }
 
 // UsageAsCSV is the [UsageFormat] for a spreadsheet.

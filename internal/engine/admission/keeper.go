@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// sendEvery and saveEvery are how long a change waits for its round: on Redis, and on disk, where a round costs more.
+	// sendEvery and saveEvery are how long a change waits for its round: on Redis, and on disk.
 	sendEvery, saveEvery = 100 * time.Millisecond, 400 * time.Millisecond
 	// retryRoundAfter is the pause after a round that failed.
 	retryRoundAfter = time.Second

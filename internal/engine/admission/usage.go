@@ -163,7 +163,7 @@ func (a *account) drainCharges() {
 			r.record(a, c)
 		}
 		if dropped > 0 {
-			a.reportLoss("the usage of %d calls was not stored, because they came faster than the store took it", dropped)
+			a.reportLoss("the usage of %d calls was lost, because it came faster than the store took it", dropped)
 		}
 	}
 }

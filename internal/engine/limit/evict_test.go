@@ -9,7 +9,8 @@ import (
 func TestAFloodOfKeysEvictsNoneThatHasSpentMore(t *testing.T) {
 	const maxKeys, flood = 20_000, 60_000
 	now := time.Date(2027, 1, 2, 0, 0, 0, 0, time.UTC).UnixNano()
-	month := NewSpec(Rule{Kind: FixedWindow, N: 1000, Burst: 1000, Per: 720 * time.Hour, Monthly: true, Zone: time.UTC}, now)
+	rule := Rule{Kind: FixedWindow, N: 1000, Burst: 1000, Per: 720 * time.Hour, Monthly: true, Zone: time.UTC}
+	month := NewSpec(rule, now)
 	for _, customers := range []int{maxKeys / 100, maxKeys / 2, maxKeys * 8 / 10} {
 		table := NewTable(maxKeys, func() {})
 		for i := range customers {

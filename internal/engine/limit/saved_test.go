@@ -49,7 +49,8 @@ func TestATableThatIsSavedAndRestoredDecidesAsOneThatIsNot(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, rule := range []Rule{
 		{Kind: TokenBucket}, {Kind: LeakyBucket}, {Kind: LeakyBucket, WarmUp: time.Hour},
-		{Kind: FixedWindow}, {Kind: FixedWindow, Monthly: true, Zone: time.UTC}, {Kind: SlidingWindow}, {Kind: SlidingLog},
+		{Kind: FixedWindow}, {Kind: FixedWindow, Monthly: true, Zone: time.UTC},
+		{Kind: SlidingWindow}, {Kind: SlidingLog},
 	} {
 		now := time.Date(2027, 1, 30, 0, 0, 0, 0, time.UTC).UnixNano()
 		rule.N, rule.Burst, rule.Per = 20, 20, time.Hour

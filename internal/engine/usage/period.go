@@ -96,7 +96,8 @@ func (c Calendar) Find(text string, now int64) (string, error) {
 	oldest := c.add(present, -c.kept())
 	switch {
 	case err != nil:
-		return "", fmt.Errorf("the limit counts by the %s: give current, previous, or one such as %s", unit, name(present))
+		return "", fmt.Errorf("the limit counts by the %s: give current, previous, or one such as %s",
+			unit, name(present))
 	case date.After(present):
 		return "", fmt.Errorf("%s has not begun: the present %s is %s", name(date), unit, name(present))
 	case date.Before(oldest):
