@@ -274,8 +274,11 @@ func (h *storeHost) DataLost() {
 	all.change(all.table.DataLost)
 	h.box.keepers.fleet.DataLost()
 	h.fleet.DataLost()
-	const cause = "Redis has lost data, so this instance writes back the overrides and the long-period counts that it knows"
-	h.box.events.emit(Event{Kind: KindStore, Cause: cause, Error: "counts that no running instance knows may be lost"}, true)
+	h.box.events.emit(Event{
+		Kind:  KindStore,
+		Cause: "Redis has lost data, so this instance writes back the overrides and long-period counts that it knows",
+		Error: "counts that no running instance knows may be lost",
+	}, true)
 }
 
 // Repairs returns the writes that put lost overrides and undos back, and delete undone overrides.

@@ -274,7 +274,8 @@ func (f folder) stillHas(read overridesFile) bool {
 		return read.info == nil && errors.Is(err, fs.ErrNotExist)
 	}
 	if info.Size() > smallFile {
-		return os.SameFile(info, read.info) && info.Size() == read.info.Size() && info.ModTime().Equal(read.info.ModTime())
+		was := read.info
+		return os.SameFile(info, was) && info.Size() == was.Size() && info.ModTime().Equal(was.ModTime())
 	}
 	raw, _, err := f.readFile(overridesName)
 	return err == nil && bytes.Equal(raw, read.raw)
@@ -316,7 +317,8 @@ func writeOverrides(root *os.Root, records []record) error {
 }
 
 func newerFormat(name string, has, known int) error {
-	return fmt.Errorf("%s has format %d and this release knows only format %d: upgrade, or use another folder", name, has, known)
+	return fmt.Errorf("%s has format %d and this release knows only format %d: upgrade, or use another folder",
+		name, has, known)
 }
 
 func decodeOverrides(raw []byte) (overridesFile, error) {

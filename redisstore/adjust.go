@@ -57,7 +57,8 @@ func (f *fleet) Restore(ctx context.Context, counts []store.Count) []limit.Verdi
 		c := &counts[i]
 		// The script reads the flag of a dry run as Lost, and needs a cost to restore the tier.
 		fields := limit.Claim{Spec: c.Spec, Cost: int64(c.Spent), MaxWait: time.Duration(c.At / 1000), DryRun: c.Lost}
-		jobs[i] = job{mode: writeBack, claim: claim{counter: counter{caller: c.Caller, limit: c.Limit}, Claim: fields, count: c}}
+		key := counter{caller: c.Caller, limit: c.Limit}
+		jobs[i] = job{mode: writeBack, claim: claim{counter: key, Claim: fields, count: c}}
 	}
 	if len(jobs) == 1 { // a call may be waiting, so it gets a call's timeout
 		jobs[0].verdict, _ = f.sendOne(ctx, writeBack, jobs[0].claim) // the verdict stays zero

@@ -74,7 +74,8 @@ func (r *roster) nextReport(host store.Host) []byte {
 func (f *fleet) heartbeat(ctx context.Context) (revision string, err error) {
 	r, k := &f.roster, &f.keys
 	keys := []string{k.runs, k.roster, k.reports, k.overrides, k.revision, k.epoch}
-	args := append(f.runArgs(), f.rosterName(), milliseconds(rosterTTL), f.host.RulesVersion(), string(r.nextReport(f.host)))
+	report := string(r.nextReport(f.host))
+	args := append(f.runArgs(), f.rosterName(), milliseconds(rosterTTL), f.host.RulesVersion(), report)
 	result, err := f.do(ctx, heartbeatScript, run{keys, args})
 	if err != nil {
 		return "", err

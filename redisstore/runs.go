@@ -29,7 +29,8 @@ func (f *fleet) rosterName() string { return cmp.Or(f.roster.alias, f.host.Insta
 // runArgs returns the heartbeat's arguments about this run.
 func (f *fleet) runArgs() []string {
 	r := &f.roster
-	own, _ := json.Marshal(runInfo{f.host.Instance(), r.alias, r.began, f.host.SectionsVersion()}) // only strings and a number
+	info := runInfo{f.host.Instance(), r.alias, r.began, f.host.SectionsVersion()}
+	own, _ := json.Marshal(info) // only strings and a number
 	dropAfter := ""
 	// After an outage every instance has been silent, so wait for the others to come back.
 	if !r.since.IsZero() && time.Since(r.since) > lostAfter {

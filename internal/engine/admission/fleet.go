@@ -94,7 +94,8 @@ func (f *Fleet) charge(ctx context.Context, requests []Request, parts []limit.Re
 			}
 		}
 		if q.needsRedis(p) {
-			c.claims = append(c.claims, store.Claim{Limit: q.Limit.storeName(), Key: q.Limit.PublicKey(q.Key), Claim: p.Claim})
+			l := q.Limit
+			c.claims = append(c.claims, store.Claim{Limit: l.storeName(), Key: l.PublicKey(q.Key), Claim: p.Claim})
 		}
 	}
 	if len(c.claims) == 0 {
@@ -129,8 +130,11 @@ func (f *Fleet) charge(ctx context.Context, requests []Request, parts []limit.Re
 	return c, nil
 }
 
-// take sends the claims of c, which are for the parts that need Redis, and notes its verdicts. For sound, see [Fleet.hear].
-func (f *Fleet) take(ctx context.Context, c *fleetCharge, requests []Request, parts []limit.Reservation) (sound bool, err error) {
+// take sends the claims of c, which are for the parts that need Redis, and notes its verdicts.
+// For sound, see [Fleet.hear].
+func (f *Fleet) take(
+	ctx context.Context, c *fleetCharge, requests []Request, parts []limit.Reservation,
+) (sound bool, err error) {
 	sent := f.Clock.Now()
 	c.verdicts, err = f.Store.Take(ctx, c.claims)
 	if err != nil {

@@ -80,7 +80,9 @@ func (k *knownCount) spentAfter(passed int64) float64 {
 // contradicts reports whether a later reply has a lower count than time alone explains.
 func (k *knownCount) contradicts(r *reply) bool {
 	s := r.Spec
-	if k.spec != s && k.spec.Rule != s.Rule || !isLong(s) || s.IsWindow() && r.Remaining == 0 && k.spent >= float64(s.N) {
+	sameRule := k.spec == s || k.spec.Rule == s.Rule
+	stillFull := s.IsWindow() && r.Remaining == 0 && k.spent >= float64(s.N) // a reply does not tell of debt
+	if !sameRule || stillFull || !isLong(s) {
 		return false
 	}
 	least, slack := k.spentAfter(r.At-k.at), 0.0
@@ -163,7 +165,8 @@ func (all *knownCounts) adjust(id countID, permits, sent, now int64) {
 	s := all.lock(id)
 	defer s.Unlock()
 	k := s.counts[id]
-	// A count must never be too high, or restoring it would charge twice. A reply that came since may include the charge.
+	// A count must never be too high, or restoring it would charge twice.
+	// A reply that came since may include the charge.
 	if k == nil || permits > 0 && (k.learnt > sent || k.spec.CarriesOver()) {
 		return
 	}

@@ -60,7 +60,8 @@ func (f *Fleet) checkLowCount(ctx context.Context, id countID, count store.Count
 
 // count returns k as the store takes it.
 func (k *knownCount) count(lost bool) store.Count {
-	c := store.Count{Limit: k.limit, Caller: k.caller, Spec: k.spec, Spent: k.spent, At: k.at, Seen: math.Inf(1), Lost: lost}
+	c := store.Count{Limit: k.limit, Caller: k.caller, Spec: k.spec, Spent: k.spent, At: k.at, Lost: lost}
+	c.Seen = math.Inf(1)
 	if slides(k.spec) {
 		c.At = min(k.at, k.at+int64(k.lasts-k.spec.Per)) // when the last of its permits was taken
 	}

@@ -85,7 +85,7 @@ func (k *knownCount) refuses(p *limit.Reservation, now int64) bool {
 }
 
 // divide leaves in this instance's share only its part of what the key had left, and returns the rest of the share.
-func (k *knownCount) divide(q *Request, p *limit.Reservation, share *limit.Spec, instances, now int64) (withheld int64) {
+func (k *knownCount) divide(q *Request, p *limit.Reservation, share *limit.Spec, instances, now int64) int64 {
 	if k.divided || share.Kind == limit.LeakyBucket { // which saves no permits up
 		return k.withheld
 	}
