@@ -92,7 +92,10 @@ func everything() prometheus.Collector {
 		Requests:     fusebox.RequestStatus{Outcomes: fusebox.Outcomes{Success: 19}},
 		Webhook:      fusebox.WebhookStatus{Error: "refused"},
 		Limits: []fusebox.LimitStatus{
-			{Name: "bank", Rate: fusebox.Rate{N: 30, Per: time.Minute}, Admitted: 12, Refused: 5, Keys: 1},
+			{
+				Name: "bank", Rate: fusebox.Rate{N: 30, Per: time.Minute}, Admitted: 12, Refused: 5, Keys: 1,
+				KeptIn: fusebox.KeptInMemory,
+			},
 			{Name: "trial", Rate: fusebox.Rate{Unlimited: true}, DryRun: true, Refused: 13},
 		},
 		Switches:      []fusebox.SwitchStatus{{Name: "odd\xff\"", State: fusebox.Off}},

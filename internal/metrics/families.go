@@ -28,18 +28,18 @@ type Family struct {
 type Set struct {
 	All []*Family
 
-	calls, limited, retries, hedges, fallbacks, inFlight, attempts               *Family
-	breakerState, breakerWouldRefuse                                             *Family
-	breakerKeys, breakerOpenKeys, breakerCulprits, breakerRampUp                 *Family
-	bulkheadState                                                                *Family
-	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys   *Family
-	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate          *Family
-	replicaState, replicaInFlight, replicaSlow, replicaAttempts, replicaFailures *Family
-	poolCulprits                                                                 *Family
-	switchOn, overrideExpiry, keyOverrides                                       *Family
-	rulesInfo, rulesRefused, reloads                                             *Family
-	storeUp, fleetInstances, fleetMixedRules, droppedEvents                      *Family
-	webhookFailing, requests                                                     *Family
+	calls, limited, retries, hedges, fallbacks, inFlight, attempts                    *Family
+	breakerState, breakerWouldRefuse                                                  *Family
+	breakerKeys, breakerOpenKeys, breakerCulprits, breakerRampUp                      *Family
+	bulkheadState                                                                     *Family
+	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys        *Family
+	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate, limitUnsaved *Family
+	replicaState, replicaInFlight, replicaSlow, replicaAttempts, replicaFailures      *Family
+	poolCulprits                                                                      *Family
+	switchOn, overrideExpiry, keyOverrides                                            *Family
+	rulesInfo, rulesRefused, reloads                                                  *Family
+	storeUp, fleetInstances, fleetMixedRules, droppedEvents                           *Family
+	webhookFailing, requests                                                          *Family
 }
 
 // New returns the metrics.
@@ -78,6 +78,7 @@ func New() *Set {
 	f.limitRefused = f.add(Counter, "limit_refused_total", "Calls that the limit refused.", "limit")
 	f.limitWouldRefuse = f.add(Counter, "limit_would_refuse_total", "Calls that a limit let through only because of dry_run.", "limit")
 	f.limitKeys = f.add(Gauge, "limit_keys", "Keys in this instance's memory.", "limit")
+	f.limitUnsaved = f.add(Gauge, "limit_unsaved", "1 while a restart would forget a long period's counts.", "limit")
 	f.limitRate = f.add(Gauge, "limit_rate", "The rate in force, in permits a second. Absent while unlimited.", "limit")
 
 	f.switchOn = f.add(Gauge, "switch_on", "1 while the feature is available.", "switch")

@@ -145,6 +145,11 @@ func (s scrape) limit(l fusebox.LimitStatus) {
 		s.counter(s.limitRefused, l.Refused, l.Name)
 	}
 	s.gauge(s.limitKeys, float64(l.Keys), l.Name)
+	if l.KeepError != "" || l.KeptIn == fusebox.KeptInMemory {
+		s.gauge(s.limitUnsaved, 1, l.Name)
+	} else if l.KeptIn != "" {
+		s.gauge(s.limitUnsaved, 0, l.Name)
+	}
 	if l.Rate.Per > 0 {
 		s.gauge(s.limitRate, float64(l.Rate.N)/l.Rate.Per.Seconds(), l.Name)
 	}
