@@ -197,7 +197,7 @@ func (a *attempt) timeoutOf(c *call) time.Duration {
 func (a *attempt) record(c *call, now int64) time.Duration {
 	r := c.rules
 	a.latency = max(time.Duration(now-a.began)-a.paused, 0)
-	r.stats.Note(now, a.outcome, a.err, a.latency)
+	r.stats.Note(now, a.outcome, a.err)
 	if c.weight > 0 {
 		r.stats.Observe(a.latency, c.weight)
 	}
@@ -206,6 +206,7 @@ func (a *attempt) record(c *call, now int64) time.Duration {
 	}
 	if a.replica != nil {
 		a.timeReplica(c, now)
+		a.noteAtReplica(c)
 	}
 	a.unwatch()
 	if a.outcome != stats.Succeeded {

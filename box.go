@@ -63,18 +63,20 @@ type Box struct {
 	onFallback func(context.Context, string, error)
 	permits    sync.Pool // of *permitState
 
-	log      *slog.Logger
-	life     context.Context // ends at Close
-	close    func() error    // runs shutDown once
-	timer    *time.Timer     // fires at due, and while a switch follows load
-	store    storeHost
-	keepers  keepers
-	alone    bool // it is behind a guard or a limiter that stands alone
-	events   eventLog
-	probes   probes
-	unknown  unknownNames
-	requests stats.Counters // of CountRequest
-	cpuTurn  sync.Mutex     // held by the bulkhead whose inbound calls are using the CPU, when that is short
+	log       *slog.Logger
+	life      context.Context // ends at Close
+	close     func() error    // runs shutDown once
+	timer     *time.Timer     // fires at due, and while a switch follows load
+	store     storeHost
+	keepers   keepers
+	alone     bool // it is behind a guard or a limiter that stands alone
+	events    eventLog
+	incidents recorder
+	archive   archive
+	probes    probes
+	unknown   unknownNames
+	requests  stats.Counters // of CountRequest
+	cpuTurn   sync.Mutex     // held by the bulkhead whose inbound calls are using the CPU, when that is short
 
 	// mu guards the rest, and the positions of switches. A call takes it only if it finds that due has passed.
 	mu          sync.Mutex
@@ -82,6 +84,7 @@ type Box struct {
 	states      states
 	overrides   overrideSet
 	pools       pools
+	upstreams   upstreams
 	switches    switchUpdater
 	webhook     WebhookStatus
 }
@@ -121,6 +124,11 @@ func newBox(r Rules, o Options, alone bool) (*Box, error) {
 	b.store.open(b, o.Store)
 	b.keepers.open(b, o.LocalStore)
 	b.events.open(life, cmp.Or(o.Instance, defaultInstance()), b.log, o.OnEvent, b.store.backend)
+	b.incidents.open(b)
+	b.archive.open(b.store.backend)
+	if !alone {
+		b.events.subscribe(b.incidents.noteEvent)
+	}
 	b.probes.box = b
 	b.overrides.box = b
 	b.switches.box = b
@@ -130,6 +138,7 @@ func newBox(r Rules, o Options, alone bool) (*Box, error) {
 	b.mu.Unlock()
 	if b.store.backend != nil {
 		b.store.backend.Start(&b.store)
+		b.incidents.resume(b.archive.leftOpen(b.events.instance, b.store.fleet != nil))
 	}
 	b.switches.started.Store(true)
 	return b, nil
@@ -162,6 +171,7 @@ func (b *Box) shutDown(endLife context.CancelFunc) error {
 	b.mu.Unlock()
 	err := b.keepers.close()
 	b.events.flush()
+	b.incidents.close()
 	return errors.Join(err, b.store.close())
 }
 

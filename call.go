@@ -28,6 +28,7 @@ type call struct {
 	cost    int64
 	stripe  int   // which of the guard's counters it uses, so that CPUs do not contend for one
 	weight  int64 // what its latency counts for in the histogram; zero if it is not timed
+	began   int64
 	until   int64 // the deadline over all attempts
 	begun   int   // attempts so far, with hedges and those that were rejected
 	retries int
@@ -70,7 +71,11 @@ func (c *call) begin(a *attempt, now int64) error {
 	if r.within > 0 {
 		c.until = now + int64(r.within)
 	}
+	c.began = now
 	c.weight = r.stats.Begin(c.stripe, now)
+	if r.meter.Asleep() {
+		r.wakeMeter(c.box)
+	}
 
 	if a.begin(c, now) {
 		return nil
@@ -143,10 +148,16 @@ func (c *call) end(last *attempt) {
 	if last.bill != nil {
 		last.closeBill(c, false)
 	}
-	if c.pair == nil {
-		c.rules.stats.End(c.stripe, last.outcome)
-	} else if outcome, known := c.pair.end(last.outcome); known {
-		c.rules.stats.End(c.stripe, outcome)
+	r, outcome, known := c.rules, last.outcome, true
+	if c.pair != nil {
+		outcome, known = c.pair.end(outcome)
+	}
+	if !known {
+		return
+	}
+	r.stats.End(c.stripe, outcome)
+	if outcome != stats.Succeeded || r.meter.Marked(c.began) || r.tooSlow(last.latency) {
+		c.noteEnd(last, outcome)
 	}
 }
 

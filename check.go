@@ -109,7 +109,7 @@ func (parts checkParts) run(
 	for i := 0; err == nil && i < len(parts); i++ {
 		err = parts[i].passDrill(ctx)
 	}
-	box.countRequest(parts.count(now, err == nil))
+	box.countRequest(parts.count(box, now, err == nil))
 	return quotas, err
 }
 
@@ -266,7 +266,7 @@ func (p *checkPart) passDrill(ctx context.Context) error {
 }
 
 // count gives each guard its outcome, which is neutral if something else ended the call. It returns the call's.
-func (parts checkParts) count(now int64, admitted bool) stats.Outcome {
+func (parts checkParts) count(box *Box, now int64, admitted bool) stats.Outcome {
 	s := stripe.Pick()
 	passed := stats.Checked
 	if !admitted {
@@ -285,6 +285,7 @@ func (parts checkParts) count(now int64, admitted bool) stats.Outcome {
 		}
 		p.rules.stats.Begin(s, now)
 		p.rules.stats.End(s, p.outcome)
+		p.rules.noteCheck(box, p.outcome, now)
 		if p.outcome == stats.Limited {
 			p.rules.limitedBy[p.decision.Limit].Add(1)
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/hedge"
+	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/overdue"
 	"github.com/fusebox/fusebox/internal/engine/retry"
 	"github.com/fusebox/fusebox/internal/engine/stats"
@@ -200,6 +201,7 @@ type guardState struct {
 	fault        atomic.Pointer[Override]
 
 	stats  stats.Counters
+	meter  incident.Meter
 	budget retry.Budget
 	hedges hedge.Tracker
 
@@ -224,6 +226,7 @@ type compiledGuard struct {
 	holdBack *holdBack
 	labels   []string      // that its rules use
 	within   time.Duration // the deadline over all attempts, or zero
+	bare     bool          // it stands for an upstream that has no guard
 	timed    bool          // the rules need every attempt's latency
 }
 

@@ -386,7 +386,9 @@ func (c *compiler) limit(name string, l Limit) *compiledLimit {
 	}
 	c.assignKeeper(&rule)
 	state := b.states.limits.Get(name, c.now, func() *limitState {
-		return &limitState{ref: newRef(name, limitsOf), counts: admission.NewState(b.life, &b.clock, b.log)}
+		counts := admission.NewState(b.life, &b.clock, b.log)
+		counts.OnWake = func() { b.incidents.wake(incidentSubject{kind: IncidentOfLimit, name: name}, nil) }
+		return &limitState{ref: newRef(name, limitsOf), counts: counts}
 	})
 	// It starts with its overrides, so that no key is counted at the rule's own rate even for an instant.
 	held := b.overrides.inForce.of(KindLimit, name).rates()

@@ -45,8 +45,11 @@ func (b *Box) NewPool(name string, g Guard) Pool {
 
 	bound := newRef(s.guard, guardsOf)
 	bound.adapt = s.bind
-	if s.guard == "" {
-		bound = pinnedRef("", s.bind(nil))
+	if rule := g.handle.rule(); rule != nil && rule.bare {
+		s.noRules = rule
+	}
+	if s.guard == "" || s.noRules.bare {
+		bound = pinnedRef(s.guard, s.bind(nil))
 	}
 	g.handle = handle[compiledGuard]{b, bound}
 

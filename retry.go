@@ -298,7 +298,7 @@ func (a *attempt) waitOut(c *call, p *pause) bool {
 	for wait := p.left(a.began); wait > 0; wait = p.left(a.began) {
 		timeLeft := deadline.TimeLeft(c.ctx, a.began, c.until)
 		if full || a.hedge || wait > timeLeft || retry.HasAlternative(c.ctx) {
-			return a.reject(stats.Limited, r.reject(ErrLimited, "obey_retry_after", wait))
+			return a.reject(stats.Limited, r.reject(ErrLimited, ruleRetryAfter, wait))
 		}
 		// A call with a deadline keeps half of the time that the pause leaves it, to run in.
 		spread := min(time.Duration(p.length.Load()), (timeLeft-wait)/2)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
+	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/stripe"
 )
@@ -30,6 +31,8 @@ type Status struct {
 	KeyOverrides      []Override          `json:"key_overrides,omitempty"`
 	UnlistedOverrides []UnlistedOverrides `json:"unlisted_overrides,omitempty"`
 	Pools             []PoolStatus        `json:"pools,omitempty"`
+	// Incidents are those that are open on this instance, with its own counts. [Box.Incidents] has the whole record.
+	Incidents []Incident `json:"incidents,omitempty"`
 	// DroppedEvents counts events that a listener, the log or the journal was too slow or too broken to take.
 	DroppedEvents int64 `json:"dropped_events"`
 	// Requests is zero unless an adapter calls [Box.CountRequest].
@@ -84,6 +87,8 @@ type GuardStatus struct {
 	Name string `json:"name"`
 	// NoRules marks a name that code uses and the rules lack. Nothing is counted for it.
 	NoRules bool `json:"no_rules,omitempty"`
+	// Upstream marks an upstream that has no guard. Its calls are counted, and no rule applies.
+	Upstream bool `json:"upstream,omitempty"`
 	// Breaker and Bulkhead are zero for a guard without one.
 	Breaker  BreakerStatus  `json:"breaker,omitzero"`
 	Bulkhead BulkheadStatus `json:"bulkhead,omitzero"`
@@ -243,20 +248,12 @@ type RecentCalls struct {
 	Until     time.Time `json:"until,omitzero"`
 	Outcomes  Outcomes  `json:"outcomes,omitzero"`
 	Fallbacks int64     `json:"fallbacks,omitempty"`
-	// FailingSince is set while 5% or more of the calls that run fail, unless that is one failure among successes.
-	FailingSince time.Time `json:"failing_since,omitzero"`
-	// LimitedSince and SheddingSince are set while calls are rejected as limited, and as full.
-	LimitedSince  time.Time `json:"limited_since,omitzero"`
-	SheddingSince time.Time `json:"shedding_since,omitzero"`
 	// LastError is that of the latest attempt that failed, at LastFailure.
 	LastError   string    `json:"last_error,omitempty"`
 	LastFailure time.Time `json:"last_failure,omitzero"`
-	// HangSince is set while calls hang. Waiting counts those that are overdue and still in flight, and
-	// Abandoned those whose callers gave up. No call returns, unless PartialHang is set.
-	HangSince   time.Time `json:"hang_since,omitzero"`
-	Waiting     int64     `json:"waiting,omitempty"`
-	Abandoned   int64     `json:"abandoned,omitempty"`
-	PartialHang bool      `json:"partial_hang,omitempty"`
+	// Waiting counts the calls that are overdue and still in flight. The first of them began at HangSince.
+	Waiting   int64     `json:"waiting,omitempty"`
+	HangSince time.Time `json:"hang_since,omitzero"`
 }
 
 // RecentRejections describes a limit's last 10 seconds or so, if it rejected
@@ -333,6 +330,7 @@ type SwitchStatus struct {
 // Status returns a snapshot. Reading it changes nothing.
 func (b *Box) Status() Status {
 	b.now() // ends what is overdue, such as an override that has run out
+	incidents := b.incidents.summaries()
 
 	b.mu.Lock()
 	m := b.clock.Moment()
@@ -346,12 +344,14 @@ func (b *Box) Status() Status {
 		Pools:         b.pools.status(m),
 		DroppedEvents: b.events.dropped.Load(),
 		Webhook:       b.webhook,
+		Incidents:     incidents,
 	}
+	bare := b.upstreams.bare
 	b.overrides.describe(&s)
 	b.mu.Unlock()
 
 	// Guards and limits may be many, and have locks of their own.
-	s.Guards = b.guardStatuses(snap, m)
+	s.Guards = b.guardStatuses(snap, bare, m)
 	s.Limits = b.limitStatuses(snap, m)
 	for _, p := range s.Pools {
 		p.showInGuard(s.Guards)
@@ -370,11 +370,16 @@ func (b *Box) switchStatuses(snap *snapshot) []SwitchStatus {
 	return listed(snap.switches, b.unknown.of(KindSwitch), (*compiledSwitch).status, noRules)
 }
 
-func (b *Box) guardStatuses(snap *snapshot, m clock.Moment) []GuardStatus {
+func (b *Box) guardStatuses(snap *snapshot, bare map[string]*compiledGuard, m clock.Moment) []GuardStatus {
 	bounds := stats.Bounds()
 	describe := func(r *compiledGuard) GuardStatus { return r.status(m, bounds[:]) }
-	noRules := func(name string) GuardStatus { return GuardStatus{Name: name, NoRules: true} }
-	return listed(snap.guards, b.unknown.of(KindBreaker), describe, noRules)
+	noRules := func(name string) GuardStatus {
+		if r := bare[name]; r != nil {
+			return describe(r)
+		}
+		return GuardStatus{Name: name, NoRules: true}
+	}
+	return listed(snap.guards, slices.AppendSeq(b.unknown.of(KindBreaker), maps.Keys(bare)), describe, noRules)
 }
 
 func (b *Box) limitStatuses(snap *snapshot, m clock.Moment) []LimitStatus {
@@ -432,13 +437,16 @@ func (b *Box) NoteWebhook(err error) {
 func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStatus {
 	n, inFlight := r.stats.Calls()
 	s := GuardStatus{
-		Name: r.ref.name, Breaker: r.breakerStatus(m), InFlight: inFlight,
+		Name: r.ref.name, Upstream: r.bare, Breaker: r.breakerStatus(m), InFlight: inFlight,
 		Retries: r.stats.Retries.Load(), Hedges: r.stats.Hedges.Load(), Fallbacks: r.stats.Fallbacks.Load(),
 		Outcomes: outcomesOf(n), Latency: Latency{Bounds: bounds, Counts: make([]int64, len(bounds)+1)},
 	}
 	if inFlight > 0 || n != (stats.Counts{}) { // else there is nothing to read
 		s.Latency.fill(&r.stats.Latency)
 		s.Recent = recentOf(&r.stats, m)
+	}
+	if inFlight > 0 {
+		s.Recent.noteHang(r.meter.Hang(), m)
 	}
 	if len(r.limitedBy) > 0 {
 		s.LimitedBy = make(map[string]int64, len(r.limitedBy))
@@ -484,9 +492,14 @@ func recentOf(c *stats.Counters, m clock.Moment) RecentCalls {
 	r := c.Recent(m.Now)
 	return RecentCalls{
 		From: wall(r.From), Until: wall(r.Until), Outcomes: outcomesOf(r.Calls), Fallbacks: r.Fallbacks,
-		FailingSince: wall(r.Since.Failing), LimitedSince: wall(r.Since.Limited), SheddingSince: wall(r.Since.Shedding),
 		LastError: sampleOf(r.LastError), LastFailure: wall(r.LastFailure),
-		Waiting: r.Hang.Waiting, Abandoned: r.Hang.Abandoned, HangSince: wall(r.Hang.Since), PartialHang: r.Hang.Partial,
+	}
+}
+
+func (r *RecentCalls) noteHang(hang incident.Hang, m clock.Moment) {
+	if hang.Waiting > 0 {
+		r.Waiting = hang.Waiting
+		r.HangSince = m.ToWall(hang.Since)
 	}
 }
 

@@ -97,6 +97,7 @@ func (h *storeHost) Health(err error) {
 	s.State = state
 	s.Since = clock.Wall()
 	h.box.events.emit(e, true)
+	h.box.incidents.wake(incidentSubject{kind: IncidentOfStore, name: s.Kind}, nil)
 }
 
 // reportedRules is how many guards, and how many limits, an instance describes to the others.
@@ -178,7 +179,12 @@ func (s *Status) trimForReport() {
 	s.Guards = slices.DeleteFunc(s.Guards, func(g GuardStatus) bool {
 		return g.Outcomes == Outcomes{} && g.InFlight == 0 && !g.Breaker.Overridden
 	})
-	s.Guards = mostNotable(s.Guards, guardNotability)
+	s.Incidents = s.Incidents[:min(len(s.Incidents), reportedRules)]
+	troubled := map[string]bool{}
+	for i := range s.Incidents {
+		troubled[s.Incidents[i].Name] = true
+	}
+	s.Guards = mostNotable(s.Guards, func(g GuardStatus) int64 { return guardNotability(g, troubled[g.Name]) })
 	s.Limits = slices.DeleteFunc(s.Limits, func(l LimitStatus) bool { return l.Admitted+l.Refused == 0 })
 	s.Limits = mostNotable(s.Limits, limitNotability)
 	s.Switches = slices.DeleteFunc(s.Switches, func(w SwitchStatus) bool { return w.State == On })
@@ -195,12 +201,11 @@ func (s *Status) trimForReport() {
 // inTrouble is added to a rule's number of calls, to rank it above every rule that is only busy.
 const inTrouble = 1 << 62
 
-func guardNotability(g GuardStatus) int64 {
+func guardNotability(g GuardStatus, hasIncident bool) int64 {
 	o := g.Outcomes
 	calls := o.Checked + o.Success + o.Failure + o.Timeout + o.Limited + o.Open + o.Full + o.Degraded
 	open := g.Breaker.State == Open || g.Breaker.State == HalfOpen || g.OpenKeyCount > 0
-	failing := !g.Recent.FailingSince.IsZero() || !g.Recent.SheddingSince.IsZero() || !g.Recent.HangSince.IsZero()
-	if open || failing || g.InFlight > 0 {
+	if open || hasIncident || g.InFlight > 0 {
 		return inTrouble + calls
 	}
 	return calls

@@ -54,6 +54,7 @@ func (s *permitState) beginStream(now int64) {
 	a.streaming = true
 	a.unwatch() // its timeout is over
 	c.rules.stats.Parked.Add(1)
+	c.noteLongLived(a, now)
 	if a.timeout != nil && c.rules.policy.StreamIdle == 0 {
 		a.timeout.Lift()
 	}
@@ -86,6 +87,7 @@ func (s *permitState) establish(now int64) {
 		return
 	}
 	c.rules.stats.Parked.Add(1)
+	c.noteLongLived(a, now)
 	if a.timeout != nil {
 		a.timeout.Lift()
 	}

@@ -51,6 +51,7 @@ const (
 	readingOverrides operation = iota
 	writingOverrides
 	writingJournal
+	writingIncidents
 	numOperations
 )
 

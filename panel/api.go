@@ -30,6 +30,7 @@ func (p *panel) routes() []route {
 		{http.MethodGet, adminapi.ListPath, p.list},
 		{http.MethodGet, adminapi.FleetPath, p.fleet},
 		{http.MethodGet, adminapi.JournalPath, p.journal},
+		{http.MethodGet, adminapi.IncidentsPath, p.incidents},
 		{http.MethodGet, adminapi.RulesPath, p.rules},
 		{http.MethodGet, adminapi.RatesPath, p.rates},
 		{http.MethodGet, adminapi.HistoryPath, p.recentHistory},

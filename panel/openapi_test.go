@@ -112,6 +112,7 @@ func bodies() []reflect.Type {
 		reflect.TypeFor[adminapi.Fleet](), reflect.TypeFor[adminapi.Journal](), reflect.TypeFor[adminapi.Rules](), reflect.TypeFor[adminapi.Access](),
 		reflect.TypeFor[adminapi.SetOverride](), reflect.TypeFor[adminapi.UndoOverride](), reflect.TypeFor[adminapi.Problem](),
 		reflect.TypeFor[adminapi.Health](), reflect.TypeFor[adminapi.List](), reflect.TypeFor[adminapi.Overrides](),
+		reflect.TypeFor[adminapi.Incidents](),
 		reflect.TypeFor[adminapi.LimitKey](), reflect.TypeFor[adminapi.ResetKey](), reflect.TypeFor[adminapi.KeyUsage](),
 	}
 }

@@ -19,6 +19,7 @@ const (
 	ListPath      = Root + "list"           // GET, with optional "kind", "q", "name", "offset", "n" and "fleet": a List
 	FleetPath     = Root + "fleet"          // GET: a Fleet
 	JournalPath   = Root + "journal"        // GET, with optional "name", "about", "q" and "n": a Journal
+	IncidentsPath = Root + "incidents"      // GET, with optional "id", "name", "since" and "n": Incidents
 	RulesPath     = Root + "rules"          // GET, with optional "name": Rules
 	RatesPath     = Root + "rates"          // GET: calls a second, just now
 	HistoryPath   = Root + "history"        // GET: the same for each of the last seconds

@@ -105,8 +105,8 @@ type Condition struct {
 	OnCount int      `json:"on_count,omitempty"`
 	// AsOf is set if its instance cannot be seen, and says when that was last seen.
 	AsOf time.Time `json:"as_of,omitzero"`
-	// Slight marks a condition too small for a notification. It still keeps one that was sent from being resolved.
-	Slight bool `json:"-"`
+	// Incident is the ID of the incident that it is part of, or that it follows from.
+	Incident string `json:"incident,omitempty"`
 
 	unlisted int64 // the keys that it stands for, if they are too many to list
 }

@@ -10,12 +10,8 @@ import (
 	"github.com/fusebox/fusebox/internal/units"
 )
 
-const (
-	// lately is how long after its last call a guard counts as busy. It spans the calls of a guard that has few.
-	lately = time.Minute
-	// A hang is certain from this many calls. Fewer may just be long ones.
-	hangCalls = 3
-)
+// lately is how long after its last call a guard counts as busy. It spans the calls of a guard that has few.
+const lately = time.Minute
 
 // guard adds the conditions of a guard and of its keys.
 func (j *judge) guard(g *fusebox.GuardStatus) {
@@ -26,20 +22,22 @@ func (j *judge) guard(g *fusebox.GuardStatus) {
 	}
 	before := len(j.list)
 	j.breaker(about, &g.Breaker, Bad)
-	if len(j.list) > before && j.list[before].Level == Bad {
-		c := &j.list[before]
-		c.Since, c.Error = earliest(c.Since, g.Recent.FailingSince), cmp.Or(c.Error, g.Recent.LastError)
-	} else {
-		j.calls(about, g)
-	}
-	j.shedding(about, g)
-	j.limited(about, g)
 	for i := before; i < len(j.list) && OverrideOf(j.Status, fusebox.KindFault, g.Name) != nil; i++ {
 		j.list[i].Cause = clauses("during a drill", j.list[i].Cause)
 	}
 
+	j.openKeys(g)
 	j.culprits(g.Name, g.Culprits, g)
-	about.Kind = KindKey
+	in := j.incident(fusebox.IncidentOfGuard, g.Name, "")
+	j.withIncident(before, in)
+	if r := &g.Recent; in == nil && r.Waiting > 0 && j.causes[effect{kind: KindGuard, name: g.Name}] == nil {
+		about.Since = r.HangSince
+		j.add(about, Unknown, "waiting", "no call has returned: "+count(r.Waiting, "call")+" in flight")
+	}
+}
+
+func (j *judge) openKeys(g *fusebox.GuardStatus) {
+	about := Condition{Kind: KindKey, Name: g.Name}
 	for i := range g.OpenKeys {
 		about.Key = g.OpenKeys[i].Key
 		j.partBreaker(about, g.OpenKeys[i].Breaker, g)
@@ -98,99 +96,20 @@ func (j *judge) breaker(c Condition, b *fusebox.BreakerStatus, level Level) {
 	j.add(c, level, state, cause)
 }
 
-// calls judges what became of the calls that ran.
-func (j *judge) calls(c Condition, g *fusebox.GuardStatus) {
-	r := &g.Recent
-	waiting := max(r.Waiting-int64(g.Bulkhead.Queued), 0)
-	hang := clauses(when(waiting > 0, when(r.PartialHang, "at least ")+count(waiting, "call")+" in flight"+when(r.PartialHang, " for over 5s")), when(r.Abandoned > 0, "callers gave up on "+count(r.Abandoned, "call")))
-	// Failures from before a breaker closed again are over.
-	failing := !r.FailingSince.IsZero() &&
-		(g.Breaker.State != fusebox.Closed || g.Breaker.Overridden || r.LastFailure.IsZero() || !g.Breaker.Since.After(r.LastFailure))
-	switch {
-	case waiting+r.Abandoned >= hangCalls && !r.PartialHang:
-		c.Since = r.HangSince
-		j.add(c, Bad, "no response", "no call returns: "+hang)
-	case failing:
-		o := r.Outcomes
-		failed, level, how := o.Failure+o.Timeout, Warn, " failed"
-		c.Slight = failed < troubleCalls
-		if failed > o.Success {
-			level = Bad
-		}
-		if o.Failure == 0 {
-			how = " timed out"
-		}
-		c.Since, c.Error = r.FailingSince, r.LastError
-		j.add(c, level, "failing", clauses(ofTheLast(failed, failed+o.Success)+how, when(r.PartialHang, hang)))
-	case waiting+r.Abandoned >= hangCalls:
-		c.Since = r.HangSince
-		j.add(c, Warn, "hanging", "some calls do not return: "+hang)
-	case waiting > 0 && !r.PartialHang:
-		c.Since = r.HangSince
-		j.add(c, Unknown, "waiting", "no call has returned: "+hang)
-	}
-}
-
-func (j *judge) shedding(c Condition, g *fusebox.GuardStatus) {
-	r := &g.Recent
-	if !g.Bulkhead.Shedding && (r.SheddingSince.IsZero() || j.Time.Sub(r.Until) > rateSpan) {
-		return
-	}
-	cause := BulkheadUse(g.Bulkhead)
-	if g.Bulkhead.State == fusebox.Limiting {
-		cause = clauses(cause, g.Bulkhead.Evidence)
-	}
-	if n := r.Outcomes.Full; n > 0 {
-		cause = clauses(cause, "it shed "+ofTheLast(n, Total(r.Outcomes)))
-	}
-	if len(g.MostShed) > 0 {
-		cause = clauses(cause, "most in the last minutes from "+Caller(g.Bulkhead.By, g.MostShed[0].Key))
-	}
-	c.Part, c.Since = partBulkhead, r.SheddingSince
-	if b := g.Bulkhead; b.Shedding || b.Max > 0 && b.InUse >= b.Max {
-		j.add(c, Bad, "shedding", cause)
-		return
-	}
-	c.Since, c.Slight = time.Time{}, true
-	j.add(c, Note, "shed lately", cause)
-}
-
-// limited judges the calls that were limited by max_per_key or obey_retry_after, which no limit accounts for.
-func (j *judge) limited(c Condition, g *fusebox.GuardStatus) {
-	r := &g.Recent
-	if r.LimitedSince.IsZero() || j.Time.Sub(r.Until) > lately {
-		return
-	}
-	for name, n := range g.LimitedBy {
-		if l := LimitNamed(j.Status, name); n > 0 && l != nil && !l.DryRun && l.Recent.Refused > 0 {
-			return
-		}
-	}
-	cause := "it limited " + ofTheLast(r.Outcomes.Limited, Total(r.Outcomes))
-	byRules := int64(0)
-	for _, n := range g.LimitedBy {
-		byRules += n
-	}
-	switch {
-	case len(g.MostLimited) > 0:
-		cause = clauses(cause, "over max_per_key, most from "+Caller(g.Bulkhead.By, g.MostLimited[0].Key))
-	case g.Outcomes.Limited > byRules || g.LimitedBy["obey_retry_after"] > 0:
-		cause = clauses(cause, "the dependency asked for a pause with Retry-After")
-	default:
-		return
-	}
-	c.Since = r.LimitedSince
-	j.add(c, rejectionLevel(r.Outcomes.Limited, Total(r.Outcomes)), rejecting, cause)
-}
-
 func (j *judge) pool(p *fusebox.PoolStatus) {
 	name := cmp.Or(p.Guard, p.Name)
 	if len(p.Replicas) == 0 {
 		j.add(Condition{Kind: KindReplica, Name: name}, Bad, "no replicas", fmt.Sprintf("%q has no address to send calls to", p.Name))
 	}
 	j.culprits(name, p.Culprits, GuardNamed(j.Status, p.Guard))
+	guard := GuardNamed(j.Status, p.Guard)
 	for i := range p.Replicas {
-		j.partBreaker(Condition{Kind: KindReplica, Name: name, Key: p.Replicas[i].Address}, p.Replicas[i].Breaker, GuardNamed(j.Status, p.Guard))
+		before, address := len(j.list), p.Replicas[i].Address
+		j.partBreaker(Condition{Kind: KindReplica, Name: name, Key: address}, p.Replicas[i].Breaker, guard)
+		j.withIncident(before, j.incident(fusebox.IncidentOfReplica, name, address))
+	}
+	if p.Guard == "" {
+		j.withIncident(len(j.list), j.incident(fusebox.IncidentOfGuard, name, ""))
 	}
 }
 
@@ -212,6 +131,8 @@ func CalmGuard(g *fusebox.GuardStatus, now time.Time) Condition {
 		c.State = "limited"
 	case o.Open+o.Full > 0:
 		c.State = "recovering"
+	case o.Failure+o.Timeout+o.Neutral > o.Success && o.Failure+o.Timeout > 1:
+		c.State = "affected"
 	case o.Success > 0:
 		c.Level, c.State = Fine, "healthy"
 	case o.Checked > 0:

@@ -9,6 +9,18 @@ import (
 	"github.com/fusebox/fusebox"
 )
 
+// wellFor is the seconds of good calls that end an incident.
+const wellFor = 16
+
+// recovers checks that good calls end the trouble, though not at once.
+func (r rig) recovers(g fusebox.Guard) {
+	r.Helper()
+	eachSecond(12, func() { r.call(g, 5, nil) })
+	r.want("1 recovering")
+	eachSecond(wellFor-12, func() { r.call(g, 5, nil) })
+	r.want("All clear")
+}
+
 func TestAnOutageIsOneTroubleThroughItsTrials(t *testing.T) {
 	story(t, "guards: {g: {breaker: {consecutive: 3, open_for: 5s, max_open_for: 5s, trials: 1, ramp_up: 20s}}}", func(r rig) {
 		g := r.Guard("g")
@@ -26,7 +38,7 @@ func TestAnOutageIsOneTroubleThroughItsTrials(t *testing.T) {
 		if ramping := r.want("1 ramping up"); hanging.ID() != id || ramping.ID() != id {
 			r.Errorf("the outage was %s, %s and %s", id, hanging.ID(), ramping.ID())
 		}
-		eachSecond(21, func() { r.call(g, 1, nil) })
+		eachSecond(20+wellFor, func() { r.call(g, 1, nil) })
 		r.want("All clear")
 	})
 }
@@ -42,8 +54,7 @@ func TestAHangWhoseCallersGiveUpIsTrouble(t *testing.T) {
 		r.lasted(r.want("1 no response", "callers gave up on 20 calls"), 58*time.Second)
 		r.call(r.Guard("g"), 1, nil)
 		r.want("1 hanging") // one response does not show that it is over
-		eachSecond(10, func() { r.call(r.Guard("g"), 5, nil) })
-		r.want("All clear")
+		r.recovers(r.Guard("g"))
 	})
 }
 
@@ -57,7 +68,7 @@ func TestCallsThatNeverReturnAreTrouble(t *testing.T) {
 		for _, p := range permits {
 			p.Done(nil)
 		}
-		r.want("All clear")
+		r.recovers(r.Guard("g"))
 	})
 }
 
@@ -78,7 +89,7 @@ func TestAHangOfSomeCallsIsTroubleWhileOthersReturn(t *testing.T) {
 				}
 			})
 			r.lasted(r.want("1 hanging", "callers gave up on"), 118*time.Second)
-			eachSecond(15, func() { r.call(r.Guard("g"), 20, nil) })
+			eachSecond(2+wellFor, func() { r.call(r.Guard("g"), 20, nil) })
 			r.want("All clear")
 		})
 	}
@@ -92,7 +103,7 @@ func TestAHangOfSomeCallsIsTroubleWhileOthersReturn(t *testing.T) {
 		for _, p := range permits {
 			p.Done(nil)
 		}
-		r.want("All clear")
+		r.recovers(r.Guard("g"))
 	})
 }
 
@@ -178,6 +189,8 @@ func TestFailingStartsWithTheOutageAndNotWithStrayErrors(t *testing.T) {
 		traffic(60, 50)
 		r.lasted(r.want("1 failing", "(50%)"), time.Minute)
 		traffic(11, 0)
+		r.want("1 recovering")
+		traffic(5, 0)
 		r.want("All clear")
 	})
 }
@@ -203,9 +216,8 @@ func TestSheddingSaysSinceWhenAndEnds(t *testing.T) {
 		shed()
 		r.lasted(r.want("1 shedding", "(75%)"), time.Minute)
 		time.Sleep(2 * time.Second)
-		r.want("No trouble, 1 note", "shed lately", "0 of 1 in use")
-		time.Sleep(13 * time.Second)
-		r.want("All clear")
+		r.want("1 no calls", "no call has ended since")
+		r.recovers(r.Guard("g"))
 	})
 }
 

@@ -9,25 +9,22 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/units"
-)
-
-// Rejecting this share of calls is trouble. Fewer are a limit doing its work.
-const (
-	troubleShare = 0.2
-	troubleCalls = 3
+	"github.com/fusebox/fusebox/internal/words"
 )
 
 type judge struct {
 	*fusebox.Status
-	where string // what the reader calls this instance
-	list  []Condition
+	where  string // what the reader calls this instance
+	list   []Condition
+	causes map[effect]*fusebox.Incident
 }
 
 // Judge lists the conditions of one instance, worst first. It is empty only if all is known to be well.
 func Judge(s fusebox.Status) []Condition { return judgeAs(s, "this instance") }
 
 func judgeAs(s fusebox.Status, where string) []Condition {
-	j := judge{Status: &s, where: where}
+	j := judge{Status: &s, where: where, causes: causes(&s)}
+	j.store()
 	j.instance()
 	for i := range s.Guards {
 		j.guard(&s.Guards[i])
@@ -48,7 +45,19 @@ func judgeAs(s fusebox.Status, where string) []Condition {
 		c := Condition{Kind: About(fusebox.Override{Kind: more.Kind}), Name: more.Name, unlisted: int64(more.Count)}
 		j.add(c, Held, "overridden", "for "+count(int64(more.Count), "more key")+" than are listed")
 	}
+	j.linkEffects()
 	worstFirst(j.list)
+	return j.list
+}
+
+// JudgeRest lists the conditions that are neither incidents nor overrides: those of switches, and of the instance.
+func JudgeRest(s *fusebox.Status) []Condition {
+	j := judge{Status: s, causes: causes(s)}
+	j.instance()
+	for i := range s.Switches {
+		j.featureSwitch(&s.Switches[i])
+	}
+	j.linkEffects()
 	return j.list
 }
 
@@ -61,10 +70,19 @@ func (j *judge) unruled(c Condition) {
 	j.add(c, Note, NoRules, "the code uses this name and the rules lack it, so everything passes")
 }
 
-func (j *judge) instance() {
+func (j *judge) store() {
 	if store := j.Store; store.State == fusebox.Down {
 		j.add(Condition{Kind: KindStore, Name: store.Kind, Since: store.Since, Error: store.Error}, Bad, string(fusebox.Down),
 			"an override can reach "+j.where+" only"+when(store.Kind == redis, ", and fleet limits follow on_store_error"))
+	}
+	j.withIncident(0, j.incident(fusebox.IncidentOfStore, j.Store.Kind, ""))
+}
+
+func (j *judge) instance() {
+	unsaved := slices.IndexFunc(j.Limits, func(l fusebox.LimitStatus) bool { return l.KeepError != "" })
+	if diskDown := j.Store.Kind == disk && j.Store.State == fusebox.Down; unsaved >= 0 && !diskDown {
+		c := Condition{Kind: KindStore, Name: disk, Error: j.Limits[unsaved].KeepError}
+		j.add(c, Warn, "failing", "counts are not being saved, so a restart would lose them")
 	}
 	if j.Rules.Error != "" {
 		j.add(Condition{Kind: KindRules, Error: j.Rules.Error}, Warn, "refused", "the last good rules stay in force")
@@ -80,14 +98,17 @@ func (j *judge) instance() {
 	}
 }
 
-func rejectionLevel(rejected, calls int64) Level {
-	if rejected >= troubleCalls && float64(rejected) >= troubleShare*float64(calls) {
-		return Warn
+func (j *judge) limit(l *fusebox.LimitStatus) {
+	before, in := len(j.list), j.incident(fusebox.IncidentOfLimit, l.Name, "")
+	if in == nil {
+		j.rejections(l, Note) // a limit that rejects few calls is doing its work
+	} else if !quiet(in) {
+		j.rejections(l, Warn)
 	}
-	return Note
+	j.withIncident(before, in)
 }
 
-func (j *judge) limit(l *fusebox.LimitStatus) {
+func (j *judge) rejections(l *fusebox.LimitStatus, level Level) {
 	c, r := Condition{Kind: KindLimit, Name: l.Name, Since: l.Recent.Since}, &l.Recent
 	if l.NoRules {
 		j.unruled(c)
@@ -101,13 +122,13 @@ func (j *judge) limit(l *fusebox.LimitStatus) {
 		if r.KeyRefused >= r.Refused {
 			who = "all from "
 		}
-		cause = who + Caller(cmp.Or(l.By, "key"), r.Key) + when(cause != "", ", "+cause)
+		cause = who + words.Caller(cmp.Or(l.By, "key"), r.Key) + when(cause != "", ", "+cause)
 	}
 	if l.DryRun {
-		j.add(c, Note, "would reject", clauses("a dry run: it would have rejected "+ofTheLast(r.Refused, calls), cause))
+		j.add(c, Note, "would reject", clauses("a dry run: it would have rejected "+words.OfTheLast(r.Refused, calls), cause))
 		return
 	}
-	j.add(c, rejectionLevel(r.Refused, calls), rejecting, clauses("it rejected "+ofTheLast(r.Refused, calls), cause))
+	j.add(c, level, rejecting, clauses("it rejected "+words.OfTheLast(r.Refused, calls), cause))
 }
 
 // LimitNamed returns nil if s is nil or lacks the limit.

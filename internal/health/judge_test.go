@@ -21,7 +21,7 @@ func TestALimitThatRejectsMuchIsTroubleAndOneThatRejectsLittleIsNot(t *testing.T
 		}
 		traffic(60, 100)
 		r.lasted(r.want("1 rejecting", "(57%)", "43/s"), time.Minute)
-		traffic(15, 44)
+		traffic(10+wellFor, 44)
 		r.want("No trouble, 1 note")
 		traffic(15, 40)
 		r.want("All clear")

@@ -12,6 +12,7 @@ import (
 
 const (
 	redis      = "redis"
+	disk       = "disk"
 	mostNamed  = 5 // instances, in a condition
 	mostStates = 4 // in a headline
 )

@@ -173,6 +173,11 @@ func (c *Call) Do(ctx context.Context, g fusebox.Guard, permits Permits, next At
 	return c.run(ctx, g.AcquireFrom, callRules{g.Attempts(), g.SettleFrom()}, permits, next)
 }
 
+// Count runs next once, under a guard that only counts. Whether to send it again is left to the guard around it.
+func (c *Call) Count(ctx context.Context, g fusebox.Guard, permits Permits, next AttemptFunc) (*http.Response, error) {
+	return c.attempts(ctx, g.AcquireFrom, callRules{attempts: 1}, permits, next)
+}
+
 // DoPool is [Call.Do] for a guard with replicas. [Permits.Replica] tells next where to send each attempt.
 func (c *Call) DoPool(ctx context.Context, p fusebox.Pool, permits Permits, next AttemptFunc) (*http.Response, error) {
 	if c.Idempotent {

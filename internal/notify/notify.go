@@ -1,12 +1,11 @@
 // Package notify posts to a webhook when trouble begins or ends, and when someone changes the rules or an override.
 //
-// Trouble is whatever [health.Judge] finds. With Redis, instances hold a notice there for
+// Trouble is an incident, a switch that is off, or a fault of the instance. With Redis, instances hold a notice there for
 // each thing to announce: the first to hold it sends the message, and the one that sees it lapse sends its end.
 package notify
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -16,18 +15,13 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/fingerprint"
-	"github.com/fusebox/fusebox/internal/health"
 	"github.com/fusebox/fusebox/internal/store"
 )
 
 const (
 	judgeEvery = time.Second
-	// Trouble has ended once no instance has had it for quietFor.
-	quietFor = 5 * time.Second
 	// sameEventWithin is how far apart instances may see one event, as when a file is rolled out.
 	sameEventWithin = 5 * time.Minute
-	// maxTroubles are followed at once, the worst first.
-	maxTroubles = 200
 )
 
 // A Notifier serves one Box. A nil one does nothing.
@@ -41,18 +35,9 @@ type Notifier struct {
 	box      *fusebox.Box
 	fleet    store.Fleet // nil without Redis
 	follower bool        // another instance announces a failure of Redis
+	judged   bool        // a round has been
 	troubles map[string]*trouble
 	repeats  map[string]repeat
-}
-
-type trouble struct {
-	message // as last seen, but with its first state
-	// shared is set if it began while Redis worked, so that its end comes from there.
-	shared bool
-	// unheld is set while Redis has not been told of its latest sighting.
-	unheld    bool
-	known     bool // its beginning has been dealt with
-	announced bool // by this instance
 }
 
 // A repeat counts like events, so that the second reload of a file is not taken for the first.
@@ -135,27 +120,23 @@ func (n *Notifier) Run(ctx context.Context, box *fusebox.Box, s fusebox.Store) {
 	ticker := time.NewTicker(judgeEvery)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		n.round(sending)
+		n.round(sending, false)
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():
 		}
 	}
 	defer time.AfterFunc(lastPosts, stop).Stop()
-	n.round(sending)
+	n.round(sending, true)
 	close(n.webhook.queue)
 	sender.Wait()
 }
 
-func (n *Notifier) round(ctx context.Context) {
-	n.judge()
+// round sends what there is to say. The last one waits for nothing.
+func (n *Notifier) round(ctx context.Context, last bool) {
+	escalations := n.judge(last)
 	events, notices := n.takeEvents()
-	for id, t := range n.troubles {
-		if t.unheld && (t.shared || !t.known) {
-			end, _ := json.Marshal(t.resolution()) // it holds nothing that JSON cannot
-			notices = append(notices, store.Notice{ID: id, Lease: quietFor, End: string(end)})
-		}
-	}
+	notices = append(notices, n.notices()...)
 	var held store.Held
 	shared := false
 	if n.fleet != nil {
@@ -165,56 +146,19 @@ func (n *Notifier) round(ctx context.Context) {
 		}
 	}
 
-	var news, begun, ended []message
+	var news []message
 	for i, e := range events {
 		// Without Redis, an instance sees only what was done to it.
 		if !shared || slices.Contains(held.Begun, notices[i].ID) {
 			news = append(news, eventMessage(e))
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(n.troubles)) {
-		t := n.troubles[id]
-		if !t.known {
-			t.known, t.shared = true, shared
-			t.announced = slices.Contains(held.Begun, id) || !shared && (t.Kind != fusebox.KindStore || !n.follower)
-			if t.announced {
-				begun = append(begun, t.message)
-			}
-		}
-		t.unheld = t.shared && t.unheld && !shared
-		if time.Since(t.Time) >= quietFor && !t.unheld {
-			if delete(n.troubles, id); t.announced && !t.shared {
-				ended = append(ended, t.resolution())
-			}
-		}
-	}
-	for _, end := range held.Ended {
-		var m message
-		if json.Unmarshal([]byte(end), &m) == nil {
-			ended = append(ended, m)
-		}
-	}
+	begun, ended := n.changes(held, shared)
+	begun = append(begun, escalations...)
+	ended = n.fromRecord(ctx, ended)
 	for _, m := range slices.Concat(combined(news), combined(ended), combined(begun)) {
 		if m.Text = "Fusebox: " + plainText(m.Text); n.webhook.push(m) {
 			n.log.Warn("a notification was dropped, since the webhook has fallen behind")
-		}
-	}
-}
-
-// judge notes the trouble that there is now. An override is announced by its event.
-func (n *Notifier) judge() {
-	s := n.box.Status()
-	s.Webhook = fusebox.WebhookStatus{} // it cannot be told of its own failure
-	for _, c := range health.Judge(s) {
-		if !c.Level.Trouble() && !c.Slight || c.Override != nil {
-			continue
-		}
-		m, t := troubleMessage(c, s), n.troubles[c.ID()]
-		if t != nil {
-			m.Since, m.To = t.Since, t.To
-			t.message, t.unheld = m, true
-		} else if !c.Slight && len(n.troubles) < maxTroubles {
-			n.troubles[c.ID()] = &trouble{message: m, unheld: true}
 		}
 	}
 }

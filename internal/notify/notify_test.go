@@ -128,7 +128,7 @@ func TestAnOutageIsOneMessageAndItsEndAnother(t *testing.T) {
 				time.Sleep(100 * time.Millisecond)
 			}
 		}
-		c.want(t, "bank is down", `Resolved: guard "pay" is no longer open, after 5m`)
+		c.want(t, "bank is down", `Resolved: guard "pay" has recovered after 5m`)
 	})
 }
 
@@ -153,8 +153,8 @@ func TestSheddingInBurstsIsOneMessage(t *testing.T) {
 			permit.Done(nil)
 			time.Sleep(8 * time.Second)
 		}
-		time.Sleep(time.Minute)
-		c.want(t, "shedding", "no longer shedding")
+		time.Sleep(6 * time.Minute)
+		c.want(t, "shedding", "in trouble for 1m12s, and has had no calls to show whether it still is; 10 calls")
 	})
 }
 

@@ -89,12 +89,12 @@ func (x *exchange) try(
 		ctx, permits = permits.WithAlternative(ctx)
 	}
 	x.upstream.Store(up)
-	if x.route.Guard != "" && up.Upstream.Guard == "" && !up.IsPool() {
-		return x.send(ctx, permits, up) // so that the route's guard charges and counts a resend
-	}
 	guard := x.withLabels(up.Guard)
 	send := func(ctx context.Context, permits httpsend.Permits) (*http.Response, error) {
 		return x.send(ctx, permits, up)
+	}
+	if x.route.Guard != "" && up.Upstream.Guard == "" && !up.IsPool() {
+		return x.call.Count(ctx, guard, permits, send) // so that the route's guard charges and counts a resend
 	}
 	if !up.IsPool() {
 		return x.call.Do(ctx, guard, permits, send)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,12 +35,12 @@ func TestARequestUnderWayKeepsAGuardThatIsRenamed(t *testing.T) {
 		close(reloaded)
 		webtest.Must(t, err)
 		conn.ReadResponse().Want(t, 500, "its own words")
-		if guards := p.box.Status().Guards; len(guards) != 1 || guards[0].Name != "after" || guards[0].Outcomes != (fusebox.Outcomes{}) {
+		if guards := ruledGuards(p.box); len(guards) != 1 || guards[0].Name != "after" || guards[0].Outcomes != (fusebox.Outcomes{}) {
 			t.Errorf("after the rename: %+v", guards)
 		}
 		// A removed guard's counts are kept for a while, and show again if its name returns.
 		webtest.Must(t, p.reload(rules, "before", "backup", first, second))
-		if guards := p.box.Status().Guards; len(guards) != 1 || guards[0].Outcomes.Limited != 1 {
+		if guards := ruledGuards(p.box); len(guards) != 1 || guards[0].Outcomes.Limited != 1 {
 			t.Errorf("after renaming it back: %+v", guards)
 		}
 	}
@@ -58,7 +59,7 @@ func TestRenamingAGuardLeavesNoNameWithoutRules(t *testing.T) {
 		t.Error("a missing file was accepted")
 	}
 	p.get("/").Want(t, 200, "app")
-	if guards := p.box.Status().Guards; len(guards) != 1 || guards[0].Name != "after" || guards[0].Outcomes.Success != 1 {
+	if guards := ruledGuards(p.box); len(guards) != 1 || guards[0].Name != "after" || guards[0].Outcomes.Success != 1 {
 		t.Errorf("%+v", guards)
 	}
 }
@@ -108,7 +109,12 @@ func TestNoRequestPassesARoutesGuardWhileReloadsRenameIt(t *testing.T) {
 	if got := reloads.Load(); got != clients*each {
 		t.Errorf("%d reloads, want one in each request", got)
 	}
-	if guards := p.box.Status().Guards; len(guards) != 1 {
+	if guards := ruledGuards(p.box); len(guards) != 1 {
 		t.Errorf("the status has %d guards, and the rules have one", len(guards))
 	}
+}
+
+// ruledGuards leaves out the upstreams that have no guard.
+func ruledGuards(box *fusebox.Box) []fusebox.GuardStatus {
+	return slices.DeleteFunc(box.Status().Guards, func(g fusebox.GuardStatus) bool { return g.Upstream })
 }

@@ -123,8 +123,11 @@ func (b *builder) streamIdle(r *section.Route) (byUpstream map[string]time.Durat
 
 // start pins the guards, and takes over from old. Call it once box has the snapshot's rules.
 func (s *snapshot) start(box *fusebox.Box, old *snapshot) {
-	for name, up := range s.upstreams {
-		up.Start(box, old.upstreams[name])
+	declared := s.declaredUpstreams()
+	for i, guard := range box.SetUpstreams(declared) {
+		up := s.upstreams[declared[i].Name]
+		up.Guard = guard
+		up.Start(box, old.upstreams[up.Name])
 	}
 	for guard, upstreams := range s.probed {
 		box.Guard(guard).SetProbe(probe(upstreams))
@@ -141,6 +144,22 @@ func (s *snapshot) start(box *fusebox.Box, old *snapshot) {
 			r.keyLabels = r.callerLabels()
 		}
 	}
+}
+
+// declaredUpstreams tells which guards lead to which upstreams.
+func (s *snapshot) declaredUpstreams() (all []fusebox.Upstream) {
+	routes := map[string][]string{}
+	for _, r := range s.cfg.Routes {
+		for _, name := range r.To {
+			if r.Guard != "" {
+				routes[name] = append(routes[name], r.Guard)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.upstreams)) {
+		all = append(all, fusebox.Upstream{Name: name, Guard: s.cfg.Upstreams[name].Guard, Routes: routes[name]})
+	}
+	return all
 }
 
 // release ends the probes, look-ups and connections that next has not taken over.

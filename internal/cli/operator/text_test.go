@@ -33,6 +33,10 @@ func badNight() fusebox.Status {
 			Name: "cart", Rate: fusebox.Rate{N: 9, Per: time.Second}, By: "ip", Scope: fusebox.ScopeInstance, Admitted: 900, Refused: 4,
 			MostRefused: []fusebox.KeyCount{{Key: "192.0.2.1", Count: 4}},
 		}},
+		Incidents: []fusebox.Incident{{
+			Kind: fusebox.IncidentOfGuard, Name: "stock", State: fusebox.Shedding, Severity: fusebox.SeverityCritical,
+			Cause: "5 of 5 in use, 2 queued",
+		}},
 		Switches: []fusebox.SwitchStatus{{Name: "extras", State: fusebox.On}, {Name: "reviews", State: fusebox.Off, Overridden: true}},
 		Overrides: []fusebox.Override{{
 			Kind: fusebox.KindSwitch, Name: "reviews", State: fusebox.Off, Author: "root", Reason: "load", Since: now, Until: now.Add(26 * time.Hour),

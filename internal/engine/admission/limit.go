@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
+	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/usage"
@@ -45,6 +46,10 @@ type Rule struct {
 
 // A State is what a limit keeps through reloads.
 type State struct {
+	// Meter is told of rejections. OnWake, if it is set, is called when one has woken it.
+	Meter  incident.Meter
+	OnWake func()
+
 	table             *limit.Table
 	mostRefused       limit.Top
 	admitted, refused atomic.Int64 // the calls that the table did not decide

@@ -216,6 +216,7 @@ func (r *Reservation) record(q *Request, p *limit.Reservation) {
 		l.refused.Add(1)
 	}
 	l.recent.Add(r.At, q.cause(p), l.totals)
+	l.meterRejection(q.Key, r.At)
 	if q.Key != "" || l.By != "" {
 		l.mostRefused.Add(p.Key, r.At, func() string { return problem.Clip(l.ShownKey(q.Key), longestKey) })
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
+	"github.com/fusebox/fusebox/internal/engine/incident"
 )
 
 // draws is how often Pick draws at random before it searches for a usable replica.
@@ -18,6 +19,10 @@ type Replica struct {
 	Address                   string
 	Breaker                   *breaker.Breaker
 	InFlight, Calls, Failures atomic.Int64
+	// These are for the caller to judge the replica by.
+	Successes, Neutrals atomic.Int64
+	LastError           atomic.Pointer[error]
+	Meter               incident.Meter
 
 	speed speed
 }

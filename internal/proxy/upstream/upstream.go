@@ -162,7 +162,7 @@ func (u *Upstream) Start(box *fusebox.Box, old *Upstream) {
 // takeOverPool returns the pool of old, so that its replicas keep their state, or a new one if the guard is another.
 func (u *Upstream) takeOverPool(box *fusebox.Box, old *Upstream) *fusebox.Pool {
 	if old != nil && old.pool != nil {
-		if old.Guard.Name() == u.Guard.Name() {
+		if old.Guard.Name() == u.Guard.Name() && old.Upstream.Guard == u.Upstream.Guard {
 			return old.pool
 		}
 		old.pool.Close()

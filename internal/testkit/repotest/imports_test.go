@@ -11,7 +11,8 @@ import (
 // The longest folder that matches decides, and a folder that is not listed counts as the root's.
 func layerOf(importPath string) int {
 	layers := [][]string{
-		{"internal/problem", "internal/units", "internal/label", "internal/clientip", "internal/fingerprint"},
+		{"internal/problem", "internal/units", "internal/label", "internal/clientip", "internal/fingerprint",
+			"internal/words"},
 		{"internal/engine", "internal/store"},
 		{"."},
 		{"internal/config", "internal/drive", "internal/httpguard", "internal/httpsend", "internal/httpwatch",
@@ -52,7 +53,7 @@ func TestTheRootCompilesOnlyTheStandardLibrary(t *testing.T) {
 func TestStateMachinesImportNoIO(t *testing.T) {
 	pure := []string{
 		"internal/engine/breaker", "internal/engine/limit", "internal/engine/bulkhead", "internal/engine/retry",
-		"internal/engine/schedule", "internal/engine/overrides",
+		"internal/engine/schedule", "internal/engine/overrides", "internal/engine/incident",
 	}
 	for _, p := range packages(t) {
 		name, _ := folder(p.ImportPath)

@@ -1,0 +1,365 @@
+package notify
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/diskstore"
+	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/rules"
+)
+
+var promiseSeeds = flag.Int("promise-seeds", 1, "how many runs of each setup and rate the promise test makes")
+
+// A fault is what is wrong during an outage.
+type fault string
+
+const (
+	errorsAll  fault = "errors"
+	errorsSome fault = "partial failure"
+	hang       fault = "hang"       // calls return when it ends
+	slowSpell  fault = "slow spell" // calls take 8 s
+	shedding   fault = "shedding"   // of the guard "pool"
+	surge      fault = "surge"      // against the limit "api"
+)
+
+// An outage is planned, and then learns the truth about itself from the calls.
+type outage struct {
+	fault    fault
+	name     string
+	from, to time.Time
+
+	first, third, last time.Time // when its first and third bad calls began, and its last ended
+	bad, affected      int64
+	id                 string
+	start              time.Time // as first shown
+}
+
+// A world is a service, its traffic and its dependencies.
+type world struct {
+	*testing.T
+	rules fusebox.Rules
+	route string // the guard in front of the upstream "app"
+	dir   string
+	chat  chat
+	gap   time.Duration
+
+	box     *fusebox.Box
+	app     fusebox.Guard
+	stop    func()
+	calls   sync.WaitGroup
+	mu      sync.Mutex
+	outages []*outage
+}
+
+func (w *world) start() {
+	log := slog.New(slog.DiscardHandler)
+	n := must(New("https://chat.example/", log))
+	n.webhook.client.Transport = &w.chat
+	store := must(diskstore.Open(w.dir))
+	box := must(fusebox.New(w.rules, &fusebox.Options{Store: store, Logger: log, OnEvent: n.OnEvent}))
+	up := fusebox.Upstream{Name: "app", Routes: []string{w.route}}
+	if _, guarded := w.rules.Guards["app"]; guarded {
+		up.Guard = "app"
+	}
+	w.box = box
+	w.app = box.SetUpstreams([]fusebox.Upstream{up})[0]
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { n.Run(ctx, box, store) })
+	w.stop = func() {
+		cancel()
+		running.Wait()
+		_ = box.Close()
+	}
+}
+
+// during returns the latest outage of a subject that has begun, and whether it goes on.
+func (w *world) during(name string, at time.Time) (latest *outage, active bool) {
+	for _, o := range w.outages {
+		if o.name == name && !at.Before(o.from) {
+			latest = o
+		}
+	}
+	return latest, latest != nil && at.Before(latest.to)
+}
+
+// note is told of a call that began at the given time, and has just ended badly.
+func (w *world) note(name string, began time.Time, affected bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	o, _ := w.during(name, time.Now())
+	if o == nil {
+		w.Errorf("a call to %s went wrong before any outage", name)
+		return
+	}
+	o.begin(began)
+	o.last = time.Now()
+	if affected {
+		o.affected++
+	}
+}
+
+func (o *outage) begin(at time.Time) {
+	if at.Equal(o.first) || !o.third.IsZero() {
+		return
+	}
+	o.bad++
+	if o.bad == 1 {
+		o.first = at
+	} else if o.bad == 3 {
+		o.third = at
+	}
+}
+
+func (w *world) callApp(box *fusebox.Box, app fusebox.Guard, i int) {
+	began, late := time.Now(), false
+	dependency := func(ctx context.Context) error {
+		o, active := w.during("app", time.Now())
+		wait := 20 * time.Millisecond
+		switch {
+		case !active:
+		case o.fault == errorsAll, o.fault == errorsSome && i%4 == 0:
+			return errDown
+		case o.fault == hang:
+			wait = time.Until(o.to) + 6*time.Second
+		case o.fault == slowSpell:
+			wait = 8 * time.Second
+		}
+		if wait > time.Second {
+			late = true
+			w.mu.Lock()
+			o.begin(began)
+			w.mu.Unlock()
+		}
+		select {
+		case <-time.After(wait):
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	route := box.Guard(w.route).By("ip", fmt.Sprint("192.0.2.", i%50))
+	err := route.Do(context.Background(), func(ctx context.Context) error { return app.Do(ctx, dependency) })
+	if err != nil || late {
+		w.note("app", began, err != nil)
+	}
+}
+
+// callOthers makes one call to the guard "pool" and one to the limit "api", which a fault leaves no room for.
+func (w *world) callOthers(box *fusebox.Box) {
+	ctx, now := context.Background(), time.Now()
+	nothing := func(context.Context) error { return nil }
+	if _, active := w.during("pool", now); active {
+		defer must(box.Guard("pool").Acquire(ctx)).Done(nil)
+	}
+	if box.Guard("pool").Do(ctx, nothing) != nil {
+		w.note("pool", now, true)
+	}
+	user, calls := fmt.Sprint(now.UnixNano()), 1
+	if _, active := w.during("api", now); active {
+		calls = 3
+	}
+	for range calls {
+		if box.Guard("api").By("user", user).Do(ctx, nothing) != nil {
+			w.note("api", now, true)
+		}
+	}
+}
+
+// look checks what an operator is told at this instant.
+func (w *world) look() {
+	synctest.Wait()
+	s := w.box.Status()
+	headline := health.Of(s, nil, nil).Headline
+	for _, o := range w.outages {
+		i := slices.IndexFunc(s.Incidents, func(in fusebox.Incident) bool { return in.Name == o.name })
+		latest, active := w.during(o.name, s.Time)
+		if latest != o {
+			continue
+		}
+		if i < 0 {
+			due := !o.third.IsZero() && s.Time.Sub(o.first) > 10*time.Second && s.Time.After(o.third)
+			if o.fault == slowSpell && w.gap > time.Second { // a call is only known to be slow when it has returned
+				due = due && s.Time.Sub(o.third) > 8*time.Second
+			}
+			if (due || o.id != "") && (active || s.Time.Sub(o.last) < 15*time.Second) {
+				w.Fatalf("%s from %s does not show at %s: %s", o.fault, clockOf(o.first), clockOf(s.Time), headline)
+			}
+			continue
+		}
+		in := s.Incidents[i]
+		if o.id == "" {
+			o.id = in.ID
+			o.start = in.Start
+		}
+		if in.ID != o.id || !in.Start.Equal(o.start) || headline == "All clear" {
+			w.Fatalf("%s was %s from %s; at %s: %s, %+v", o.fault, o.id, clockOf(o.start), clockOf(s.Time), headline, in)
+		}
+	}
+}
+
+func clockOf(t time.Time) string { return t.UTC().Format("04:05.000") }
+
+// run makes calls until the end, and restarts the service once.
+func (w *world) run(restart, end time.Time) {
+	nextLook, nextOthers := time.Now(), time.Now()
+	for i, nextCall := 0, time.Now(); time.Now().Before(end); {
+		if !restart.IsZero() && time.Now().After(restart) {
+			restart = time.Time{}
+			w.calls.Wait()
+			w.stop()
+			w.start()
+			nextCall = time.Now()
+		}
+		if !time.Now().Before(nextCall) {
+			box, app, n := w.box, w.app, i
+			w.calls.Go(func() { w.callApp(box, app, n) })
+			i++
+			nextCall = nextCall.Add(w.gap)
+		}
+		if !time.Now().Before(nextOthers) {
+			w.callOthers(w.box)
+			nextOthers = time.Now().Add(max(w.gap, 50*time.Millisecond))
+		}
+		if !time.Now().Before(nextLook) {
+			w.look()
+			nextLook = time.Now().Add(time.Second)
+		}
+		time.Sleep(time.Until(slices.MinFunc([]time.Time{nextCall, nextOthers, nextLook}, time.Time.Compare)))
+	}
+	w.calls.Wait()
+}
+
+// plan has the faults follow each other at "app", and overlap those of "pool" and "api".
+func (w *world) plan(random *rand.Rand, faults []fault) (restart, end time.Time) {
+	between := func(least, most time.Duration) time.Duration {
+		return least + time.Duration(random.Int64N(int64(most-least)))
+	}
+	// Few calls take longer to show trouble, and to show that it is over.
+	length, rest := max(20*time.Second, 24*w.gap), max(55*time.Second, 40*w.gap)
+	end = time.Now().Add(15*time.Second + 4*w.gap)
+	for i, f := range faults {
+		from := end.Add(between(0, time.Second))
+		o := &outage{fault: f, name: "app", from: from, to: from.Add(between(length, length*3/2))}
+		w.outages = append(w.outages, o)
+		if i < 2 {
+			from = from.Add(between(0, length/2))
+			other := outage{fault: shedding, name: "pool", from: from, to: from.Add(length)}
+			if i == 1 {
+				other.fault = surge
+				other.name = "api"
+			}
+			w.outages = append(w.outages, &other)
+		}
+		if f == errorsAll {
+			restart = o.to.Add(-length / 5)
+		}
+		end = o.to.Add(rest)
+	}
+	return restart, end.Add(time.Second)
+}
+
+func (w *world) checkRecord() {
+	all := must(w.box.Incidents(w.Context()))
+	if len(all) != len(w.outages) || len(w.chat.texts()) != 2*len(all) {
+		w.Errorf("%d outages made %d incidents, and these messages: %q", len(w.outages), len(all), w.chat.texts())
+	}
+	within := max(time.Second, w.gap) + time.Millisecond
+	for _, o := range w.outages {
+		i := slices.IndexFunc(all, func(in fusebox.Incident) bool { return in.ID == o.id })
+		if i < 0 {
+			w.Fatalf("%s is not in the record", o.fault)
+		}
+		in := all[i]
+		rightTimes := in.Start.Sub(o.first).Abs() <= within && in.End.Sub(o.last).Abs() <= within
+		if !rightTimes || !in.Start.Equal(o.start) || in.Affected != o.affected || in.State != fusebox.Recovered {
+			w.Errorf("%s from %s to %s affected %d; recorded from %s to %s, with %d, %s: %+v",
+				o.fault, clockOf(o.first), clockOf(o.last), o.affected,
+				clockOf(in.Start), clockOf(in.End), in.Affected, in.State, in.States)
+		}
+		ends := func(m message) bool { return m.Incident == in.ID && m.Status == resolved && m.Affected == o.affected }
+		if !slices.ContainsFunc(w.chat.messages, ends) {
+			w.Errorf("no message gives the end of %s, with %d calls: %q", o.fault, o.affected, w.chat.texts())
+		}
+	}
+}
+
+func promiseSetups(t *testing.T) map[string]fusebox.Rules {
+	t.Helper()
+	starter, _, _ := strings.Cut(string(must(os.ReadFile("../../cmd/fusebox/starter.yaml.tmpl"))), "\nproxy:")
+	setups := map[string]fusebox.Rules{}
+	for name, file := range map[string]string{
+		"starter":  starter,
+		"breaker":  "guards: {front: {}, app: {breaker: {}}}",
+		"no guard": "guards: {front: {}}",
+	} {
+		r := must(rules.Parse([]byte(file)))
+		others := must(rules.Parse([]byte(
+			"{limits: {api: {rate: 1/s, by: user}}, guards: {api: {limits: [api]}, pool: {bulkhead: {max: 1}}}}")))
+		for limit, rule := range r.Limits {
+			others.Limits[limit] = rule
+		}
+		for guard, rule := range r.Guards {
+			others.Guards[guard] = rule
+		}
+		others.Switches = r.Switches
+		setups[name] = others
+	}
+	return setups
+}
+
+func TestEachOutageIsOneTrueIncidentAndTwoMessages(t *testing.T) {
+	for name, setup := range promiseSetups(t) {
+		for _, rate := range []float64{0.2, 3, 30, 1000} {
+			for seed := range *promiseSeeds {
+				t.Run(fmt.Sprint(name, "/", rate, "/", seed), func(t *testing.T) {
+					random := rand.New(rand.NewPCG(uint64(seed), uint64(rate*10)+uint64(len(name))))
+					faults := []fault{errorsAll, errorsSome, hang, slowSpell, hang}
+					random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
+					if rate == 1000 { // so many calls take long to simulate
+						faults = faults[:1]
+					}
+					runWorld(t, setup, rate, random, faults)
+				})
+			}
+		}
+	}
+}
+
+func TestAHealthyRunHasNoIncident(t *testing.T) {
+	for _, setup := range promiseSetups(t) {
+		for _, rate := range []float64{0.2, 30} {
+			runWorld(t, setup, rate, nil, nil)
+		}
+	}
+}
+
+func runWorld(t *testing.T, setup fusebox.Rules, rate float64, random *rand.Rand, faults []fault) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{T: t, rules: setup, route: "front", dir: t.TempDir(), gap: time.Duration(float64(time.Second) / rate)}
+		w.start()
+		defer func() {
+			w.calls.Wait()
+			w.stop()
+		}()
+		restart, end := w.plan(random, faults)
+		if faults == nil {
+			restart, end = end, end.Add(2*time.Minute)
+		}
+		w.run(restart, end)
+		w.checkRecord()
+	})
+}

@@ -1,0 +1,413 @@
+package fusebox
+
+import (
+	"cmp"
+	"crypto/rand"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fusebox/fusebox/internal/engine/clock"
+	"github.com/fusebox/fusebox/internal/engine/incident"
+	"github.com/fusebox/fusebox/internal/engine/pool"
+	"github.com/fusebox/fusebox/internal/problem"
+)
+
+const lookEvery = time.Second
+
+// An incidentSubject is what an incident is about. An upstream counts as a guard.
+type incidentSubject struct {
+	kind          IncidentKind
+	name, replica string
+}
+
+func subjectOf(in *Incident) incidentSubject {
+	if in.Kind == IncidentOfUpstream {
+		return incidentSubject{kind: IncidentOfGuard, name: in.Name}
+	}
+	return incidentSubject{in.Kind, in.Name, in.Replica}
+}
+
+// A recorder keeps the incidents of a Box. It looks at the subjects that are in use: once a
+// second while there are any, and whenever someone reads. A call only wakes its subject's meter.
+type recorder struct {
+	box   *Box
+	run   string
+	timer *time.Timer
+
+	// wakeMu is all that a call may wait for. It is never held during other work.
+	wakeMu  sync.Mutex
+	woken   []waking
+	ticking bool
+	actions []IncidentAction // the latest
+
+	// mu is taken before Box.mu, and is never held while the store is called.
+	mu       sync.Mutex
+	watches  map[incidentSubject]*watch
+	active   []*watch
+	ended    []*part // oldest first
+	kept     int     // open incidents that are listed and stored
+	lookedAt int64
+	closed   bool
+}
+
+// A waking names a subject whose meter has woken.
+type waking struct {
+	subject incidentSubject
+	guard   *compiledGuard
+}
+
+// A watch follows one subject.
+type watch struct {
+	incident.Watch
+	incidentSubject
+	active bool
+	meter  *incident.Meter // nil until the subject is found
+	cause  *watch          // whose incident accounts for this subject's trouble, if any does
+
+	// What the latest look found of the subject. A guard is kept when its rule has been removed.
+	guard      *compiledGuard
+	breaker    BreakerStatus
+	pools      []*poolState
+	replicas   []*watch
+	at         *pool.Replica
+	limit      *compiledLimit
+	storeError string
+	// describe says how the subject stands, as of the latest look.
+	describe func(*watch, clock.Moment) trouble
+
+	open    *Incident // the words of the open record
+	kept    bool
+	savedAt int64
+	usual   time.Duration // the latency that an earlier process knew to be usual
+}
+
+func (r *recorder) open(b *Box) {
+	r.box = b
+	r.run = randomName()
+	r.watches = map[incidentSubject]*watch{}
+	r.timer = time.AfterFunc(time.Hour, r.tick)
+	r.timer.Stop() // until a subject wakes
+}
+
+func randomName() string { return strings.ToLower(rand.Text()[:8]) }
+
+// wake has the subject looked at from now on. A guard or a limiter that stands alone has nobody to read its record.
+func (r *recorder) wake(subject incidentSubject, guard *compiledGuard) {
+	if r.box.alone || r.box.life.Err() != nil {
+		return
+	}
+	r.wakeMu.Lock()
+	defer r.wakeMu.Unlock()
+	r.woken = append(r.woken, waking{subject, guard})
+	if !r.ticking {
+		r.ticking = true
+		r.timer.Reset(lookEvery)
+	}
+}
+
+// noteEvent remembers what operators do, for the incidents that are open or soon will be.
+func (r *recorder) noteEvent(e Event) {
+	const remembered, longest = 5 * maxActions, 400
+	byOperator := e.Kind == KindOverride || e.Kind == KindReload || e.Kind == KindLimit
+	if !byOperator {
+		return
+	}
+	text := e.Cause
+	for _, c := range e.Changes[:min(len(e.Changes), maxActions)] {
+		text += "; " + c.String()
+	}
+	action := IncidentAction{Time: e.Time, Kind: e.Kind, Name: e.Name, Text: problem.Clip(text, longest)}
+	r.wakeMu.Lock()
+	defer r.wakeMu.Unlock()
+	r.actions = append(r.actions[max(len(r.actions)-remembered, 0):], action)
+}
+
+func (r *recorder) tick() {
+	began := time.Now()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return
+	}
+	m := r.look()
+	for _, w := range r.active {
+		if w.kept && m.Now-w.savedAt >= int64(saveEvery-lookEvery/2) {
+			w.savedAt = m.Now
+			r.box.archive.queue(r.partOf(w, w.Record, m))
+		}
+	}
+	r.active = slices.DeleteFunc(r.active, r.rest)
+	unsaved := r.box.archive.save()
+
+	r.wakeMu.Lock()
+	defer r.wakeMu.Unlock()
+	r.ticking = unsaved || len(r.active)+len(r.woken) > 0
+	if r.ticking {
+		r.timer.Reset(max(lookEvery-time.Since(began), lookEvery/2))
+	}
+}
+
+// rest stops looking at a subject that has nothing going on, and reports whether it did.
+func (r *recorder) rest(w *watch) bool {
+	if w.Record != nil || w.Latest.Total() > 0 || !w.sleep() {
+		return false
+	}
+	w.active = false
+	if w.describe == nil || w.kind == IncidentOfReplica { // addresses come and go
+		delete(r.watches, w.incidentSubject)
+	}
+	return true
+}
+
+// watchOf returns the subject's watch, and makes it active.
+func (r *recorder) watchOf(subject incidentSubject) *watch {
+	w := r.watches[subject]
+	if w == nil {
+		w = &watch{incidentSubject: subject}
+		w.OnlyLimits = subject.kind == IncidentOfLimit
+		w.Uncalled = subject.kind == IncidentOfStore
+		r.watches[subject] = w
+	}
+	if !w.active {
+		w.active = true
+		r.active = append(r.active, w)
+	}
+	return w
+}
+
+// look brings every active watch up to date. The caller holds r.mu.
+func (r *recorder) look() clock.Moment {
+	m := r.box.clock.Moment()
+	r.wakeMu.Lock()
+	woken := r.woken
+	r.woken = nil
+	actions := r.actions
+	r.wakeMu.Unlock()
+	for _, each := range woken {
+		w := r.watchOf(each.subject)
+		w.guard = cmp.Or(each.guard, w.guard)
+	}
+	if len(r.active) == 0 || r.closed {
+		return m
+	}
+	r.lookedAt = m.Now
+	scene := r.box.scene(m)
+	r.sampleAll(scene)
+	r.attribute(scene)
+	for _, w := range r.active {
+		if w.Open() {
+			r.update(w, m, actions)
+		}
+		if w.meter != nil {
+			w.meter.Learn(m.Now, cmp.Or(w.cause, w).Record)
+		}
+	}
+	return m
+}
+
+// observe gives a watch its sample, and files the incident if that has ended.
+func (r *recorder) observe(w *watch, s incident.Sample, m clock.Moment) {
+	record := w.Observe(s)
+	if record == nil {
+		return
+	}
+	p := r.partOf(w, record, m)
+	p.End = p.LastBad
+	p.Cause = p.Worst().Cause
+	p.State = OutcomeUnknown
+	if record.Recovered {
+		p.State = Recovered
+	}
+	if w.kept {
+		r.kept--
+		r.ended = append(r.ended[max(len(r.ended)+1-keptIncidents, 0):], p)
+		r.box.archive.queue(p)
+	}
+	w.open = nil
+	w.kept = false
+}
+
+// declare opens an incident.
+func (r *recorder) declare(w *watch, m clock.Moment) {
+	w.Declare()
+	w.open = &Incident{
+		ID: randomName(), Kind: w.kind, Name: w.name, Replica: w.replica,
+		Start: m.ToWall(w.Record.Start), Severity: SeverityInfo,
+	}
+	if w.kind == IncidentOfGuard && w.guard != nil && w.guard.bare {
+		w.open.Kind = IncidentOfUpstream
+	}
+}
+
+// update puts an open incident into words.
+func (r *recorder) update(w *watch, m clock.Moment, actions []IncidentAction) {
+	in := w.open
+	if !w.kept && r.kept < keptIncidents {
+		r.kept++
+		w.kept = true
+		w.savedAt = 0
+	}
+	t := w.trouble(m)
+	in.State = t.state
+	in.Cause = t.cause
+	in.Error = cmp.Or(t.sample, in.Error)
+	in.Severity = in.Severity.Worse(t.severity)
+	if t.state != Recovering && t.state != NoCalls {
+		in.enter(IncidentState{Time: m.Wall.Round(time.Millisecond), State: t.state, Cause: t.cause}, w.Record)
+	}
+	if w.kept {
+		in.noteActions(actions)
+	}
+}
+
+// enter adds a state to the list, or brings the cause of the latest up to date.
+func (in *Incident) enter(s IncidentState, record *incident.Record) {
+	last := len(in.States) - 1
+	switch {
+	case last < 0:
+		if !record.Resumed {
+			s.Time = in.Start
+		}
+		in.States = append(in.States, s)
+	case in.States[last].State == s.State:
+		if !record.WellSince() { // else the figures are fading
+			in.States[last].Cause = s.Cause
+		}
+	case last == maxStates:
+		in.States[last] = s
+	default:
+		in.States = append(in.States, s)
+	}
+}
+
+func (in *Incident) noteActions(all []IncidentAction) {
+	from := in.Start.Add(-time.Minute)
+	for _, a := range all {
+		if len(in.Actions) < maxActions && !a.Time.Before(from) && !slices.Contains(in.Actions, a) {
+			in.Actions = append(in.Actions, a)
+		}
+	}
+}
+
+func (in *Incident) noteEffect(kind, name string) {
+	effect := IncidentEffect{Kind: kind, Name: name}
+	if len(in.Effects) < maxEffects && !slices.Contains(in.Effects, effect) {
+		in.Effects = append(in.Effects, effect)
+	}
+}
+
+// summary is the incident as a Status lists it. Its Effects only ever grow, so they can be shared.
+func (w *watch) summary(record *incident.Record, m clock.Moment) Incident {
+	in, n := *w.open, &record.Counts
+	in.States = nil
+	if in.State == Recovering || in.State == NoCalls {
+		in.States = []IncidentState{w.open.Worst()}
+	}
+	in.Actions = nil
+	in.Effects = slices.Clip(in.Effects)
+	in.LastBad = m.ToWall(record.End)
+	in.Affected = n.Affected()
+	in.Counts = IncidentCounts{
+		Success: n[incident.Succeeded], Slow: n[incident.Slow], Failure: n[incident.Failed],
+		Timeout: n[incident.TimedOut], Abandoned: n[incident.Abandoned], Open: n[incident.Open],
+		Full: n[incident.Full], Limited: n[incident.Limited], Degraded: n[incident.Degraded],
+	}
+	return in
+}
+
+func (r *recorder) partOf(w *watch, record *incident.Record, m clock.Moment) *part {
+	p := &part{Incident: w.summary(record, m), Run: r.run, Updated: m.Wall}
+	p.States = slices.Clone(w.open.States)
+	p.Actions = slices.Clip(w.open.Actions)
+	p.Keys = topKeysOf(&record.Keys)
+	p.Chart = chartOf(record.Chart, m.ToWall(record.Chart.Start))
+	if len(p.States) > 0 { // else it only continues what another process saw
+		p.Instances = []string{r.box.events.instance}
+	}
+	if w.meter != nil {
+		p.Usual = w.meter.Usual()
+	}
+	return p
+}
+
+// summaries returns the open incidents, in order of name.
+func (r *recorder) summaries() []Incident {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m := r.look()
+	var open []*watch
+	for _, w := range r.active {
+		if w.Open() {
+			open = append(open, w)
+		}
+	}
+	if open == nil {
+		return nil
+	}
+	slices.SortFunc(open, func(a, b *watch) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind), cmp.Compare(a.replica, b.replica))
+	})
+	list := make([]Incident, len(open))
+	for i, w := range open {
+		list[i] = w.summary(w.Record, m)
+	}
+	return list
+}
+
+// parts returns this process's incidents.
+func (r *recorder) parts() []*part {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m := r.box.clock.Moment()
+	// With many subjects, a look costs too much to take for every reader.
+	if len(r.active) <= keptIncidents || m.Now-r.lookedAt > int64(lookEvery) {
+		m = r.look()
+	}
+	parts := slices.Clone(r.ended)
+	for _, w := range r.active {
+		if w.kept {
+			parts = append(parts, r.partOf(w, w.Record, m))
+		}
+	}
+	return parts
+}
+
+// resume continues the incidents that an earlier process left open. Each keeps its ID and its start.
+func (r *recorder) resume(left []*part) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m := r.box.clock.Moment()
+	for _, p := range left {
+		subject := subjectOf(&p.Incident)
+		w := r.watchOf(subject)
+		if w.Open() {
+			continue
+		}
+		w.Resume(m.FromWall(p.Start), m.FromWall(p.LastBad), m.Now)
+		w.usual = p.Usual
+		w.open = &Incident{
+			ID: p.ID, Kind: p.Kind, Name: p.Name, Replica: p.Replica,
+			Start: p.Start, Severity: p.Severity, Error: p.Error,
+		}
+		r.wake(subject, nil)
+	}
+}
+
+// close saves the open incidents for the next process to continue.
+func (r *recorder) close() {
+	r.mu.Lock()
+	m := r.look()
+	r.closed = true
+	r.timer.Stop()
+	for _, w := range r.active {
+		if w.kept {
+			p := r.partOf(w, w.Record, m)
+			p.Interrupted = true
+			r.box.archive.queue(p)
+		}
+	}
+	r.mu.Unlock()
+	r.box.archive.flush()
+}
