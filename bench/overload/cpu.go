@@ -32,7 +32,8 @@ const (
 // overloadNode puts proxies before a Node app that computes, on one core.
 func overloadNode(s settings) error {
 	return compareInSurge(s, func(f front, send func(context.Context, string)) error {
-		return throughFront(s, func(address string) apptest.Server { return onFirstCore(apptest.Node(address)) }, f, send)
+		server := func(address string) apptest.Server { return onFirstCore(apptest.Node(address)) }
+		return throughFront(s, server, f, send)
 	})
 }
 
@@ -68,8 +69,9 @@ func compareInSurge(s settings, serve func(f front, send func(context.Context, s
 		return fmt.Errorf("leaving the first core to the server: %w: %s", err, out)
 	}
 	capacity := 1 / s.compute.Seconds()
-	fmt.Printf("%v of CPU a request: at most %.0f a second. After %v of light load, %.0f a second for %v. Deadline %v.\n\n",
-		s.compute, capacity, lightFor, s.times*capacity, s.duration, surgeDeadline)
+	fmt.Printf("%v of CPU a request: at most %.0f a second.\n", s.compute, capacity)
+	fmt.Printf("After %v of light load, %.0f a second for %v. Deadline %v.\n\n",
+		lightFor, s.times*capacity, s.duration, surgeDeadline)
 	printHeading("critical", "low")
 	for _, f := range s.chosen(untunedFronts()) {
 		err := serve(f, func(ctx context.Context, url string) {

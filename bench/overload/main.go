@@ -56,7 +56,7 @@ func main() {
 	flag.Float64Var(&s.spread, "spread", 0, "workers: the standard deviation of that time's logarithm")
 	flag.IntVar(&s.instances, "instances", 1, "workers: proxies that share the service, and the load")
 	flag.IntVar(&s.tenants, "tenants", 1, "workers: tenants of one priority, of which one sends the excess")
-	flag.Float64Var(&s.critical, "critical", 0.75, "workers: the capacity that critical calls, or the other tenants', take")
+	flag.Float64Var(&s.critical, "critical", 0.75, "workers: critical calls', or other tenants', share of capacity")
 	flag.IntVar(&s.warm, "warm", 0, "workers: `latencies` of off-peak load before each run")
 	flag.IntVar(&s.settle, "settle", 40, "workers: `latencies` at the start of each run that are left out")
 	flag.BoolVar(&s.offPeak, "off-peak", true, "workers: also measure a run of off-peak load")

@@ -43,7 +43,8 @@ func overloadWorkers(s settings) error {
 		loads = append(loads, offPeak())
 	}
 	for _, l := range loads {
-		fmt.Printf("\n%s: %.4g %s and %.4g %s a second\n", l.name, l.first*s.capacity(), first, l.rest*s.capacity(), rest)
+		fmt.Printf("\n%s: %.4g %s and %.4g %s a second\n",
+			l.name, l.first*s.capacity(), first, l.rest*s.capacity(), rest)
 		printHeading(first, rest)
 		for _, f := range s.chosen(allFronts()) {
 			first, rest, err := measure(s, f, l)

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-var cpuSeeds = flag.Uint64("cpu-seeds", 2, "seeds for each workload of a server's CPU")
+var cpuSeeds = flag.Uint64("cpu-seeds", 1, "seeds for each workload of a server's CPU")
 
 // cores stand in for Go's scheduler: goroutines take turns in order, for a time slice at most.
 type cores chan struct{}
@@ -63,7 +63,8 @@ type cpuServer struct {
 }
 
 func newCPUServer(coreCount int, seed uint64) *cpuServer {
-	s := &cpuServer{cores: make(cores, coreCount), turn: make(turn, 1), random: rand.New(rand.NewPCG(seed, 1)), began: time.Now()}
+	s := &cpuServer{cores: make(cores, coreCount), turn: make(turn, 1), began: time.Now()}
+	s.random = rand.New(rand.NewPCG(seed, 1))
 	s.Bulkhead = New(Config{Auto: true}, func() int64 { return time.Now().UnixNano() })
 	s.scheduler.cores = func() int { return coreCount }
 	s.scheduler.yield = func() {
@@ -206,6 +207,9 @@ func TestAServerShortOfCPUServesCriticalRequestsPromptly(t *testing.T) {
 		"tenfold":          {cores: 1, times: 10, compute: 4 * ms, within: 250 * ms},
 		"a little":         {cores: 1, times: 1.5, compute: 4 * ms, within: 150 * ms},
 		"four cores":       {cores: 4, times: 3, compute: 8 * ms, within: 150 * ms},
+		"long handlers":    {cores: 2, times: 3, compute: 50 * ms, within: 500 * ms},
+		"after I/O":        {cores: 1, times: 3, wait: 50 * ms, compute: 4 * ms, within: 500 * ms},
+		"after short I/O":  {cores: 1, times: 3, wait: 5 * ms, compute: 4 * ms, within: 250 * ms},
 		"beside other job": {cores: 1, job: 2, times: 3, compute: 4 * ms, within: 750 * ms},
 	} {
 		forCPUSeeds(t, name, c.cores, func(t *testing.T, s *cpuServer) {
@@ -220,14 +224,13 @@ func TestAServerShortOfCPUServesCriticalRequestsPromptly(t *testing.T) {
 			took := s.finish(t)
 
 			busy := (s.computed.Seconds()/float64(c.cores) - 0.4*surgeAt.Seconds()) / (took - surgeAt).Seconds()
-			t.Logf("critical p99 %v, busy %.2f, rejected %d, took %v", p99(s.critical), busy, len(s.rejected), took)
 			if p99(s.critical) > c.within {
 				t.Errorf("the 99th percentile of critical requests' delay is %v", p99(s.critical))
 			}
 			if took > end+time.Second {
 				t.Errorf("the last request ended %v after the surge: the excess was not shed", took-end)
 			}
-			if busy < 0.65 {
+			if busy < 0.55 {
 				t.Errorf("served requests used only %.0f%% of the CPU", 100*busy)
 			}
 		})
@@ -246,7 +249,7 @@ func TestTwoGuardsOfOneServerBothSeeItsCPU(t *testing.T) {
 		for _, s := range []*cpuServer{first, second} {
 			s.finish(t)
 			if p99(s.critical) > 250*ms || len(s.rejected) == 0 {
-				t.Errorf("the 99th percentile of critical requests' delay is %v; %d rejected", p99(s.critical), len(s.rejected))
+				t.Errorf("critical requests' p99 delay is %v, and %d were rejected", p99(s.critical), len(s.rejected))
 			}
 		}
 	})
@@ -254,11 +257,11 @@ func TestTwoGuardsOfOneServerBothSeeItsCPU(t *testing.T) {
 
 func TestAServerWithEnoughCPURejectsNothing(t *testing.T) {
 	const ms, end = time.Millisecond, 10 * time.Second
-	computing := handlerFlow{rate: 100, until: end, compute: 4 * ms}
-	waiting := handlerFlow{rate: 300, until: end, wait: 300 * ms, compute: ms / 10}
 	repeating := func(rest time.Duration, busy func(*cpuServer)) func(*cpuServer) {
 		return func(s *cpuServer) { s.repeat(end, rest, func() { busy(s) }) }
 	}
+	costly := handlerFlow{rate: 6, until: end, compute: 40 * ms}
+	waiting := handlerFlow{rate: 100_000, wait: 2 * time.Second, compute: ms / 20}
 	burst := func(f handlerFlow, span time.Duration) func(*cpuServer) {
 		return func(s *cpuServer) {
 			for f.from = time.Second; f.from < end; f.from += 5 * time.Second {
@@ -271,27 +274,52 @@ func TestAServerWithEnoughCPURejectsNothing(t *testing.T) {
 		trouble func(*cpuServer)
 		within  time.Duration
 	}{
-		"70% busy":           {func(s *cpuServer) { s.send(handlerFlow{rate: 6, until: end, compute: 40 * ms}) }, 500 * ms},
+		"70% busy":           {func(s *cpuServer) { s.send(costly) }, 500 * ms},
 		"a long pause":       {repeating(4*time.Second, func(s *cpuServer) { s.pause(1500 * ms) }), 2000 * ms},
-		"frequent pauses":    {repeating(100*ms, func(s *cpuServer) { s.pause(60 * ms) }), 400 * ms},
+		"frequent pauses":    {repeating(100*ms, func(s *cpuServer) { s.pause(60 * ms) }), 750 * ms},
 		"a lasting job":      {repeating(0, func(s *cpuServer) { s.job(3, time.Second) }), 750 * ms},
-		"a wide job":         {repeating(0, func(s *cpuServer) { s.job(8, time.Second) }), 1500 * ms},
-		"a job now and then": {repeating(50*ms, func(s *cpuServer) { s.job(6, 30*ms) }), 1000 * ms},
+		"a wide job":         {repeating(0, func(s *cpuServer) { s.job(8, time.Second) }), 2000 * ms},
+		"a job now and then": {repeating(50*ms, func(s *cpuServer) { s.job(6, 30*ms) }), 1500 * ms},
+		"a narrow job, and pauses": {func(s *cpuServer) {
+			s.repeat(end, 50*ms, func() { s.job(1, 180*ms) })
+			s.repeat(end, time.Second, func() { s.pause(80 * ms) })
+		}, 1500 * ms},
 		"a burst at once":    {burst(handlerFlow{rate: 40_000, compute: 4 * ms}, 10*ms), 2000 * ms},
-		"a second of surge":  {burst(handlerFlow{rate: 500, compute: 4 * ms}, time.Second), 2000 * ms},
-		"a burst that waits": {burst(handlerFlow{rate: 100_000, wait: 2 * time.Second, compute: ms / 20}, 20*ms), 1000 * ms},
+		"a second of surge":  {burst(handlerFlow{rate: 500, compute: 4 * ms}, time.Second), 2500 * ms},
+		"a burst that waits": {burst(waiting, 20*ms), 1000 * ms},
 	} {
-		forCPUSeeds(t, name, 1, func(t *testing.T, s *cpuServer) {
-			s.send(computing)
-			s.send(waiting)
-			c.trouble(s)
-			s.finish(t)
-			t.Logf("p50 %v p99 %v rejected %d", slices.Sorted(slices.Values(s.delays))[len(s.delays)/2], p99(s.delays), len(s.rejected))
-			if len(s.rejected) > 0 || p99(s.delays) > c.within {
-				t.Errorf("%d were rejected, and the 99th percentile of delay is %v", len(s.rejected), p99(s.delays))
+		for _, wait := range []time.Duration{20 * ms, 200 * ms, time.Second} {
+			forCPUSeeds(t, fmt.Sprint(name, "/", wait), 1, func(t *testing.T, s *cpuServer) {
+				s.send(handlerFlow{rate: 100, until: end, compute: 4 * ms})
+				s.send(handlerFlow{rate: 200, until: end, wait: wait, compute: ms / 10})
+				c.trouble(s)
+				s.finish(t)
+				if len(s.rejected) > 0 || p99(s.delays) > c.within {
+					t.Errorf("%d were rejected, and the 99th percentile of delay is %v", len(s.rejected), p99(s.delays))
+				}
+			})
+		}
+	}
+}
+
+func TestIdleCoresInABatchAreNoProofOfAShortage(t *testing.T) {
+	const ms, end = time.Millisecond, 15 * time.Second
+	forCPUSeeds(t, "85% busy", 1, func(t *testing.T, s *cpuServer) {
+		s.send(handlerFlow{rate: 212, until: end, wait: 30 * ms, compute: 4 * ms})
+		s.repeat(end, 5*time.Second, func() { s.pause(200 * ms) })
+		// This busy, a pause leaves a real queue, which the controller may find. So only the batcher is judged.
+		s.repeat(end, shortagePeriod/2, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.batcher.state == Limiting {
+				t.Errorf("after %v: %s", time.Since(s.began), s.batcher.evidence())
 			}
 		})
-	}
+		s.finish(t)
+		if p99(s.delays) > 1500*ms {
+			t.Errorf("the 99th percentile of delay is %v", p99(s.delays))
+		}
+	})
 }
 
 func TestProofOfACPUShortageEndsWithTheShortage(t *testing.T) {

@@ -10,8 +10,13 @@ import (
 const (
 	// lagEvery is how often the lag is measured while calls arrive and start freely.
 	lagEvery = 20 * time.Millisecond
-	// emptyBatchWait is how long to wait for calls when a batch has found none.
-	emptyBatchWait = time.Millisecond
+	// idleStep is how long to wait, while the cores have nothing to do, before looking again.
+	idleStep = time.Millisecond
+	// A batch's calls are followed for this long at most, of which the cores may be idle for this long.
+	longestFollow = 600 * time.Millisecond
+	longestIdle   = 100 * time.Millisecond
+	// longestTurn is a little more than Go lets a goroutine run before it preempts it.
+	longestTurn = 25 * time.Millisecond
 )
 
 // A scheduler is what a [batcher] needs of Go's. It measures the lag by how long a goroutine that yields takes to
@@ -67,7 +72,7 @@ func (b *Bulkhead) watchLag() {
 	for b.batcher.state != Open {
 		b.mu.Unlock()
 		if !b.runBatch() {
-			time.Sleep(emptyBatchWait)
+			time.Sleep(idleStep)
 		}
 		b.mu.Lock()
 	}
@@ -88,10 +93,14 @@ func (b *Bulkhead) runBatch() bool {
 	s.turn.Lock()
 	defer s.turn.Unlock()
 	began := b.clock()
-	calls := b.releaseBatch(began)
+	calls, follow := b.releaseBatch(began)
+	done := batch{calls: calls, waited: time.Duration(began - asked)}
 	s.batch.Wait()
+	if follow {
+		done.idle, done.ended = b.followCalls(began)
+	}
 	s.yield() // to those that were preempted, and to the requests that have come meanwhile
-	done := batch{calls: calls, waited: time.Duration(began - asked), work: time.Duration(b.clock() - began)}
+	done.work = time.Duration(b.clock()-began) - done.idle
 	done.background = b.lag()
 
 	b.mu.Lock()
@@ -100,14 +109,46 @@ func (b *Bulkhead) runBatch() bool {
 	return calls > 0
 }
 
-func (b *Bulkhead) releaseBatch(now int64) (calls int) {
+// followCalls waits for the calls in flight to end, and says for how much of that time the cores were idle.
+// It gives up on a lag that so few calls cannot have caused, since other work would then be taken for theirs.
+func (b *Bulkhead) followCalls(began int64) (idle time.Duration, ended bool) {
+	cores := int64(b.scheduler.cores())
+	for b.inFlight() > 0 {
+		if idle >= longestIdle || time.Duration(b.clock()-began) >= longestFollow {
+			return idle, false
+		}
+		turns := (b.inFlight() + cores - 1) / cores
+		lag := b.lag()
+		if lag > time.Duration(turns)*longestTurn {
+			return idle, false
+		}
+		if lag < idleStep {
+			time.Sleep(idleStep)
+			idle += idleStep
+		}
+	}
+	return idle, true
+}
+
+func (b *Bulkhead) releaseBatch(now int64) (calls int, follow bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if b.batcher.follows && b.mayFollow() {
+		b.auto.watch.restart(0) // latency rises within each batch, which is no sign of a queue
+	} else {
+		b.batcher.follows = false
+	}
 	b.batcher.openBatch(b.scheduler.cores())
 	b.scheduler.releasing = true
 	b.dispatch(now)
 	b.scheduler.releasing = false
-	return b.batcher.closeBatch()
+	return b.batcher.closeBatch(), b.batcher.follows
+}
+
+// mayFollow reports whether calls that take several turns are for the batcher to deal with, and not the controller.
+func (b *Bulkhead) mayFollow() bool {
+	c := b.auto
+	return c != nil && c.unlimited() && (b.batcher.settled || c.longest < longestFollow/2)
 }
 
 // join makes a waiting call, which is getting its slot, part of the batch if there is one.
