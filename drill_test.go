@@ -72,3 +72,49 @@ func TestADrillAtAnInnerPermitDoesNotRepeatTheOuterCall(t *testing.T) {
 		equal(t, payments, 1)
 	})
 }
+
+func TestRealCallsPassAsSoonAsADrillEnds(t *testing.T) {
+	const rules = "guards: {g: {breaker: {consecutive: 2, open_for: 1h, by: tenant, ramp_up: 1m}}}"
+	for name, end := range map[string]func(*testing.T, *rig){
+		"undone": func(t *testing.T, r *rig) {
+			t.Helper()
+			must(t, r.Undo(t.Context(), fusebox.Override{Kind: fusebox.KindFault, Name: "g"}))
+		},
+		"run out": func(*testing.T, *rig) { time.Sleep(2 * time.Minute) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			story(t, rules, func(t *testing.T, r *rig) {
+				g := r.Guard("g")
+				passes(g.By("tenant", "down"), 2, fail)
+				time.Sleep(time.Second)
+				drill := fusebox.Override{Kind: fusebox.KindFault, Name: "g", Until: time.Now().Add(time.Minute)}
+				r.override(drill)
+				passes(g, 5, succeed)
+				passes(g.By("tenant", "well"), 5, succeed)
+				time.Sleep(time.Second)
+				r.override(drill) // a change to it is no new drill
+				equal(t, r.guard("g").Breaker.State, fusebox.Open)
+
+				end(t, r)
+				equal(t, passes(g, 20, succeed), 20)
+				equal(t, passes(g.By("tenant", "well"), 20, succeed), 20)
+				equal(t, passes(g.By("tenant", "down"), 20, succeed), 0)
+			})
+		})
+	}
+}
+
+func TestReplicasServeAsSoonAsADrillEnds(t *testing.T) {
+	story(t, "guards: {g: {breaker: {consecutive: 2, open_for: 1h}}}", func(t *testing.T, r *rig) {
+		pool := r.NewPool("g", r.Guard("g"))
+		pool.SetReplicas([]string{"a", "b"})
+		call := func() error { return pool.Do(t.Context(), func(context.Context, string) error { return nil }) }
+		drill := r.override(fusebox.Override{Kind: fusebox.KindFault, Name: "g"})
+		for range 20 {
+			_ = call()
+		}
+		matches(t, call(), fusebox.ErrOpen)
+		must(t, r.Undo(t.Context(), drill))
+		must(t, call())
+	})
+}

@@ -30,6 +30,8 @@ type overrideSet struct {
 	// Every instance sees each change, and the one that was asked for it writes it in the journal.
 	requested []Override // set here and not yet seen; the store may still make one that it did not confirm
 	undoing   Override   // the request of the Undo that is under way
+	// drillsBegan has, by guard, when its drill began, through any change to the drill. Box.mu guards it.
+	drillsBegan map[string]int64
 }
 
 type (

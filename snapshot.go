@@ -127,6 +127,7 @@ func (b *Box) applyOverrides(snap *snapshot) {
 		r.closeHeld(now)
 	}
 	b.pools.closeHeld(now)
+	b.followDrills(snap, now)
 }
 
 // applyKeyOverride hands a limit the override of one key, which may be nil.

@@ -234,6 +234,21 @@ func (b *Breaker) Reset(now int64) {
 	}
 }
 
+// EndDrill forgets the calls of a drill, and closes the breaker unless it was open before the drill began.
+func (b *Breaker) EndDrill(began, now int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, culprit := range b.allCulprits() {
+		culprit.breaker.EndDrill(began, now)
+	}
+	switch {
+	case b.last.To == Closed:
+		b.clear(now)
+	case b.opened.At >= began:
+		b.move(Transition{To: Closed, At: now, Cause: DrillEnded})
+	}
+}
+
 // A Snapshot is a breaker's state at one time.
 type Snapshot struct {
 	// Last is the transition into the present state, Last.To.
@@ -408,7 +423,7 @@ func (b *Breaker) move(t Transition) {
 		}
 	case Closed:
 		b.clear(t.At)
-		if t.Cause != WasReset && t.Cause != OthersSucceed {
+		if t.Cause != WasReset && t.Cause != DrillEnded && t.Cause != OthersSucceed {
 			b.startRamp(t.At)
 		}
 	case HalfOpen:

@@ -25,6 +25,7 @@ const (
 	Probed       Cause = "probed"
 	ProbesPassed Cause = "probes passed"
 	WasReset     Cause = "reset"
+	DrillEnded   Cause = "drill ended"
 
 	LowTraffic    Cause = "failures in a row"
 	OthersFail    Cause = "other calls failed"
@@ -104,6 +105,8 @@ func (t Transition) reason() string {
 		return "the health probe passed, so a trial call may pass"
 	case ProbesPassed:
 		return "the health probe kept passing for " + units.FormatDuration(t.Config.OpenFor) + ", and no trial call came"
+	case DrillEnded:
+		return "the drill during which it opened has ended"
 	case WasReset:
 		return "reset by an override"
 	}
