@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/breaker"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/cpu"
 	"github.com/fusebox/fusebox/internal/engine/schedule"
@@ -339,5 +340,22 @@ func (u *switchUpdater) trouble(signs *Trouble, snap *snapshot, now int64) switc
 		cause := fmt.Sprintf("CPU use reached %s (threshold %s)", units.FormatRatio(use), units.FormatRatio(above))
 		return switches.Position{Off: true, Cause: cause, CPU: use}
 	}
+	for _, name := range signs.Open {
+		if u.awaitsTrial(snap.guards[name]) {
+			return switches.Position{Cause: fmt.Sprintf("no call has shown that %q has recovered", name)}
+		}
+	}
 	return switches.Position{}
+}
+
+// awaitsTrial reports whether the guard's breaker, or that of every replica, has opened and has yet to close.
+func (u *switchUpdater) awaitsTrial(guard *compiledGuard) bool {
+	if guard.breaker == nil || guard.policy.Breaker.DryRun || guard.override.Load() != nil {
+		return false
+	}
+	replicas := u.box.pools.breakersOf(guard.ref.name)
+	if len(replicas) == 0 {
+		return !guard.breaker.IsClosed()
+	}
+	return !slices.ContainsFunc(replicas, (*breaker.Breaker).IsClosed)
 }

@@ -126,3 +126,29 @@ switches:
 		equal(t, all[1].Cause, "its schedule has it off from 07:00 until 09:00 Asia/Shanghai")
 	})
 }
+
+func TestASwitchClaimsNoRecoveryThatNoCallHasShown(t *testing.T) {
+	story(t, `
+switches: {extra: {off_when: {open: [dep]}, restore_after: 30s}}
+guards: {dep: {breaker: {consecutive: 1, open_for: 5s, trials: 1}}}`, func(t *testing.T, r *rig) {
+		const unknown = `no call has shown that "dep" has recovered`
+		passes(r.Guard("dep"), 1, fail)
+		time.Sleep(10 * time.Second)
+		contains(t, r.Status().Switches[0].Cause, unknown)
+		time.Sleep(time.Minute)
+		contains(t, r.seen(fusebox.KindSwitch)[1].Cause, unknown)
+
+		passes(r.Guard("dep"), 1, fail)
+		time.Sleep(10 * time.Second)
+		passes(r.Guard("dep"), 1, succeed)
+		time.Sleep(time.Second)
+		contains(t, r.Status().Switches[0].Cause, "that has cleared")
+	})
+}
+
+func TestWholeDaysOffGoByTheirNames(t *testing.T) {
+	const weekend = "switches: {s: {off_during: [{from: 00:00, until: 24:00, days: [sat, sun]}]}}"
+	story(t, weekend, func(t *testing.T, r *rig) { // fake time begins on a Saturday
+		equal(t, r.Status().Switches[0].Cause, "its schedule has it off all day on Saturday and Sunday, UTC time")
+	})
+}

@@ -375,6 +375,19 @@ func TestTopFindsTheHeavyKeyInAFloodAndForgetsIt(t *testing.T) {
 	}
 }
 
+func TestTopCountsTheLastFiveMinutes(t *testing.T) {
+	var top Top
+	for minute, want := range []int64{1181, 1181, 1186, 1186, 1186, 5, 5} {
+		now := start + int64(minute)*int64(time.Minute)
+		for range map[int]int{0: 1181, 2: 5}[minute] {
+			top.Add(1, now, func() string { return "key" })
+		}
+		if got := top.List(1, now); got[0].Count != want {
+			t.Errorf("in minute %d, top = %v, want %d", minute, got, want)
+		}
+	}
+}
+
 func TestTheSharedCountersFastPathDecidesAsTheLockDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		shared, locked := newCounter(drawRule(t, TokenBucket)), newCounter(Rule{N: 1, Per: 1})

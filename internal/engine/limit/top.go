@@ -8,23 +8,41 @@ import (
 )
 
 const (
-	topSize     = 16
-	topHalfLife = int64(time.Minute)
+	topSize = 16
+	// A Top counts the last five minutes, in slices that leave whole.
+	topSlices = 20
+	topSlice  = int64(5*time.Minute) / topSlices
 )
 
-// A Top estimates the most frequent keys of the last minutes in constant
+// A Top counts the most frequent keys of the last five minutes in constant
 // memory. A new key takes the place of the rarest and inherits its weight
 // (the Space-Saving algorithm), but is credited only with its own calls.
 type Top struct {
-	mu     sync.Mutex
-	items  []topItem
-	halved int64
+	mu    sync.Mutex
+	items []topItem
+	slice int64 // the number of the latest
+}
+
+// A slidingSum is a total, and its part in each slice.
+type slidingSum struct {
+	total int64
+	parts [topSlices]int32
+}
+
+func (s *slidingSum) add(slice int64) {
+	s.total++
+	s.parts[slice%topSlices]++
+}
+
+func (s *slidingSum) drop(slice int64) {
+	s.total -= int64(s.parts[slice%topSlices])
+	s.parts[slice%topSlices] = 0
 }
 
 type topItem struct {
-	key    Key
-	weight int64
-	Counted
+	key           Key
+	name          string
+	weight, calls slidingSum
 }
 
 // Counted is a key's name and its calls.
@@ -45,34 +63,37 @@ func (t *Top) Add(k Key, now int64, name func() string) {
 	for i := range t.items {
 		item := &t.items[i]
 		if item.key == k {
-			item.weight++
-			item.Count++
+			item.weight.add(t.slice)
+			item.calls.add(t.slice)
 			return
 		}
-		if item.weight < t.items[rarest].weight {
+		if item.weight.total < t.items[rarest].weight.total {
 			rarest = i
 		}
 	}
-	item := topItem{k, 1, Counted{name(), 1}}
 	if len(t.items) < topSize {
-		t.items = append(t.items, item)
-		return
+		rarest = len(t.items)
+		t.items = append(t.items, topItem{})
 	}
-	item.weight += t.items[rarest].weight
-	t.items[rarest] = item
+	item := &t.items[rarest]
+	*item = topItem{key: k, name: name(), weight: item.weight}
+	item.weight.add(t.slice)
+	item.calls.add(t.slice)
 }
 
 func (t *Top) age(now int64) {
-	halvings := (now - t.halved) / topHalfLife
-	if halvings <= 0 {
+	latest := now / topSlice
+	if latest <= t.slice {
 		return
 	}
-	t.halved = now
-	for i := range t.items {
-		t.items[i].weight >>= halvings
-		t.items[i].Count >>= halvings
+	for slice := max(t.slice, latest-topSlices) + 1; slice <= latest; slice++ {
+		for i := range t.items {
+			t.items[i].weight.drop(slice)
+			t.items[i].calls.drop(slice)
+		}
 	}
-	t.items = slices.DeleteFunc(t.items, func(item topItem) bool { return item.Count == 0 })
+	t.slice = latest
+	t.items = slices.DeleteFunc(t.items, func(item topItem) bool { return item.calls.total == 0 })
 }
 
 // List returns at most n keys, the most frequent first.
@@ -81,8 +102,8 @@ func (t *Top) List(n int, now int64) []Counted {
 	defer t.mu.Unlock()
 	t.age(now)
 	list := make([]Counted, len(t.items))
-	for i, item := range t.items {
-		list[i] = item.Counted
+	for i := range t.items {
+		list[i] = Counted{t.items[i].name, t.items[i].calls.total}
 	}
 	slices.SortFunc(list, func(a, b Counted) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Name, b.Name)) })
 	return list[:min(n, len(list))]

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sort"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/problem"
@@ -210,7 +211,7 @@ func (s Schedule) Began(t time.Time) (start time.Time, span string) {
 		}
 		for _, d := range s.daily {
 			if in := d.after(at); !in.from.After(at) {
-				if span = cmp.Or(span, in.describe("15:04")); in.from.Before(start) {
+				if span = cmp.Or(span, d.describe(in)); in.from.Before(start) {
 					start = in.from
 				}
 			}
@@ -225,7 +226,29 @@ func (s Schedule) Began(t time.Time) (start time.Time, span string) {
 	return time.Time{}, span
 }
 
+// describe words one occurrence of d. Whole days go by their names, since both their ends read 00:00.
+func (d daily) describe(in interval) string {
+	if d.until-d.from != day {
+		return in.describe("15:04")
+	}
+	const week = 7
+	var names []string
+	for i := range time.Weekday(week) {
+		if weekday := (time.Monday + i) % week; d.days.has(weekday) {
+			names = append(names, weekday.String())
+		}
+	}
+	if len(names) == week {
+		return "all day, every day"
+	}
+	return "all day on " + strings.Join(names, " and ") + ", " + in.zone() + " time"
+}
+
+func (in interval) zone() string {
+	return cmp.Or(in.from.Location().String(), in.from.Format("-07:00"))
+}
+
 func (in interval) describe(layout string) string {
-	zone := cmp.Or(in.from.Location().String(), in.from.Format("-07:00"))
-	return "from " + in.from.Format(layout) + " until " + in.until.In(in.from.Location()).Format(layout) + " " + zone
+	until := in.until.In(in.from.Location())
+	return "from " + in.from.Format(layout) + " until " + until.Format(layout) + " " + in.zone()
 }

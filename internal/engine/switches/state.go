@@ -48,6 +48,7 @@ func (s *State) Gate(p Position, m clock.Moment) {
 }
 
 // ByLoad is off from the first sign of trouble until there has been none for restoreAfter.
+// A sign that is not off has a Cause if the trouble may last unseen, which says why that is not known.
 func (s *State) ByLoad(sign Position, restoreAfter time.Duration, m clock.Moment) Position {
 	if sign.Off {
 		s.trouble, s.troubleAt = sign, m.Now
@@ -57,9 +58,15 @@ func (s *State) ByLoad(sign Position, restoreAfter time.Duration, m clock.Moment
 	p, back := s.trouble, s.troubleAt+int64(LoadEvery+restoreAfter)
 	switch {
 	case !p.Off:
+	case m.Now < back && sign.Cause != "":
+		p.Cause += "; " + sign.Cause + ", but calls may try it again after " + units.FormatDuration(restoreAfter)
+		p.Until = m.ToWall(back)
 	case m.Now < back:
 		p.Cause += "; that has cleared, and must stay clear for " + units.FormatDuration(restoreAfter)
 		p.Until = m.ToWall(back)
+	case sign.Cause != "":
+		s.trouble = Position{}
+		p = Position{Cause: "on again so that calls can try: " + sign.Cause}
 	default:
 		s.trouble = Position{}
 		p = Position{Cause: "clear for " + units.FormatDuration(restoreAfter) + " after " + p.Cause}
