@@ -101,6 +101,8 @@ type GuardStatus struct {
 	// Fallbacks counts calls that a fallback served. Each also has its outcome.
 	Fallbacks int64   `json:"fallbacks"`
 	Latency   Latency `json:"latency,omitzero"`
+	// BreakerBy is the label whose values each have a breaker, if any.
+	BreakerBy string `json:"breaker_by,omitempty"`
 	// BreakerKeys counts the keys that have a breaker, and OpenKeyCount those that are
 	// not closed. OpenKeys lists the 20 that have been so for longest.
 	BreakerKeys  int                `json:"breaker_keys,omitempty"`
@@ -109,8 +111,8 @@ type GuardStatus struct {
 	// Culprits are the clients and paths for which alone the breaker has opened: see [Source]. It lists 20 at most.
 	// Each one's Key describes its calls, as in "GET /orders/*/pdf from 10.0.0.7".
 	Culprits []KeyBreakerStatus `json:"culprits,omitempty"`
-	// MostShed estimates which values of the bulkhead's label were shed most in the last minutes, and
-	// MostLimited which were most often over its MaxPerKey. Each lists 10 at most. The empty key stands
+	// MostShed counts the values of the bulkhead's label that were shed most in the last 5 minutes, and
+	// MostLimited those that were most often over its MaxPerKey. Each lists 10 at most. The empty key stands
 	// for calls without the label.
 	MostShed    []KeyCount  `json:"most_shed,omitempty"`
 	MostLimited []KeyCount  `json:"most_limited,omitempty"`
@@ -213,7 +215,7 @@ type LimitStatus struct {
 	Refused  int64 `json:"refused"`
 	// Keys counts the keys in this instance's memory.
 	Keys int `json:"keys"`
-	// MostRefused estimates which keys were refused most in the last minutes.
+	// MostRefused counts the keys that were rejected most in the last 5 minutes. In a flood a count may fall short.
 	// The empty key stands for the calls that lacked the limit's label.
 	MostRefused []KeyCount `json:"most_refused,omitempty"`
 	// Recent describes its latest rejections.
@@ -455,6 +457,7 @@ func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStat
 		}
 	}
 	r.describeBulkhead(&s, m.Now)
+	s.BreakerBy = r.breakerBy
 	r.describeBreakerKeys(&s, m)
 	s.Culprits = r.culprits(m)
 	return s

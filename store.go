@@ -315,7 +315,7 @@ func (h *storeHost) Interrupted(instance string) {
 
 func stoppedEvent(instance, without string) Event {
 	cause := fmt.Sprintf("instance %q stopped without %s", problem.Clip(instance, maxName), without)
-	return Event{Kind: KindInstance, Cause: cause}
+	return Event{Kind: KindInstance, Key: problem.Clip(instance, maxName), Cause: cause}
 }
 
 // storedCalendar is a field beside the rate in some stored overrides, journal entries and fleet

@@ -167,15 +167,14 @@ func (l *lister) fleetTotals(name string) *adminapi.FleetTotals {
 		if in.Stale {
 			continue
 		}
+		t.Instances++ // even if it leaves the rule out of its report, as it does until the rule has had calls
 		if slices.ContainsFunc(in.Conditions, func(c health.Condition) bool { return c.Name == name && c.Kind.Rule() == l.kind && c.Level.Trouble() }) {
 			t.Troubled++
 		}
 		if g := health.GuardNamed(&in.Status, name); g != nil && l.kind == health.KindGuard {
-			t.Instances++
 			t.Counts.Add(g.Outcomes, g.Fallbacks, 1)
 			t.Rates.Add(g.Recent.Outcomes, g.Recent.Fallbacks, health.PerSecond(&g.Recent, in.Status.Time))
 		} else if limit := health.LimitNamed(&in.Status, name); limit != nil && l.kind == health.KindLimit {
-			t.Instances++
 			t.Counts[columnName(admitted)] += float64(limit.Admitted)
 			t.Counts[columnName(refused)] += float64(limit.Refused)
 			if i == 0 {

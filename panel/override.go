@@ -1,6 +1,7 @@
 package panel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -29,12 +30,24 @@ func (p *panel) override(w http.ResponseWriter, r *http.Request) *adminapi.Probl
 		return failure
 	}
 	if failure := p.change(r, override, req.Replaces, func(ctx context.Context) (err error) {
-		override, err = p.box.Override(ctx, override)
+		override, err = p.box.Override(ctx, p.withKeptReason(override))
 		return err
 	}); failure != nil {
 		return failure
 	}
 	return sendJSON(w, r, override)
+}
+
+// withKeptReason gives an override that has no reason, and only moves the end of the one in force, that one's reason.
+func (p *panel) withKeptReason(o fusebox.Override) fusebox.Override {
+	if o.Kind == fusebox.KindFault {
+		o.Share = cmp.Or(o.Share, 1)
+	}
+	old, found := p.box.FindOverride(o)
+	if found && strings.TrimSpace(o.Reason) == "" && health.Effect(old) == health.Effect(o) {
+		o.Reason = old.Reason
+	}
+	return o
 }
 
 func (p *panel) undo(w http.ResponseWriter, r *http.Request) *adminapi.Problem {

@@ -20,6 +20,7 @@ export const TRAFFIC = {
 };
 export const LATENCY = { format: latency, idle: 'No calls ran', gaps: true, series: [['p50_ms', 'Median', 'line'], ['p99_ms', 'p99', 'line']] };
 export const USE = { format: perSecond, idle: 'No calls', series: [['admitted', 'Admitted', 'area'], ['refused', 'Rejected', 'area']] };
+export const DRY_RUN_USE = { ...USE, series: [['admitted', 'Would admit', 'area'], ['refused', 'Would reject', 'area']] };
 
 // The chart that is being read, and how many points back from the newest.
 let cursor = null;

@@ -45,9 +45,10 @@ export function drawDialog() {
       offerLocal && h('button.local', { name: 'local', 'aria-disabled': busy && 'true' }, 'Apply to this instance only')))]);
 }
 
-function explain({ code, message, unconfirmed }, offerLocal) {
+function explain({ code, message, unconfirmed, wasThere }, offerLocal) {
   if (code === 'unreachable') return notice('bad', `${message} The change may have been made: check before you repeat it.`);
   if (code === 'token-needed') return notice('warn', 'The token had changed, so nothing was done. Send it again.');
+  if (wasThere) return notice('warn', 'This has an override already, shown above. Send again to replace it.');
   if (code === 'conflict') return notice('warn', 'The override changed while this form was open, so nothing was done. Check it above, then send again.');
   if (!offerLocal) return notice('bad', capital(message));
   return notice('warn',
@@ -71,7 +72,7 @@ async function submit(event) {
   try {
     const local = event.submitter?.name === 'local';
     const outcome = await form.send({ ...form.values, local });
-    announce(local ? `${outcome}, on ${status().instance} only.` : `${outcome}.`);
+    announce(`${outcome}.`);
     if (current === form) dialog.close();
   } catch (failure) {
     form.failure = failure;

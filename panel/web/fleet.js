@@ -1,13 +1,15 @@
 // Every instance on the same Redis, and their totals.
 
 import { isListed, tone } from './conditions.js';
-import { FAILED, REJECTED, health, sum } from './data.js';
+import { FAILED, REJECTED, health, now, sum } from './data.js';
 import { h } from './dom.js';
+import { feed } from './feed.js';
 import { capital, number, perSecond, plural } from './format.js';
 import { pagedRules, search } from './list.js';
 import { elapsed, heading, nameLink, notice, pill, sample, section, table } from './parts.js';
 
 const PAGE = 50;
+const GONE_FOR_MS = 86_400_000;
 const COLUMNS = {
   guard: [['Succeeded', ['success']], ['Failed', FAILED], ['Rejected', REJECTED], ['Fallbacks', ['fallbacks']]],
   limit: [['Admitted', ['admitted']], ['Rejected', ['refused']]],
@@ -19,7 +21,7 @@ export function fleet() {
   return [
     heading('Fleet', `${plural(instances.length, 'instance')}. Breakers are each instance’s own; overrides reach all.`, search('Filter guards and limits')),
     error && notice('warn', h('p', h('strong', 'The other instances cannot be seen. '), 'Their rows are how they last looked, and the totals leave them out.'), sample(capital(error))),
-    table(['Instance', 'State', ...labels('guard'), 'Rules'], instances.map(instanceRow)),
+    table(['Instance', 'State', ...labels('guard'), 'Rules'], [...instances.map(instanceRow), ...gone(instances).map(goneRow)]),
     counts.guards > 0 && totals('guard', 'page'),
     counts.limits > 0 && totals('limit', 'limit-page'),
   ];
@@ -46,6 +48,24 @@ function instanceRow(instance) {
   };
 }
 
+// gone returns the journal's entry for each instance that has lately stopped without leaving, and is not back.
+function gone(instances) {
+  const events = feed('the lost instances', 'journal?q=instance+stopped+without&n=20', 5000).data?.events ?? [];
+  const isBack = (e) => instances.some(({ name }) => name === e.key);
+  const lost = events.filter((e) => e.kind === 'instance' && e.key && !isBack(e) && now() - Date.parse(e.time) < GONE_FOR_MS);
+  return [...Map.groupBy(lost, (e) => e.key).values()].map(([newest]) => newest);
+}
+
+const goneRow = ({ key, time, cause }) => ({
+  key,
+  cells: [
+    [h('span.name', key), h('small.below', 'lost ', elapsed(time), ' ago')],
+    [pill('warn', 'Gone'), h('small.details', capital(cause))],
+    ...labels('guard').map(() => '–'),
+    '–',
+  ],
+});
+
 // spread names the trouble if the instances have only one.
 function spread(conditions, { troubled, instances }) {
   const [only, another] = conditions.filter(isListed);
@@ -54,9 +74,13 @@ function spread(conditions, { troubled, instances }) {
 }
 
 function totals(kind, param) {
-  const row = ({ name, conditions, fleet }) => ({
+  const row = ({ name, conditions, fleet, limit }) => ({
     key: name,
-    cells: [h('div.pills', nameLink(kind, name), fleet.troubled > 0 && spread(conditions, fleet)), ...cells(kind, fleet.counts, fleet.rates)],
+    cells: [
+      h('div.pills', nameLink(kind, name),
+        fleet.troubled > 0 && spread(conditions, fleet), limit?.dry_run && pill('quiet', 'dry run: it rejects nothing')),
+      ...cells(kind, fleet.counts, fleet.rates),
+    ],
   });
   return section(`Totals by ${kind}`, null,
     pagedRules(kind, PAGE, (rows) => table([capital(kind), ...labels(kind)], rows.map(row)), { fleet: true, param }));

@@ -57,7 +57,8 @@ export const guard = () => detail('guard', buttons, (row) => {
     h('div.pair', { key: 'figures' },
       h('div.card', h('h2', 'Since the start'), totals(g)),
       h('div.card', h('h2', 'Now'), present(g, pools.length > 0), evidence(g.bulkhead),
-        keyBars('Most shed lately', g.most_shed), keyBars('Most often over max_per_key', g.most_limited))),
+        keyBars('Most shed in the last 5 minutes', g.most_shed),
+        keyBars('Most often over max_per_key in the last 5 minutes', g.most_limited))),
     pools.map((pool) => replicaTable(row, pool)),
     g.open_keys && openKeyTable(row),
     culpritTable(culpritsOf(g, pools)),
@@ -88,6 +89,8 @@ const present = ({ in_flight: inFlight, breaker, bulkhead, breaker_keys: keys },
   bulkhead?.keys && ['Bulkhead keys', number(bulkhead.keys)],
 );
 
+const calmPill = ({ state }) => (!state || state === 'closed' ? pill('good', 'in use') : pill('quiet', state));
+
 // breakerRow is that of a replica or a key, which has a condition only while something is the matter with it.
 function breakerRow({ name, conditions }, key, breaker, counts, ...more) {
   const condition = conditions.find((c) => c.key === key && !c.on);
@@ -95,7 +98,7 @@ function breakerRow({ name, conditions }, key, breaker, counts, ...more) {
     key,
     cells: [
       h('code.name', key),
-      [condition ? statePill(condition) : pill('quiet', breaker.state), breaker.open_since && h('small.below', 'for ', elapsed(breaker.open_since))],
+      [condition ? statePill(condition) : calmPill(breaker), breaker.open_since && h('small.below', 'for ', elapsed(breaker.open_since))],
       ...counts.map((n) => number(n)),
       ...more,
       h('div.actions', changeButtons({ kind: 'breaker', name, key })),

@@ -1,6 +1,6 @@
 // The rules in force, in plain words and as a file, and any reload that was refused.
 
-import { rulesFeed, status } from './data.js';
+import { health, rulesFeed, status } from './data.js';
 import { h } from './dom.js';
 import { capital, clock, plural } from './format.js';
 import { filterText, paged, search } from './list.js';
@@ -8,6 +8,7 @@ import { dotted, empty, heading, nameLink, notice, placeholder, sample, table } 
 import { route, setParams } from './route.js';
 
 const PAGE = 50;
+const REFUSALS = 5;
 
 export const words = (lines) => h('ul.words', lines.map((line) => h('li', capital(line))));
 
@@ -21,9 +22,13 @@ export function rulesPage() {
       dotted(['Version ', h('code', version)], `in force since ${clock(since)}`, plural(reloads, 'reload'), refused > 0 && `${refused} refused`),
       !asFile && search('Filter rules'), h('div.tabs', tab('In words', null, !asFile), tab('As a file', 'file', asFile))),
     error && notice('bad', h('p', h('strong', 'The latest reload was refused. '), 'The rules below are still in force.'), sample(error)),
+    health().instances.slice(1).flatMap(refusalOn).slice(0, REFUSALS),
     !all.data ? placeholder(all) : asFile ? h('pre.card.file', { tabindex: 0 }, all.data.yaml) : inWords(all.data),
   ];
 }
+
+const refusalOn = ({ name, conditions }) => conditions.filter((c) => c.kind === 'rules').map((c) =>
+  notice('bad', h('p', h('strong', `${name} refused its latest reload. `), 'It keeps its last good rules.'), sample(c.error)));
 
 function inWords({ guards, limits, switches }) {
   const items = Object.entries({ guard: guards, limit: limits, switch: switches })
