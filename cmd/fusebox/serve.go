@@ -28,7 +28,7 @@ const ballast = 32 << 20
 type serveFlags struct {
 	files []string
 
-	panel, tokenFile, tokens, state, redis, namespace, instance, accessLog, notify string
+	panel, tokenFile, tokens, state, redis, namespace, instance, accessLog, notify, notifyFormat string
 
 	drain time.Duration
 
@@ -66,8 +66,10 @@ The panel offers the dashboard, the admin API, /metrics and /healthz.`,
 	flags.StringVar(&s.redis, "redis", "", "the `URL` of a Redis for fleet limits, overrides and the journal")
 	flags.StringVar(&s.namespace, "namespace", "", "a `NAME` that keeps this service apart from others on the same Redis")
 	flags.StringVar(&s.instance, "instance", "", "this instance's `NAME` in the journal and the fleet")
-	flags.StringVar(&s.accessLog, "access-log", "", "append a JSON line for each request to this `FILE`; - is standard output")
+	flags.StringVar(&s.accessLog, "access-log", "", "append a JSON line for each request and decision to this `FILE`; - is standard output")
 	flags.StringVar(&s.notify, "notify", "", "POST a message to this `URL` when trouble begins or ends, and for overrides and reloads")
+	flags.StringVar(&s.notifyFormat, "notify-format", "",
+		"the messages' `FORMAT`: json, slack, discord, teams or google-chat (default: from the URL's host)")
 	flags.DurationVar(&s.drain, "drain", 0, "on SIGTERM, fail /healthz at once but go on accepting requests for this `DURATION`")
 	return cmd
 }
@@ -79,7 +81,14 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	if s.drain < 0 {
 		return usagef("--drain cannot be negative")
 	}
-	notifier, err := notify.New(s.notify, s.log)
+	format, err := notify.ParseFormat(s.notifyFormat)
+	if err != nil {
+		return usagef("--notify-format: %w", err)
+	}
+	if format != "" && s.notify == "" {
+		return usagef("--notify-format needs --notify")
+	}
+	notifier, err := notify.New(s.notify, format, s.log)
 	if err != nil {
 		return usagef("--notify: %w", err)
 	}

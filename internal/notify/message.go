@@ -3,9 +3,7 @@ package notify
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/health"
@@ -34,8 +32,6 @@ type message struct {
 const (
 	firing   = "firing"
 	resolved = "resolved"
-
-	longestText = 1500 // bytes, before escaping
 )
 
 func troubleMessage(c health.Condition, severity fusebox.Severity, s *fusebox.Status) message {
@@ -123,16 +119,4 @@ func combined(all []message) []message {
 		m.Text += "; " + problem.Clip(each.Text, longestText/apart)
 	}
 	return []message{m}
-}
-
-// plainText keeps text from mentioning anyone or hiding a link, in the markup of Slack, Mattermost and their like.
-func plainText(text string) string {
-	const zeroWidthSpace = "\u200b"
-	text = strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			return ' '
-		}
-		return r
-	}, problem.Clip(text, longestText))
-	return strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@"+zeroWidthSpace, "](", "]"+zeroWidthSpace+"(").Replace(text)
 }

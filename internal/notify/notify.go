@@ -47,11 +47,11 @@ type repeat struct {
 }
 
 // New checks the webhook's URL. It returns nil for an empty one.
-func New(url string, log *slog.Logger) (*Notifier, error) {
+func New(url string, format Format, log *slog.Logger) (*Notifier, error) {
 	if url == "" {
 		return nil, nil
 	}
-	w, err := newWebhook(url)
+	w, err := newWebhook(url, format)
 	if err != nil {
 		return nil, err
 	}
@@ -79,7 +79,6 @@ func (n *Notifier) OnEvent(e fusebox.Event) {
 // never combined with others, because its receiver may pass it on to the customer.
 func (n *Notifier) sendQuota(e fusebox.Event) {
 	m := eventMessage(e)
-	m.Text = "Fusebox: " + plainText(m.Text)
 	select {
 	case n.webhook.quotas <- m:
 	default:
@@ -157,7 +156,7 @@ func (n *Notifier) round(ctx context.Context, last bool) {
 	begun = append(begun, escalations...)
 	ended = n.fromRecord(ctx, ended)
 	for _, m := range slices.Concat(combined(news), combined(ended), combined(begun)) {
-		if m.Text = "Fusebox: " + plainText(m.Text); n.webhook.push(m) {
+		if n.webhook.push(m) {
 			n.log.Warn("a notification was dropped, since the webhook has fallen behind")
 		}
 	}

@@ -92,7 +92,7 @@ guards: {pay: {breaker: {consecutive: 1, open_for: 1s, max_open_for: 1s, trials:
 func start(t *testing.T, url string, transport http.RoundTripper, yaml string, store fusebox.Store) *fusebox.Box {
 	t.Helper()
 	log := slog.New(slog.DiscardHandler)
-	n := must(New(url, log))
+	n := must(New(url, JSON, log))
 	n.webhook.client.Transport = transport
 	box := must(fusebox.New(must(rules.Parse([]byte(yaml))), &fusebox.Options{Store: store, Logger: log, OnEvent: n.OnEvent}))
 	var running sync.WaitGroup
@@ -169,6 +169,11 @@ func TestAHangIsAnnouncedWithoutABreaker(t *testing.T) {
 			cancel()
 		}
 		c.want(t, `"slow"`)
+		for range 30 {
+			_ = box.Guard("slow").Do(t.Context(), func(context.Context) error { return nil })
+			time.Sleep(time.Second)
+		}
+		c.want(t, `"slow"`, `"slow" has recovered after`)
 	})
 }
 
@@ -221,12 +226,12 @@ func TestARedirectIsNotFollowedAndNoErrorShowsTheURL(t *testing.T) {
 	defer untrusted.Close()
 	gone.Close()
 	for url, says := range map[string]string{redirects.URL: "redirects are not followed", gone.URL: "refused", untrusted.URL: "not trusted"} {
-		_, err := must(newWebhook(url+"/SECRET")).post(t.Context(), []byte("{}"))
+		_, err := must(newWebhook(url+"/SECRET", JSON)).post(t.Context(), []byte("{}"))
 		if text := fmt.Sprint(err); !strings.Contains(text, says) || strings.Contains(text, "SECRET") || strings.Contains(text, "127.0.0.1") {
 			t.Errorf("got %q, want %q", text, says)
 		}
 	}
-	if _, err := New("chat.example/SECRET", nil); err == nil || strings.Contains(err.Error(), "SECRET") {
+	if _, err := New("chat.example/SECRET", "", nil); err == nil || strings.Contains(err.Error(), "SECRET") {
 		t.Errorf("got %v", err)
 	}
 }

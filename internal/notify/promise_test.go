@@ -65,7 +65,7 @@ type world struct {
 
 func (w *world) start() {
 	log := slog.New(slog.DiscardHandler)
-	n := must(New("https://chat.example/", log))
+	n := must(New("https://chat.example/", JSON, log))
 	n.webhook.client.Transport = &w.chat
 	store := must(diskstore.Open(w.dir))
 	box := must(fusebox.New(w.rules, &fusebox.Options{Store: store, Logger: log, OnEvent: n.OnEvent}))

@@ -2,6 +2,7 @@ package notify
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -32,17 +33,22 @@ const (
 // A webhook delivers messages in order. Its URL is a secret, so no error has any part of it.
 type webhook struct {
 	url    string
+	format Format
 	client *http.Client
 	queue  chan message
 	quotas chan message // sent while queue is empty
 }
 
-func newWebhook(address string) (*webhook, error) {
-	if u, err := url.Parse(address); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
+func newWebhook(address string, format Format) (*webhook, error) {
+	u, err := url.Parse(address)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("the webhook must be a URL that starts with http:// or https://")
 	}
 	client := &http.Client{Timeout: postTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	return &webhook{address, client, make(chan message, maxQueued), make(chan message, maxQuotas)}, nil
+	return &webhook{
+		url: address, format: cmp.Or(format, formatOf(u.Hostname())), client: client,
+		queue: make(chan message, maxQueued), quotas: make(chan message, maxQuotas),
+	}, nil
 }
 
 // push never waits: a full queue drops its oldest message. Only one goroutine may call it.
@@ -61,7 +67,7 @@ func (w *webhook) push(m message) (dropped bool) {
 // deliver sends messages until the queue is closed and empty, or ctx ends. It reports the outcome of each attempt.
 func (w *webhook) deliver(ctx context.Context, report func(error)) {
 	for m, ok := w.next(); ok; m, ok = w.next() {
-		body, _ := json.Marshal(m) // it holds nothing that JSON cannot
+		body, _ := json.Marshal(w.format.body(m)) // it holds nothing that JSON cannot
 		began := time.Now()
 		for wait := firstRetry; ; wait = min(2*wait, maxRetry) {
 			retry, err := w.post(ctx, body)
