@@ -11,8 +11,9 @@ import (
 	"github.com/fusebox/fusebox/internal/store"
 )
 
-// The journal is a sorted set of `"NAME" JSON` members, scored by time in microseconds, or by
-// the newest score plus one. No two have the same score. In a set, entries offered again after a lost reply are kept once.
+// The journal is a sorted set of `"NAME" JSON` members, scored by time in microseconds, or just
+// above the newest score. No two have the same score.
+// In a set, entries offered again after a lost reply are kept once.
 const (
 	journalSize = 10_000
 	journalTTL  = 30 * 24 * time.Hour
@@ -24,7 +25,11 @@ var appendJournalScript = newScript(`
 for i = 3, #ARGV, 2 do
   local score = ARGV[i]
   if score == '0' then score = redis.call('ZREVRANGE', KEYS[1], 0, 0, 'WITHSCORES')[2] or 0 end
-  while redis.call('ZREVRANGEBYSCORE', KEYS[1], score, score)[1] do score = string.format('%.0f', score + 1) end
+  while redis.call('ZREVRANGEBYSCORE', KEYS[1], score, score)[1] do
+    -- The next number up: a whole microsecond each would push a burst of entries past later ones.
+    local _, exponent = math.frexp(score)
+    score = string.format('%.17g', score + 2 ^ (exponent - 53))
+  end
   redis.call('ZADD', KEYS[1], 'NX', score, ARGV[i + 1])
 end
 redis.call('ZREMRANGEBYRANK', KEYS[1], 0, string.format('%d', -1 - ARGV[1]))

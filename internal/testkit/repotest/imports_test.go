@@ -18,7 +18,7 @@ func layerOf(importPath string) int {
 		{"internal/config", "internal/drive", "internal/httpguard", "internal/httpsend", "internal/httpwatch",
 			"internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
 			"rules", "fusehttp", "fusegrpc", "fusesql", "fuseprom", "fuseotel", "diskstore", "redisstore"},
-		{"internal/proxy", "internal/decide", "internal/replay", "internal/cli", "internal/notify", "panel"},
+		{"internal/proxy", "internal/decide", "internal/replay", "internal/cli", "internal/notify", "internal/tokens", "panel"},
 		{"cmd", "examples"},
 		{"internal/testkit", "bench"}, // on top, so that besides these only tests import them
 	}
