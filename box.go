@@ -87,6 +87,7 @@ type Box struct {
 	upstreams   upstreams
 	switches    switchUpdater
 	webhook     WebhookStatus
+	jwks        []JWKSStatus
 }
 
 // New returns a Box with r in force. It reports every problem in r at once,

@@ -156,6 +156,22 @@ func (g Guard) Labels() []string {
 	return nil
 }
 
+// Enforces reports whether a rule that is not a dry run uses a label. If none does,
+// an adapter must not reject a call for being unable to read that label.
+func (g Guard) Enforces(name string) bool {
+	r := g.handle.rule()
+	if r == nil {
+		return false
+	}
+	for _, l := range r.limits {
+		if !l.DryRun && (l.TierBy == name || slices.Contains(label.Split(l.By), name)) {
+			return true
+		}
+	}
+	byBreaker := r.policy.Breaker != nil && r.policy.Breaker.By == name && !r.policy.Breaker.DryRun
+	return byBreaker || r.policy.Bulkhead != nil && r.policy.Bulkhead.By == name
+}
+
 // TierLabels returns those of [Guard.Labels] that pick a limit's tier. An adapter must not let a
 // client choose their values. The caller must not change the slice.
 func (g Guard) TierLabels() []string {

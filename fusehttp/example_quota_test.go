@@ -48,19 +48,15 @@ func ExampleMiddleware_cors() {
 	}
 	defer box.Close()
 
-	guarded := fusehttp.Middleware(box.Guard("api"), nil)(http.NotFoundHandler())
-	api := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Access-Control-Allow-Origin", "https://shop.example")
-		w.Header().Set("Access-Control-Expose-Headers", "Retry-After, Fusebox-Reason, X-RateLimit-Remaining")
-		guarded.ServeHTTP(w, r)
-	})
+	guarded := fusehttp.Middleware(box.Guard("api"), &fusehttp.Options{CORSOrigins: []string{"https://shop.example"}})
+	api := guarded(http.NotFoundHandler())
 
-	for range 2 {
-		w := httptest.NewRecorder()
-		api.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
-		fmt.Println(w.Code, w.Header().Get("Access-Control-Allow-Origin"))
-	}
+	r := httptest.NewRequest(http.MethodGet, "/", nil)
+	r.Header.Set("Origin", "https://shop.example")
+	api.ServeHTTP(httptest.NewRecorder(), r)
+	w := httptest.NewRecorder()
+	api.ServeHTTP(w, r)
+	fmt.Println(w.Code, w.Header().Get("Access-Control-Allow-Origin"))
 	// Output:
-	// 404 https://shop.example
 	// 429 https://shop.example
 }

@@ -8,14 +8,29 @@ import (
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
-// guardFor returns the guard with the labels and the cost of r.
-func (m *middleware) guardFor(r *http.Request) fusebox.Guard {
+// guardFor returns the guard with the labels and the cost of r, or a problem with a body that its rules need.
+// If it reads the body, it returns a copy of r from which all of that can be read again.
+func (m *middleware) guardFor(
+	w http.ResponseWriter, r *http.Request,
+) (fusebox.Guard, *http.Request, *httpguard.Problem) {
 	g := m.guard
 	if m.opts.Cost != nil {
 		g = g.Cost(m.opts.Cost(r))
 	}
-	return httpguard.WithLabels(httpguard.WithPreflight(g, r), func(name string) string {
+	var body *httpguard.Body
+	var problem *httpguard.Problem
+	labelled := httpguard.WithLabels(m.cors.Mark(g, r), func(name string) string {
 		if value := ownLabel(m.opts.Label, r, name); value != "" {
+			return value
+		}
+		if httpguard.IsBodyLabel(name) && g.Label(name) == "" {
+			if body == nil {
+				body, r = m.readBody(w, r)
+			}
+			value, unreadable := body.Label(name)
+			if unreadable != nil && g.Enforces(name) {
+				problem = unreadable
+			}
 			return value
 		}
 		if httpguard.IsTierHeader(g, name) && !httpguard.IsTrusted(r.RemoteAddr, m.opts.TrustedProxies) {
@@ -27,6 +42,19 @@ func (m *middleware) guardFor(r *http.Request) fusebox.Guard {
 		}
 		return httpguard.Label(r, name, m.opts.TrustedProxies)
 	})
+	return labelled, r, problem
+}
+
+func (m *middleware) readBody(w http.ResponseWriter, r *http.Request) (*httpguard.Body, *http.Request) {
+	readStall, _ := m.stallTimeouts(r.Context())
+	upload := httpguard.NewUpload(w, r, readStall)
+	body := httpguard.ReadBody(r, upload)
+	if upload != nil {
+		upload.LimitDrain() // in case it is rejected unread
+		r = r.WithContext(r.Context())
+		r.Body = upload
+	}
+	return body, r
 }
 
 func (m *middleware) sourceOf(r *http.Request) fusebox.Source {

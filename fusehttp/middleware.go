@@ -18,7 +18,8 @@ type Options struct {
 	// none, the label "ip" is the peer's address.
 	TrustedProxies []netip.Prefix
 	// Label returns a request's value for a label that the guard's rules use. Where it
-	// returns "", ip, host, method, route, header.X, query.X, cookie.X and path.X are read from the request.
+	// returns "", ip, host, method, route, header.X, query.X, cookie.X, path.X and body.PATH are read
+	// from the request.
 	Label func(r *http.Request, name string) string
 	// Cost returns how many permits a request takes, 1 by default.
 	Cost func(*http.Request) int
@@ -34,6 +35,11 @@ type Options struct {
 	// if negative, for ever. It gives way to the server's ReadTimeout and
 	// WriteTimeout, and to a deadline that the handler sets.
 	StallTimeout time.Duration
+	// CORSOrigins lists origins, such as "https://shop.example", whose pages may read the responses that the
+	// middleware makes in the handler's place. "*" is any origin, without cookies. Their preflights are counted apart,
+	// and one that would be rejected gets 204, so that the real request can be told why. Middleware panics if an
+	// entry is not an origin.
+	CORSOrigins []string
 }
 
 // Middleware returns a function that runs a handler under g.
@@ -51,7 +57,15 @@ func Middleware(g fusebox.Guard, opts *Options) func(http.Handler) http.Handler 
 		o.Refuse = Refuse
 	}
 	o.StallTimeout = max(0, cmp.Or(o.StallTimeout, httpguard.DefaultStallTimeout))
-	return func(next http.Handler) http.Handler { return &middleware{guard: g, opts: o, next: next} }
+	var cors httpguard.CORS
+	for _, text := range o.CORSOrigins {
+		origin, err := httpguard.ParseOrigin(text)
+		if err != nil {
+			panic("fusehttp: CORSOrigins: " + err.Error())
+		}
+		cors = append(cors, origin)
+	}
+	return func(next http.Handler) http.Handler { return &middleware{guard: g, opts: o, cors: cors, next: next} }
 }
 
 // Refuse responds with the status that stands for the cause: 429, 503, 504, or
@@ -64,6 +78,7 @@ func Refuse(w http.ResponseWriter, r *http.Request, cause error) {
 type middleware struct {
 	guard fusebox.Guard
 	opts  Options
+	cors  httpguard.CORS
 	next  http.Handler
 }
 
@@ -73,7 +88,13 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if m.opts.Priority != nil {
 		ctx = fusebox.WithPriority(ctx, m.opts.Priority(r))
 	}
-	permit, err := m.guardFor(r).Inbound().AcquireFrom(ctx, m.sourceOf(r))
+	guard, r, problem := m.guardFor(w, r)
+	if problem != nil {
+		m.cors.Allow(w.Header(), r)
+		problem.Write(w, r)
+		return
+	}
+	permit, err := guard.Inbound().AcquireFrom(ctx, m.sourceOf(r))
 	if err != nil {
 		readStall, _ := m.stallTimeouts(ctx)
 		httpguard.NewUpload(w, r, readStall).LimitDrain()
@@ -115,6 +136,10 @@ func (m *middleware) stallTimeouts(ctx context.Context) (read, write time.Durati
 // refuse buffers the response so that it can set Content-Length. The client then
 // sees it as complete even while a timed-out handler is still running.
 func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, cause error) {
+	if m.cors.AnswerPreflight(w, r) {
+		return
+	}
+	m.cors.Allow(w.Header(), r)
 	httpguard.ProblemOf(cause).SetHeaders(w.Header())
 	response := bufferedResponse{header: w.Header()}
 	m.opts.Refuse(&response, r, cause)

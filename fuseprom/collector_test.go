@@ -91,6 +91,7 @@ func everything() prometheus.Collector {
 		KeyOverrides: []fusebox.Override{{Kind: fusebox.KindLimit, Name: "trial", Key: "tenant-7"}, {Kind: fusebox.KindLimit, Name: "trial", Key: "tenant-8"}},
 		Requests:     fusebox.RequestStatus{Outcomes: fusebox.Outcomes{Success: 19}},
 		Webhook:      fusebox.WebhookStatus{Error: "refused"},
+		JWKS:         []fusebox.JWKSStatus{{Section: "proxy", Error: "refused"}},
 		Limits: []fusebox.LimitStatus{
 			{
 				Name: "bank", Rate: fusebox.Rate{N: 30, Per: time.Minute}, Admitted: 12, Refused: 5, Keys: 1,
@@ -174,6 +175,7 @@ func TestSeriesThatAlertsWatchStartAtZero(t *testing.T) {
 	box := newBox(t, fusebox.Rules{Guards: map[string]fusebox.Policy{"stock": {}}})
 	wantSamples(t, page(t, NewCollector(box)), `
 		guard_hedges_total{guard="stock"} 0
+		jwks_failing 0
 		webhook_failing 0`)
 }
 
@@ -284,6 +286,7 @@ func TestReplicasAndKeysAreCountedButKeysAreNeverLabels(t *testing.T) {
 		replica_failures_total{pool="shop",replica="192.0.2.1:80"} 5
 		key_overrides{kind="limit",name="trial"} 2
 		requests_total{outcome="success"} 19
+		jwks_failing 1
 		webhook_failing 1`)
 	if strings.Contains(got, "tenant-") || strings.Contains(got, `timestamp_seconds{kind="limit",name="trial"}`) {
 		t.Errorf("a key or its override shows:\n%s", got)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"strconv"
 
+	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
@@ -14,10 +15,19 @@ type reference struct {
 }
 
 func (f File) references() []reference {
-	if f.Proxy == nil {
-		return nil
-	}
 	var all []reference
+	addKeySet := func(owner string, jwt *section.JWT) {
+		if jwt != nil && !jwt.IsURL() {
+			all = append(all, reference{problem.Path{owner, "jwt", "jwks"}, &jwt.JWKS})
+		}
+	}
+	if f.Decide != nil {
+		addKeySet("decide", f.Decide.JWT)
+	}
+	if f.Proxy == nil {
+		return all
+	}
+	addKeySet("proxy", f.Proxy.JWT)
 	add := func(name *string, keys ...string) {
 		if *name != "" {
 			all = append(all, reference{problem.Path{"proxy"}.To(keys...), name})
@@ -42,7 +52,7 @@ func (f File) references() []reference {
 	return all
 }
 
-// MissingFiles lists the files that the proxy section names and this machine lacks.
+// MissingFiles lists the files that the proxy and decide sections name and this machine lacks.
 func (f File) MissingFiles() problem.List {
 	var missing problem.List
 	for _, file := range f.references() {

@@ -11,19 +11,53 @@ import (
 
 	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
 
 // statusHeader tells nginx the status that its client should get.
 const statusHeader = "Fusebox-Status"
 
+// serveAuth serves a gateway that relays a rejection whole. To such a gateway any 2xx is an admission,
+// so a preflight that Fusebox answers goes on to the app, unless the gateway heeds statusHeader.
+func serveAuth(w http.ResponseWriter, r *http.Request, snap *snapshot) *httpguard.Problem {
+	p := checkForwarded(w, r, snap)
+	if p == nil || allowPage(w.Header(), r, snap) {
+		return nil
+	}
+	return p
+}
+
+// allowPage sets the CORS headers of a rejection. It reports whether they are instead the answer to a preflight.
+func allowPage(h http.Header, r *http.Request, snap *snapshot) (isPreflight bool) {
+	original := originalOf(r)
+	if !snap.cors.IsPreflight(&original) {
+		snap.cors.Allow(h, &original)
+		return false
+	}
+	snap.cors.AllowPreflight(h, &original)
+	h.Set(statusHeader, strconv.Itoa(http.StatusNoContent))
+	return true
+}
+
+// originalOf returns the client's request, without its target.
+func originalOf(r *http.Request) http.Request {
+	return http.Request{
+		Method: cmp.Or(last(r.Header["X-Forwarded-Method"]), r.Method),
+		Host:   cmp.Or(last(r.Header["X-Forwarded-Host"]), r.Host),
+		Header: r.Header,
+	}
+}
+
 // serveNginx serves auth_request, which turns any rejection but 401 and 403 into 500.
 // It sends no body: nginx would not read it, and so would close the connection.
 func serveNginx(w http.ResponseWriter, r *http.Request, snap *snapshot) {
 	if p := checkForwarded(w, r, snap); p != nil {
 		h := w.Header()
-		p.SetHeaders(h)
-		h.Set(statusHeader, strconv.Itoa(p.Status))
+		if !allowPage(h, r, snap) {
+			p.SetHeaders(h)
+			h.Set(statusHeader, strconv.Itoa(p.Status))
+		}
 		w.WriteHeader(http.StatusForbidden)
 	}
 }
@@ -37,11 +71,7 @@ func checkForwarded(w http.ResponseWriter, r *http.Request, snap *snapshot) *htt
 	case strings.ContainsAny(target, "# "): // servers differ in where such a target ends
 		return problemf(http.StatusBadRequest, "The request's target holds a space or a # that is not escaped.")
 	}
-	original := http.Request{
-		Method: cmp.Or(last(r.Header["X-Forwarded-Method"]), r.Method),
-		Host:   cmp.Or(last(r.Header["X-Forwarded-Host"]), r.Host),
-		Header: r.Header,
-	}
+	original := originalOf(r)
 	match, guarded := snap.guardedRoute(&original, target)
 	// The gateway forwards the target as it is, and the app may not resolve its dot segments. No reading may escape its guard.
 	readings, unambiguous := route.Unresolved(target)
@@ -58,13 +88,17 @@ func checkForwarded(w http.ResponseWriter, r *http.Request, snap *snapshot) *htt
 		return nil
 	}
 	original.Pattern = match.Pattern
-	guard := httpguard.WithRequestLabels(snap.routeGuards[match.Index], &original, true, func(name string) string {
+	claims := snap.tokens.Labels(r.Header)
+	guard := snap.cors.Mark(snap.routeGuards[match.Index], &original)
+	guard = httpguard.WithRequestLabels(guard, true, func(name string) string {
 		switch wildcard, inPath := strings.CutPrefix(name, "path."); {
 		case inPath:
 			return match.Value(wildcard)
 		case strings.HasPrefix(name, "query."):
 			_, query, _ := strings.Cut(target, "?")
 			return httpguard.Label(&http.Request{URL: &url.URL{RawQuery: query}}, name, nil)
+		case strings.HasPrefix(name, label.JWTPrefix):
+			return claims[name]
 		case name == "ip":
 			return clientOf(r, snap.Routes.Trusted)
 		}

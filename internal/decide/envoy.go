@@ -119,7 +119,7 @@ func (r *envoyRule) labelled(d *ratelimitv3.RateLimitDescriptor) fusebox.Guard {
 	guard := r.guard
 	for i, name := range guard.Labels() {
 		if entry := r.entries[i]; entry >= 0 {
-			guard = guard.By(name, d.GetEntries()[entry].GetValue())
+			guard = guard.By(name, label.Normal(name, d.GetEntries()[entry].GetValue()))
 		}
 	}
 	return guard

@@ -101,6 +101,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
 		_ = server.Close() // its listener is closed already
 	}
 	s.permits.abandonAll()
+	s.snapshot.Load().tokens.Stop()
 	return err
 }
 
@@ -132,7 +133,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var p *httpguard.Problem
 	switch path := r.URL.Path; {
 	case path == "/auth": // Traefik and Caddy relay a rejection whole
-		p = checkForwarded(w, r, snap)
+		p = serveAuth(w, r, snap)
 	case path == "/auth/nginx":
 		serveNginx(w, r, snap)
 	case strings.HasPrefix(path, "/v1/"):

@@ -5,6 +5,9 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
+	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/proxy/jwt"
 )
 
 // A snapshot is one version of the decide section, with guards pinned to the rules of the
@@ -14,6 +17,8 @@ type snapshot struct {
 	cfg    section.Decide
 	rules  fusebox.Rules
 	guards map[string]fusebox.Guard
+	tokens *jwt.Verifier
+	cors   httpguard.CORS
 	// These are in the order of cfg.Routes and cfg.Envoy.
 	routeGuards []fusebox.Guard
 	envoy       []envoyRule
@@ -37,8 +42,18 @@ func (s *Server) Prepare(rules fusebox.Rules, cfg section.Decide) (activate func
 	if len(problems) > 0 {
 		return nil, problems
 	}
+	var oldTokens *jwt.Verifier
+	if old != nil {
+		oldTokens = old.tokens
+	}
+	tokens, err := jwt.Prepare(cfg.JWT, oldTokens, old == nil)
+	if err != nil {
+		problems.Addf(problem.Path{"decide", "jwt", "jwks"}, "%v", err)
+		return nil, problems
+	}
 	return func() {
-		next := &snapshot{DecideTables: tables, cfg: cfg, rules: rules}
+		next := &snapshot{DecideTables: tables, cfg: cfg, rules: rules, tokens: tokens, cors: cfg.CORS.Compile()}
+		tokens.Start(oldTokens, func(err error) { s.box.NoteJWKS("decide", err) })
 		next.pinGuards(s.box)
 		s.snapshot.Store(next)
 		s.box.NoteSection("decide", cfg)

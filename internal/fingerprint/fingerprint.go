@@ -38,7 +38,7 @@ func Parse(text string) (Sum, bool) {
 func Secret(labels string) bool {
 	for label := range strings.SplitSeq(labels, ",") {
 		source, _, named := strings.Cut(strings.TrimSpace(label), ".")
-		if named && (source == "header" || source == "cookie" || source == "query") {
+		if named && (source == "header" || source == "cookie" || source == "query" || source == "body") {
 			return true
 		}
 	}

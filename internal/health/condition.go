@@ -51,13 +51,14 @@ const (
 	KindCulprit Kind = "culprit" // a client or a path for which alone a breaker has opened
 	KindSwitch  Kind = "switch"
 	KindLimit   Kind = "limit"
+	KindJWKS    Kind = "jwks"
 	KindWebhook Kind = "webhook"
 	KindJournal Kind = "journal"
 )
 
 func (k Kind) compare(l Kind) int {
 	order := []Kind{
-		KindStore, KindRules, KindFleet, KindGuard, KindReplica, KindKey, KindCulprit,
+		KindStore, KindRules, KindJWKS, KindFleet, KindGuard, KindReplica, KindKey, KindCulprit,
 		KindSwitch, KindLimit, KindWebhook, KindJournal,
 	}
 	return slices.Index(order, k) - slices.Index(order, l)

@@ -90,6 +90,10 @@ func (j *judge) instance() {
 	if j.Store.SharedName {
 		j.add(Condition{Kind: KindFleet}, Warn, "shared name", "several instances have one name: give each its own with --instance")
 	}
+	for _, keys := range j.JWKS {
+		j.add(Condition{Kind: KindJWKS, Key: keys.Section, Since: keys.Since, Error: keys.Error}, Warn, "failing",
+			"the key set of "+keys.Section+".jwt cannot be read, so only the last keys read, if any, verify tokens")
+	}
 	if w := j.Webhook; w.Error != "" {
 		j.add(Condition{Kind: KindWebhook, Since: w.Since, Error: w.Error}, Warn, "failing", "notifications are not being delivered")
 	}

@@ -33,7 +33,7 @@ func Label(r *http.Request, name string, trusted clientip.Trusted) string {
 		if strings.EqualFold(key, "Host") {
 			return strings.ToLower(r.Host)
 		}
-		return r.Header.Get(key)
+		return label.Normal(name, r.Header.Get(key))
 	case "query":
 		return r.URL.Query().Get(key)
 	case "cookie":
@@ -59,7 +59,7 @@ func WithLabels(g fusebox.Guard, value func(name string) string) fusebox.Guard {
 			continue
 		}
 		if v := value(name); v != "" {
-			g = g.By(name, v)
+			g = g.By(name, label.Normal(name, v))
 		}
 	}
 	return g
@@ -67,10 +67,8 @@ func WithLabels(g fusebox.Guard, value func(name string) string) fusebox.Guard {
 
 // WithRequestLabels is [WithLabels] for a request that a server received. It
 // leaves out a header that picks a tier, unless the peer is trusted to have set it.
-func WithRequestLabels(
-	g fusebox.Guard, r *http.Request, trustedPeer bool, value func(name string) string,
-) fusebox.Guard {
-	return WithLabels(WithPreflight(g, r), func(name string) string {
+func WithRequestLabels(g fusebox.Guard, trustedPeer bool, value func(name string) string) fusebox.Guard {
+	return WithLabels(g, func(name string) string {
 		if !trustedPeer && IsTierHeader(g, name) {
 			return ""
 		}
@@ -88,20 +86,6 @@ func IsTierHeader(g fusebox.Guard, name string) bool {
 func IsTrusted(peer string, trusted clientip.Trusted) bool {
 	addr, ok := clientip.Parse(peer)
 	return ok && trusted.Contains(addr)
-}
-
-// WithPreflight tells g if r is a CORS preflight. A browser sends that without
-// credentials, so a limit whose key it lacks does not count it.
-func WithPreflight(g fusebox.Guard, r *http.Request) fusebox.Guard {
-	if isPreflight(r) {
-		return g.By(label.Preflight, "true")
-	}
-	return g
-}
-
-func isPreflight(r *http.Request) bool {
-	return r.Method == http.MethodOptions && r.ContentLength == 0 &&
-		r.Header.Get("Origin") != "" && r.Header.Get("Access-Control-Request-Method") != ""
 }
 
 // Host returns a host in lower case, without a trailing dot or a default port.

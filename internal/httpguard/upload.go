@@ -31,6 +31,7 @@ type Upload struct {
 	http1   bool
 
 	reading sync.Mutex // held for the length of a Read
+	ahead   []byte     // what ReadAhead took, and Read has yet to give
 
 	mu       sync.Mutex
 	stall    time.Duration // 0 leaves the deadline alone
@@ -46,6 +47,12 @@ func NewUpload(w http.ResponseWriter, r *http.Request, stall time.Duration) *Upl
 	if r.Body == nil || r.Body == http.NoBody || r.ContentLength == 0 && r.ProtoMajor > 1 {
 		return nil
 	}
+	if upload, ok := r.Body.(*Upload); ok { // it was read ahead
+		if stall == 0 {
+			upload.DisableTimeout()
+		}
+		return upload
+	}
 	return &Upload{
 		body: r.Body, trailer: r.Trailer, control: *http.NewResponseController(w),
 		http1: r.ProtoMajor == 1, stall: stall, credit: stall,
@@ -55,6 +62,11 @@ func NewUpload(w http.ResponseWriter, r *http.Request, stall time.Duration) *Upl
 func (u *Upload) Read(p []byte) (int, error) {
 	u.reading.Lock()
 	defer u.reading.Unlock()
+	if len(u.ahead) > 0 {
+		n := copy(p, u.ahead)
+		u.ahead = u.ahead[n:]
+		return n, nil
+	}
 	start := time.Now()
 	if err := u.begin(start); err != nil {
 		return 0, err
@@ -78,6 +90,13 @@ func (u *Upload) Read(p []byte) (int, error) {
 		u.setDeadline(time.Time{})
 	}
 	return n, err
+}
+
+// ReadAhead returns the start of the body, up to a size. Read still gives all of it. Call it before any Read.
+func (u *Upload) ReadAhead(size int64) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(u, size))
+	u.ahead = data
+	return data, err
 }
 
 func (u *Upload) begin(now time.Time) error {

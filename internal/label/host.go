@@ -6,10 +6,10 @@ import (
 )
 
 // AsLabelled spells a value that a person gave as the HTTP adapters would: a
-// host in lower case and without a trailing dot, and any other as it is.
+// host in lower case and without a trailing dot, and any other as [Normal] does.
 func AsLabelled(label, value string) string {
 	if label != "host" {
-		return value
+		return Normal(label, value)
 	}
 	host := strings.Replace(strings.ToLower(value), ".:", ":", 1)
 	return cmp.Or(strings.TrimSuffix(host, "."), value)

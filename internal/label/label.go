@@ -82,6 +82,8 @@ const (
 	// Preflight marks a CORS preflight. A browser sends that without credentials,
 	// so a limit whose key it lacks does not count it.
 	Preflight = "fusebox.preflight"
+	// CountApart is the value of Preflight for one that the other limits count apart from real requests.
+	CountApart = "apart"
 	// OwnRate holds a rate, such as 10/s, that one of Envoy's descriptors brings.
 	// In CheckAll it replaces the rate of the guard's limits.
 	OwnRate = "fusebox.rate"

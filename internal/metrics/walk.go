@@ -162,6 +162,7 @@ func (s scrape) box(status fusebox.Status) {
 	s.counter(s.reloads, rules.Reloads, "applied")
 	s.counter(s.reloads, rules.RefusedReloads, "refused")
 	s.counter(s.droppedEvents, status.DroppedEvents)
+	s.flag(s.jwksFailing, len(status.JWKS) > 0)
 	s.flag(s.webhookFailing, status.Webhook.Error != "")
 	if o := status.Requests.Outcomes; o != (fusebox.Outcomes{}) {
 		s.outcomes(s.requests, o)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/engine/admission"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
@@ -27,12 +28,16 @@ func loggedLabels(rules fusebox.Rules) []loggedLabel {
 			isKey[limit.By] = true
 		}
 		for _, name := range parts {
-			if source, _, _ := strings.Cut(name, "."); source == "header" || source == "query" || source == "cookie" {
+			if fingerprint.Secret(name) || strings.HasPrefix(name, label.JWTPrefix) {
 				isKey[name] = true
 			}
 		}
-		if tiers := limit.Tiers; tiers != nil && strings.HasPrefix(tiers.By, "header.") && !isKey[tiers.By] {
+		switch tiers := limit.Tiers; {
+		case tiers == nil || isKey[tiers.By]:
+		case strings.HasPrefix(tiers.By, "header."):
 			isKey[tiers.By] = false
+		case label.OnlyFuseboxLogs(tiers.By):
+			isKey[tiers.By] = true
 		}
 	}
 	var labels []loggedLabel

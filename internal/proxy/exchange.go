@@ -16,6 +16,8 @@ import (
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
+	"github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/proxy/jwt"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
@@ -38,6 +40,9 @@ type exchange struct {
 	upgrade     string
 	trustedPeer bool
 	session     *upstream.Session // nil unless the client's connection has authenticated
+
+	claims jwt.Labels
+	body   *httpguard.Body // nil unless a rule of the route uses it
 
 	match      route.Match
 	route      *compiledRoute
@@ -75,6 +80,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if x.path, _, _ = strings.Cut(r.RequestURI, "?"); r.URL.IsAbs() {
 		x.path = "/" + strings.TrimPrefix(r.URL.EscapedPath(), "/")
 	}
+	x.claims = x.snapshot.tokens.Labels(r.Header)
 	if p.opts.AccessLog != nil {
 		defer x.log(time.Now())
 	}
@@ -98,10 +104,32 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if x.route.mayUseHTTP2 && httpguard.StreamsMessages(r) && slices.ContainsFunc(x.route.to, x.servesRPC) {
 		x.upload.DisableTimeout()
 	}
+	if problem := x.readBodyLabels(); problem != nil {
+		x.writeClientError(problem.Status, problem.Detail)
+		return
+	}
 	defer x.release()
 	ctx, cancel := httpguard.WithRPCDeadline(r.Context(), r)
 	defer cancel()
 	x.respond(x.forward(ctx))
+}
+
+// readBodyLabels waits for a body that the route's rules need, before the request holds anything of its guards'.
+func (x *exchange) readBodyLabels() *httpguard.Problem {
+	for _, g := range x.route.bodyGuards {
+		for _, name := range g.Labels() {
+			if !httpguard.IsBodyLabel(name) {
+				continue
+			}
+			if x.body == nil {
+				x.body = httpguard.ReadBody(x.r, x.upload)
+			}
+			if _, problem := x.body.Label(name); problem != nil && g.Enforces(name) {
+				return problem
+			}
+		}
+	}
+	return nil
 }
 
 func (x *exchange) label(name string) string {
@@ -110,6 +138,11 @@ func (x *exchange) label(name string) string {
 		return x.client
 	case name == "route" && x.route != nil:
 		return x.route.Match
+	case strings.HasPrefix(name, label.JWTPrefix):
+		return x.claims[name]
+	case x.body != nil && httpguard.IsBodyLabel(name):
+		value, _ := x.body.Label(name)
+		return value
 	}
 	if wildcard, ok := strings.CutPrefix(name, "path."); ok {
 		return x.match.Value(wildcard)
@@ -182,6 +215,9 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 		res = stream.res
 	}
 	x.problem = httpguard.ProblemOf(err)
+	if x.answerPreflight() {
+		return
+	}
 	f := x.fallbackFor(x.problem.Reason)
 	x.fellBack = f != nil
 	if f == nil && res != nil {
@@ -192,6 +228,7 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 	if f == nil {
 		x.status = x.problem.Status
 		httpguard.SetQuota(x.w.Header(), x.call.Quotas)
+		x.snapshot.cors.Allow(x.w.Header(), x.r)
 		x.writeProblem()
 		return
 	}
@@ -199,7 +236,7 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 	if up := x.upstream.Load(); up != nil && up.Guard.Name() != x.route.Guard {
 		up.Guard.ReportFallback(x.r.Context(), err)
 	}
-	x.status = f.write(x.w, x.problem, x.call.Quotas)
+	x.status = x.writeFallbackResponse(f)
 }
 
 // writeProblem responds in the client's protocol. But a Connect stream's error
@@ -215,10 +252,24 @@ func (x *exchange) writeProblem() {
 
 // writeClientError responds to an invalid request with a 4xx.
 func (x *exchange) writeClientError(status int, detail string) {
+	if x.answerPreflight() {
+		return
+	}
 	x.setLocalDeadlines()
 	x.status = status
+	x.snapshot.cors.Allow(x.w.Header(), x.r)
 	httpguard.SetQuota(x.w.Header(), x.call.Quotas)
 	httpguard.Problem{Status: status, Detail: detail}.Write(x.w, x.r)
+}
+
+// answerPreflight responds to a listed origin's preflight in place of an error, and reports whether it did.
+func (x *exchange) answerPreflight() bool {
+	if !x.snapshot.cors.IsPreflight(x.r) {
+		return false
+	}
+	x.setLocalDeadlines()
+	x.status = http.StatusNoContent
+	return x.snapshot.cors.AnswerPreflight(x.w, x.r)
 }
 
 func (x *exchange) setLocalDeadlines() {
@@ -231,5 +282,5 @@ func (x *exchange) setWriteDeadline() {
 }
 
 func (x *exchange) withLabels(g fusebox.Guard) fusebox.Guard {
-	return httpguard.WithRequestLabels(g, x.r, x.trustedPeer, x.label)
+	return httpguard.WithRequestLabels(x.snapshot.cors.Mark(g, x.r), x.trustedPeer, x.label)
 }

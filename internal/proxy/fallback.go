@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/problem"
@@ -65,15 +64,17 @@ func (x *exchange) fallbackFor(cause httpguard.Cause) *fallback {
 	return nil
 }
 
-// write responds in place of a problem, and returns the status.
-func (f *fallback) write(w http.ResponseWriter, p httpguard.Problem, quotas []fusebox.Decision) int {
+// writeFallbackResponse responds in place of the exchange's problem, and returns the status.
+func (x *exchange) writeFallbackResponse(f *fallback) int {
+	w, p := x.w, x.problem
 	status := cmp.Or(f.status, p.Status)
 	if status < http.StatusBadRequest {
 		p.RetryAfter = 0
 	}
 	p.SetHeaders(w.Header())
 	maps.Copy(w.Header(), f.header)
-	httpguard.SetQuota(w.Header(), quotas)
+	httpguard.SetQuota(w.Header(), x.call.Quotas)
+	x.snapshot.cors.Allow(w.Header(), x.r)
 	w.WriteHeader(status)
 	_, _ = w.Write(f.body) // fails only if the client has gone
 	return status

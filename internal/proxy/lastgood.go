@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 	"github.com/fusebox/fusebox/internal/proxy/route"
@@ -16,12 +15,8 @@ import (
 
 // callerLabels lists the header and cookie labels of a route's guards, which tell one caller from another.
 func (r *compiledRoute) callerLabels() []string {
-	guards := []fusebox.Guard{r.guard}
-	for _, up := range r.to {
-		guards = append(guards, up.Guard)
-	}
 	var labels []string
-	for _, g := range guards {
+	for _, g := range r.guards() {
 		for _, label := range g.Labels() {
 			if strings.HasPrefix(label, "header.") || strings.HasPrefix(label, "cookie.") && !r.SharesLastGood() {
 				labels = append(labels, label)

@@ -126,6 +126,7 @@ func listenAddress(cfg section.Proxy) string { return cmp.Or(cfg.Listen, section
 // activate starts serving with next, and releases what only old used.
 func (p *Proxy) activate(next, old *snapshot) {
 	next.start(p.box, old)
+	next.tokens.Start(old.tokens, func(err error) { p.box.NoteJWKS("proxy", err) })
 	p.snapshot.Store(next)
 	old.release(next)
 	p.box.NoteSection("proxy", next.cfg)
@@ -189,4 +190,5 @@ func (p *Proxy) shutDown(ctx context.Context, server *http.Server) {
 	p.reloading.Lock()
 	defer p.reloading.Unlock()
 	p.snapshot.Load().release(new(snapshot))
+	p.snapshot.Load().tokens.Stop()
 }

@@ -16,7 +16,9 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
+	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/problem"
+	"github.com/fusebox/fusebox/internal/proxy/jwt"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
@@ -32,6 +34,8 @@ type snapshot struct {
 	table       *route.Table
 	routes      []compiledRoute // in the order of cfg.Routes
 	certificate *tls.Certificate
+	tokens      *jwt.Verifier
+	cors        httpguard.CORS
 	upstreams   map[string]*upstream.Upstream
 	lastGood    *lastgood.Store                 // nil unless a route uses it
 	probed      map[string][]*upstream.Upstream // by guard
@@ -44,6 +48,8 @@ type compiledRoute struct {
 	guard     fusebox.Guard
 	to        []*upstream.Upstream
 	fallbacks []fallback
+	// bodyGuards are those of its guards and its upstreams' whose rules use a field of the body.
+	bodyGuards []fusebox.Guard
 	// mayRepeat is set if a request could get a second attempt.
 	mayRepeat bool
 	// mayUseHTTP2 is set if any of its upstreams may.
@@ -80,6 +86,12 @@ func (p *Proxy) compile(cfg section.Proxy, rules fusebox.Rules, old *snapshot) (
 	if cfg.TLS != nil {
 		b.certificate = b.keyPair(at.To("tls"), cfg.TLS.Cert, cfg.TLS.Key)
 	}
+	var err error
+	b.tokens, err = jwt.Prepare(cfg.JWT, old.tokens, old.table == nil)
+	if err != nil {
+		b.problems.Addf(at.To("jwt", "jwks"), "%v", err)
+	}
+	b.cors = cfg.CORS.Compile()
 	b.upstreams = map[string]*upstream.Upstream{}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Upstreams)) {
 		b.upstreams[name] = b.upstream(at.To("upstreams", name), name, cfg.Upstreams[name])
@@ -137,6 +149,9 @@ func (s *snapshot) start(box *fusebox.Box, old *snapshot) {
 		if r.Guard != "" {
 			r.guard = box.Guard(r.Guard).Pin()
 		}
+		r.bodyGuards = slices.DeleteFunc(r.guards(), func(g fusebox.Guard) bool {
+			return !slices.ContainsFunc(g.Labels(), httpguard.IsBodyLabel)
+		})
 		if r.keepFor > 0 {
 			if s.lastGood = cmp.Or(s.lastGood, old.lastGood); s.lastGood == nil {
 				s.lastGood = lastgood.New()
@@ -160,6 +175,15 @@ func (s *snapshot) declaredUpstreams() (all []fusebox.Upstream) {
 		all = append(all, fusebox.Upstream{Name: name, Guard: s.cfg.Upstreams[name].Guard, Routes: routes[name]})
 	}
 	return all
+}
+
+// guards lists the route's guard and its upstreams'.
+func (r *compiledRoute) guards() []fusebox.Guard {
+	guards := []fusebox.Guard{r.guard}
+	for _, up := range r.to {
+		guards = append(guards, up.Guard)
+	}
+	return guards
 }
 
 // release ends the probes, look-ups and connections that next has not taken over.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
 	"github.com/fusebox/fusebox/internal/units"
 )
@@ -42,6 +43,7 @@ func (r *run) notes(report *Report, lateness time.Duration) []string {
 	var coarse, local []string
 	for _, l := range report.Limits {
 		limit := r.rules.rules.Limits[l.Name]
+		n.addUnlogged(l.Name, r.rules.totals.limits[l.Name])
 		if l.Requests > 0 {
 			n.addQuota(l.Name, r.rules.totals.limits[l.Name], report.Logs)
 		}
@@ -80,6 +82,18 @@ func (n *notes) addCaveats(log accesslog.Summary) {
 	n.addIf(log.Caveats&accesslog.NoZone != 0, "%s: its times name no zone, and were taken for UTC.", log.Name)
 	n.addIf(len(log.Containers) > 1,
 		"%s: several containers logged requests (%s). A request that passed through two counts twice, once with the first as its client.", log.Name, strings.Join(log.Containers, ", "))
+}
+
+// addUnlogged says why the logs lacked a limit's labels, if those come from a token or a body.
+func (n *notes) addUnlogged(name string, l *limitTotals) {
+	names := label.Split(l.By)
+	if l.Tiers != nil {
+		names = append(names, l.Tiers.By)
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return !label.OnlyFuseboxLogs(name) })
+	n.addIf(len(names) > 0 && (l.unknown > 0 || l.unknownTier > 0),
+		"%s: only the proxy's own access log can supply %s, and only if its rules used that at the time.",
+		name, strings.Join(names, " or "))
 }
 
 // addQuota says what the logs cannot tell of one limit.

@@ -27,6 +27,7 @@ func Decide(d section.Decide) []string {
 	} else if len(d.Routes) > 0 {
 		s.addf("Takes the gateway's peer for the client. Behind a load balancer, set trusted_proxies, or all clients have one address.")
 	}
+	s.callers(d.JWT, d.CORS)
 	for _, r := range d.Routes {
 		s.addf("Forward-auth requests that match %s %s.", r.Match, passOrGuard(r.Guard))
 	}
@@ -71,12 +72,15 @@ func WithDecide(others problem.List, rules fusebox.Rules, d *section.Decide) pro
 		firstUse[r.Guard] = here
 		a.missingLabels(here.To("descriptor"), r.Guard, "no entry here has that key", func(label string) bool { return r.EntryFor(label) >= 0 })
 	}
+	var forwarded []string
 	for i, r := range slices.Backward(d.Routes) {
 		here := at.To("routes", strconv.Itoa(i))
 		firstUse[r.Guard] = here
 		a.wildcards(here, r.Match, rules.Guards[r.Guard].Limits)
-		a.missingLabels(here.To("guard"), r.Guard, "a gateway's request has no such label", requestSupplies)
+		a.missingLabels(here.To("guard"), r.Guard, "a gateway's request has no such label", gatewaySupplies)
+		forwarded = append(forwarded, r.Guard)
 	}
+	a.jwt("decide", d.JWT, forwarded)
 	for _, name := range slices.Sorted(maps.Keys(firstUse)) {
 		if idle := a.needOutcomes(rules.Guards[name]); len(idle) > 0 {
 			a.Addf(firstUse[name].To("guard"), "a gateway never reports how a request ended, so only the switch, limits and overrides of guard %s act here, not %s",
@@ -88,7 +92,7 @@ func WithDecide(others problem.List, rules fusebox.Rules, d *section.Decide) pro
 
 // requestSupplies reports whether an HTTP request can have a label.
 func requestSupplies(by string) bool {
-	return httpLabel.MatchString(by) || by == "host" || by == "method" || by == "route"
+	return httpLabel.MatchString(by) || labels.OnlyFuseboxLogs(by) || by == "host" || by == "method" || by == "route"
 }
 
 // missingLabels warns of the labels that a guard's limits count by and an entry point does not supply.

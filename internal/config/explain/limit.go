@@ -24,6 +24,7 @@ func Limit(l fusebox.Limit) []string {
 	s.algorithm(l)
 	s.keys(l)
 	s.tiers(l.Tiers)
+	s.callerLabels(l)
 	s.costs(l)
 	s.notifyAt(l.NotifyAt)
 	if wait := orZero(l.MaxWait); wait > 0 {
@@ -182,6 +183,9 @@ func (s *sentences) settle(l fusebox.Limit) {
 func (a *linter) quota(at problem.Path, l fusebox.Limit, guarded bool) {
 	if l.Tiers != nil && strings.HasPrefix(l.Tiers.By, "header.") {
 		a.Addf(at.To("tiers").To("by"), "%s %s", label(l.Tiers.By), needsGateway)
+	}
+	if l.Tiers != nil && strings.HasPrefix(l.Tiers.By, "body.") {
+		a.Addf(at.To("tiers").To("by"), "a client writes its own body, and so chooses its own tier")
 	}
 	if !guarded && (l.Tiers != nil || l.Settle != "" || len(l.ChargeOn) > 0) {
 		a.Addf(at, "tiers, settle and charge_on act only through a guard")

@@ -26,6 +26,7 @@ func Proxy(c section.Proxy) []string {
 	} else {
 		s.addf("Takes the client's address from X-Forwarded-For when the peer is %s.", join(c.TrustedProxies, "or"))
 	}
+	s.callers(c.JWT, c.CORS)
 	return s
 }
 

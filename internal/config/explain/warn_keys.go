@@ -38,7 +38,7 @@ func (a *linter) mistypedKeys(guard string) {
 func (a *linter) unsuppliedKeys(guard string) {
 	for _, r := range keyedRules(guard, a.rules.Guards[guard]) {
 		if !requestSupplies(r.by) && labelMistake(r.by) == "" {
-			a.Addf(r.at, "the proxy supplies ip, host, method, route, header.X, query.X, cookie.X and path.X, never %q, so its requests all %s", r.by, r.withoutKey)
+			a.Addf(r.at, proxySupplies+", never %q, so its requests all %s", r.by, r.withoutKey)
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
+const proxySupplies = "the proxy supplies ip, host, method, route, header.X, query.X, cookie.X, path.X, body.X and jwt.X"
+
 var (
 	// httpLabel matches the labels that a request can have. A query parameter may have any name.
 	httpLabel = regexp.MustCompile(`^(ip|header\.[\w.-]+|cookie\.[\w.!#$%'*^~-]+|path\.[\pL_][\pL\p{Nd}_]*|query\.\PC+)$`)

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -48,6 +49,7 @@ func (a *linter) proxy(c section.Proxy) {
 			}
 		}
 	}
+	a.jwt("proxy", c.JWT, slices.Collect(maps.Keys(guardUsed)))
 	for name := range a.rules.Guards {
 		if !guardUsed[name] {
 			a.Addf(problem.Path{"guards", name}, unusedGuard+", so it acts only where code calls Guard(%q)", name)
@@ -59,7 +61,7 @@ func (a *linter) proxy(c section.Proxy) {
 		used := slices.ContainsFunc(a.chargedBy[name], func(guard string) bool { return guardUsed[guard] })
 		for _, by := range labels.Split(l.By) {
 			if used && !requestSupplies(by) && labelMistake(by) == "" {
-				a.Addf(problem.Path{"limits", name, "by"}, "the proxy supplies ip, host, method, route, header.X, query.X, cookie.X and path.X, never %q, so its requests all %s",
+				a.Addf(problem.Path{"limits", name, "by"}, proxySupplies+", never %q, so its requests all %s",
 					by, withoutKey(l.MissingKey))
 			}
 		}

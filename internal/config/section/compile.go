@@ -31,6 +31,8 @@ func Compile(cfg Proxy, rules fusebox.Rules) (*route.Table, problem.List) {
 	c := compiler{cfg: cfg, rules: rules, table: new(route.Table)}
 	at := problem.Path{"proxy"}
 	c.listener(at)
+	cfg.JWT.validate(at.To("jwt"), &c.problems)
+	cfg.CORS.validate(at.To("cors"), &c.problems)
 	for _, name := range slices.Sorted(maps.Keys(cfg.Upstreams)) {
 		c.upstream(at.To("upstreams", name), cfg.Upstreams[name])
 	}

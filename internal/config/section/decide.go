@@ -24,6 +24,8 @@ type Decide struct {
 	Allow []string `json:"allow,omitempty"`
 	// TrustedProxies are the hops in front of the gateway.
 	TrustedProxies []string      `json:"trusted_proxies,omitempty"`
+	JWT            *JWT          `json:"jwt,omitempty"`
+	CORS           *CORS         `json:"cors,omitempty"`
 	Routes         []DecideRoute `json:"routes,omitempty"`
 	Envoy          []EnvoyRule   `json:"envoy,omitempty"`
 }
@@ -72,6 +74,8 @@ func CompileDecide(cfg Decide, rules fusebox.Rules) (DecideTables, problem.List)
 	}
 	c.Allow = c.ranges(at.To("allow"), cfg.Allow)
 	c.Routes.Trusted = c.ranges(at.To("trusted_proxies"), cfg.TrustedProxies)
+	cfg.JWT.validate(at.To("jwt"), &c.problems)
+	cfg.CORS.validate(at.To("cors"), &c.problems)
 	for i, r := range cfg.Routes {
 		here := at.To("routes", strconv.Itoa(i))
 		if err := c.Routes.Add(r.Match, i); err != nil {

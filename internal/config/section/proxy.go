@@ -17,6 +17,8 @@ type Proxy struct {
 	Listen         string              `json:"listen,omitempty"`
 	TLS            *ServerTLS          `json:"tls,omitempty"`
 	TrustedProxies []string            `json:"trusted_proxies,omitempty"`
+	JWT            *JWT                `json:"jwt,omitempty"`
+	CORS           *CORS               `json:"cors,omitempty"`
 	Upstreams      map[string]Upstream `json:"upstreams,omitempty"`
 	Routes         []Route             `json:"routes,omitempty"`
 }

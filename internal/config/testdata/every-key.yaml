@@ -82,6 +82,8 @@ proxy:
   listen: 127.0.0.1:8443
   tls: {cert: tls/cert.pem, key: tls/key.pem}
   trusted_proxies: [10.0.0.0/8]
+  jwt: {jwks: "https://id.example/jwks.json", issuer: "https://id.example", audience: shop}
+  cors: {origins: ["https://shop.example"]}
   upstreams:
     payment:
       url: https://127.0.0.1:9001
@@ -117,5 +119,7 @@ decide:
   listen: 127.0.0.1:8082
   allow: [10.0.0.0/8]
   trusted_proxies: [10.1.0.0/16]
+  jwt: {jwks: "https://id.example/jwks.json", issuer: "https://id.example", audience: shop}
+  cors: {origins: ["https://shop.example"]}
   routes: [{match: /api/, guard: checkout}]
   envoy: [{domain: edge, descriptor: [generic_key=api, remote_address], guard: checkout, replaces: [inventory]}]

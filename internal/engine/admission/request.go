@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"strings"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
@@ -26,6 +27,7 @@ type Request struct {
 	Check bool
 
 	preflight bool
+	apart     bool   // Key is preflightPrefix and the key of the real request
 	batch     *batch // where its permits came from, if they were prefetched
 }
 
@@ -36,8 +38,25 @@ func (l *Limit) Request(labels *label.Set, cost int64, timeLeft time.Duration) R
 		key = compoundKey(l.parts, labels.Get)
 	}
 	q := Request{Limit: l, Key: key, Unlabelled: key == "" && l.By != "", Cost: l.CostOf(cost), MaxWait: min(l.MaxWait, timeLeft), Tier: labels.Get(l.TierBy)}
-	q.preflight = q.Unlabelled && labels.Get(label.Preflight) != ""
+	if kind := labels.Get(label.Preflight); kind != "" {
+		q.markPreflight(kind)
+	}
 	return q
+}
+
+// preflightPrefix starts the keys under which CORS preflights are counted apart.
+const preflightPrefix = "preflight "
+
+func (q *Request) markPreflight(kind string) {
+	q.preflight = q.Unlabelled
+	q.apart = !q.Unlabelled && kind == label.CountApart
+	if !q.apart {
+		return
+	}
+	if q.Limit.byIP {
+		q.Key = q.Limit.PublicKey(q.Key)
+	}
+	q.Key = preflightPrefix + q.Key
 }
 
 // counted reports whether the request has a counter. If not, missing_key refuses it or lets it pass.
@@ -64,6 +83,14 @@ func (q *Request) resolve() (limit.Key, *limit.Spec) {
 		if spec, ok := r.byTier[q.Tier]; ok {
 			usual = spec
 		}
+	}
+	if q.apart { // it has the real request's rate
+		key := strings.TrimPrefix(q.Key, preflightPrefix)
+		if l.byIP {
+			key, _, _ = strings.Cut(key, "/") // a network's first address stands for all of it
+		}
+		_, spec := l.resolve(r, key, usual)
+		return l.table.Key(q.Key), spec
 	}
 	return l.resolve(r, q.Key, usual)
 }
