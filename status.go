@@ -38,6 +38,8 @@ type Status struct {
 	// Requests is zero unless an adapter calls [Box.CountRequest].
 	Requests RequestStatus `json:"requests,omitzero"`
 	Webhook  WebhookStatus `json:"webhook,omitzero"`
+	// JWKS lists the key sets that cannot be read.
+	JWKS []JWKSStatus `json:"jwks,omitempty"`
 }
 
 // RequestStatus counts each request once, however many guards it passed.
@@ -51,6 +53,14 @@ type RequestStatus struct {
 type WebhookStatus struct {
 	Since time.Time `json:"since"`
 	Error string    `json:"error"`
+}
+
+// JWKSStatus describes a failure that [Box.NoteJWKS] was told of.
+type JWKSStatus struct {
+	// Section is "proxy" or "decide".
+	Section string    `json:"section"`
+	Since   time.Time `json:"since"`
+	Error   string    `json:"error"`
 }
 
 // RulesStatus describes the rules in force.
@@ -346,6 +356,7 @@ func (b *Box) Status() Status {
 		Pools:         b.pools.status(m),
 		DroppedEvents: b.events.dropped.Load(),
 		Webhook:       b.webhook,
+		JWKS:          slices.Clone(b.jwks),
 		Incidents:     incidents,
 	}
 	bare := b.upstreams.bare
@@ -419,6 +430,22 @@ func (b *Box) countRequest(outcome stats.Outcome) {
 	i := stripe.Pick()
 	b.requests.Begin(i, b.clock.Now())
 	b.requests.End(i, outcome)
+}
+
+// NoteJWKS is for code that verifies JWTs. It puts the error of the latest
+// reading of a section's key set in [Status.JWKS] or, with nil, clears it.
+func (b *Box) NoteJWKS(section string, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	isOwn := func(s JWKSStatus) bool { return s.Section == section }
+	switch i := slices.IndexFunc(b.jwks, isOwn); {
+	case err == nil:
+		b.jwks = slices.DeleteFunc(b.jwks, isOwn)
+	case i < 0:
+		b.jwks = append(b.jwks, JWKSStatus{Section: section, Since: clock.Wall(), Error: sampleOf(err)})
+	default:
+		b.jwks[i].Error = sampleOf(err)
+	}
 }
 
 // NoteWebhook is for code that sends notifications. It puts the error

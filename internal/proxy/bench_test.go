@@ -5,24 +5,39 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/fusebox/fusebox/internal/config"
+	"github.com/fusebox/fusebox/internal/testkit/jwttest"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
 // BenchmarkForward is for allocation counts and profiles. The client and the upstream
 // allocate nothing, so all that it counts is the proxy's and its server's.
 func BenchmarkForward(b *testing.B) {
+	// The two with a token differ in whether it is verified, and gives the limit's key.
+	key, keys := jwttest.NewKey(b, "a"), filepath.Join(b.TempDir(), "jwks.json")
+	webtest.Must(b, os.WriteFile(keys, jwttest.Set(b, key), 0o600))
+	claims := jwttest.Claims{"sub": "ann", "scope": strings.Repeat("read ", 100)}
+	withToken := "GET / HTTP/1.1\r\nHost: a\r\n" + key.Header(b, claims) + "\r\n\r\n"
 	for name, request := range map[string]string{
-		"GET":  "GET / HTTP/1.1\r\nHost: a\r\n\r\n",
-		"POST": "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 500\r\nContent-Type: text/plain\r\n\r\n" + strings.Repeat("x", 500),
+		"token ignored": withToken,
+		"token seen":    withToken,
+		"GET":           "GET / HTTP/1.1\r\nHost: a\r\n\r\n",
+		"POST":          "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 500\r\nContent-Type: text/plain\r\n\r\n" + strings.Repeat("x", 500),
 	} {
 		b.Run(name, func(b *testing.B) {
+			by, jwt := "ip", ""
+			if name == "token seen" {
+				by, jwt = "jwt.sub, missing_key: refuse", fmt.Sprintf("jwt: {jwks: %q},", keys)
+			}
 			file, err := config.Parse("rules.yaml", fmt.Appendf(nil, `{
-				limits: {client: {rate: 1000000/s, by: ip}}, guards: {front: {limits: [client]}, app: {breaker: {}}},
-				proxy: {listen: "127.0.0.1:0", upstreams: {app: {url: "http://%s", guard: app}}, routes: [{match: /, guard: front, to: [app]}]}}`, cannedUpstream(b)))
+				limits: {client: {rate: 1000000/s, by: %s}}, guards: {front: {limits: [client]}, app: {breaker: {}}},
+				proxy: {%s listen: "127.0.0.1:0", upstreams: {app: {url: "http://%s", guard: app}}, routes: [{match: /, guard: front, to: [app]}]}}`,
+				by, jwt, cannedUpstream(b)))
 			webtest.Must(b, err)
 			p, err := New(webtest.NewBox(b, file.Rules), *file.Proxy, Options{Logger: slog.New(slog.DiscardHandler)})
 			webtest.Must(b, err)
