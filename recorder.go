@@ -34,6 +34,7 @@ func subjectOf(in *Incident) incidentSubject {
 type recorder struct {
 	box   *Box
 	run   string
+	began int64
 	timer *time.Timer
 
 	// wakeMu is all that a call may wait for. It is never held during other work.
@@ -86,6 +87,7 @@ type watch struct {
 func (r *recorder) open(b *Box) {
 	r.box = b
 	r.run = randomName()
+	r.began = b.clock.Now()
 	r.watches = map[incidentSubject]*watch{}
 	r.timer = time.AfterFunc(time.Hour, r.tick)
 	r.timer.Stop() // until a subject wakes

@@ -326,11 +326,14 @@ func (r *recorder) sampleLimit(w *watch, s *scene) {
 	}
 	w.use(&l.Meter)
 	w.describe = (*watch).describeLimit
-	admitted, lately := l.Admitted(s.Now)
+	admitted, sinceWake := l.Admitted()
 	sample := l.Meter.Sample(s.Now, func() incident.Totals { return incident.Totals{Succeeded: admitted} })
-	// A limit is looked at only from its first rejection on, so the calls before that are not news.
-	if w.Record == nil {
-		sample.Counts[incident.Succeeded] = min(sample.Counts[incident.Succeeded], lately)
+	// A limit is looked at only from its first rejection on, so when it admitted the calls before that is not known.
+	// They count for two seconds at their mean rate, or for the burst that it must have admitted before it rejected any.
+	if before := sample.Counts[incident.Succeeded] - sinceWake; before > 0 {
+		asleep := time.Duration(s.Now - max(w.Latest.At, r.began))
+		lately := max(int64(2*float64(before)/max(asleep.Seconds(), 2)), min(before, cmp.Or(l.Burst, l.Rate.N)))
+		sample.Counts[incident.Succeeded] = sinceWake + lately
 	}
 	for i, k := range sample.Keys {
 		sample.Keys[i].Value = problem.Clip(l.ShownKey(k.Value), longestKey)
@@ -417,17 +420,24 @@ func (w *watch) follow(cause *watch, kind, name string) {
 
 // attributeAmongReplicas blames the replicas while at least half of them are well, and otherwise their guard.
 func (r *recorder) attributeAmongReplicas(w *watch, m clock.Moment) {
+	// The successes of the second in which trouble began may have come before it.
+	var since int64
+	if w.Record != nil {
+		since = w.Record.Start + int64(lookEvery)
+	}
 	sick, well := 0, 0
 	for _, replica := range w.replicas {
 		if replica.Suspect() {
 			sick++
-		} else if w.Record == nil || replica.SucceededSince(w.Record.Start) {
+		} else if replica.SucceededSince(since) {
 			well++
 		}
 	}
 	// A guard that rejects calls has trouble of its own, whatever its replicas do.
-	confined := sick > 0 && sick <= well && (w.Record == nil || w.Record.Counts.Rejected() == 0)
-	if !confined && !w.Open() && w.Troubled() {
+	mayBeConfined := sick > 0 && 2*sick <= len(w.replicas) && (w.Record == nil || w.Record.Counts.Rejected() == 0)
+	confined := mayBeConfined && sick <= well
+	undecided := mayBeConfined && m.Now < since+int64(lookEvery)
+	if !confined && !undecided && !w.Open() && w.Troubled() {
 		r.declare(w, m)
 	}
 	for _, replica := range w.replicas {
@@ -439,7 +449,7 @@ func (r *recorder) attributeAmongReplicas(w *watch, m clock.Moment) {
 			r.declare(replica, m)
 		}
 	}
-	if i := slices.IndexFunc(w.replicas, (*watch).Open); i >= 0 && confined && !w.Open() {
+	if i := slices.IndexFunc(w.replicas, (*watch).Open); i >= 0 && (confined || undecided) && !w.Open() {
 		w.follow(w.replicas[i], "guard", w.name)
 	}
 }

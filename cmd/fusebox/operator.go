@@ -18,7 +18,8 @@ import (
 
 func operatorCommands() []*cobra.Command {
 	return []*cobra.Command{
-		statusCommand(), whyCommand(), breakerCommand(), switchCommand(), limitCommand(), usageCommand(), faultCommand(),
+		statusCommand(), whyCommand(), incidentsCommand(),
+		breakerCommand(), switchCommand(), limitCommand(), usageCommand(), faultCommand(),
 	}
 }
 
@@ -173,7 +174,14 @@ func (r *remote) why(cmd *cobra.Command, name, search string, last int) error {
 		return err
 	}
 	health.Status.Time = health.Status.Time.Local()
-	return printText(cmd, operator.WhyText(name, search, health, rules, journal))
+	var incidents adminapi.Incidents
+	if name != "" {
+		incidents, err = client.Incidents(cmd.Context(), operator.IncidentQuery{Name: name, N: operator.BriefIncidents})
+		if err != nil {
+			return err
+		}
+	}
+	return printText(cmd, operator.WhyText(name, search, health, rules, incidents, journal))
 }
 
 func printResult[T any](cmd *cobra.Command, asJSON bool, value T, text string) error {

@@ -124,6 +124,7 @@ func HealthOf(r health.Report, q HealthQuery) Health {
 	s.Limits = some(s.Limits, q, troubled, func(l *fusebox.LimitStatus) Ref { return Ref{"limit", l.Name} })
 	s.Switches = some(s.Switches, q, troubled, func(w *fusebox.SwitchStatus) Ref { return Ref{"switch", w.Name} })
 	s.Pools = some(s.Pools, q, troubled, func(p *fusebox.PoolStatus) Ref { return Ref{"guard", p.Guard} })
+	s.Incidents = s.Incidents[:min(len(s.Incidents), q.Conditions)]
 	h.Status = s
 	return h
 }

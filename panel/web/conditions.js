@@ -1,6 +1,7 @@
 // Shows conditions: what the server says is wrong, since when, why, and what happens next.
 
 import { changeButtons, overrideButton, undoButton } from './change.js';
+import { status } from './data.js';
 import { h } from './dom.js';
 import { capital, number } from './format.js';
 import { countdown, dotted, elapsed, nameLink, pill, sample } from './parts.js';
@@ -58,13 +59,16 @@ const facts = (c) => dotted(
   ruleOf(c) && c.kind,
   c.on && `on ${c.on.join(', ')}${c.on_count > c.on.length ? ` and ${number(c.on_count - c.on.length)} more` : ''}`,
   c.since && ['for ', elapsed(c.since)],
+  c.incident && h('a.more', { href: href('incident', { id: c.incident }) }, 'incident'),
   ...(c.as_of ? [h('strong', 'as of ', elapsed(c.as_of), ' ago')] : nextSteps(c)),
 );
+
+const lacksGuard = (c) => ruleOf(c) === 'guard' && status().incidents?.some(({ kind, name }) => kind === 'upstream' && name === c.name);
 
 // Only the row of an override offers to undo it: another row may be about instances that it does not hold.
 function buttons(c) {
   if (c.override) return c.override.no_rules ? undoButton(c.override) : changeButtons(c.override);
-  if (c.state === 'no rules' || c.kind === 'culprit') return null;
+  if (c.state === 'no rules' || lacksGuard(c) || c.kind === 'culprit') return null;
   if (c.kind === 'switch' || c.kind === 'limit') return overrideButton(c);
   return (c.kind === 'guard' || c.key) && overrideButton({ ...c, kind: 'breaker' });
 }

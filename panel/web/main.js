@@ -9,6 +9,7 @@ import { redraw, start } from './feed.js';
 import { fleet } from './fleet.js';
 import { capital } from './format.js';
 import { guard, guards } from './guards.js';
+import { incident, incidents } from './incidents.js';
 import { journalPage } from './journal.js';
 import { limit, limits } from './limits.js';
 import { overrides } from './overrides.js';
@@ -20,7 +21,7 @@ import { applyTheme, connectionLost, pages, shell } from './shell.js';
 import { oneSwitch, switches } from './switches.js';
 
 const VIEWS = new Map(Object.entries({
-  overview, guards, guard, limits, limit, switches, switch: oneSwitch, overrides, journal: journalPage, rules: rulesPage, fleet,
+  overview, guards, guard, limits, limit, switches, switch: oneSwitch, overrides, incidents, incident, journal: journalPage, rules: rulesPage, fleet,
 }));
 const app = document.getElementById('app');
 

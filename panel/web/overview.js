@@ -6,6 +6,7 @@ import { h } from './dom.js';
 import { feed } from './feed.js';
 import { perSecond, percent, plural, whole } from './format.js';
 import { guardCards } from './guards.js';
+import { latestIncidents } from './incidents.js';
 import { journal } from './journal.js';
 import { more, placeholder, section } from './parts.js';
 import { route } from './route.js';
@@ -14,6 +15,7 @@ import { connectionLost } from './shell.js';
 const CONDITIONS = 10;
 const GUARDS = 6;
 const EVENTS = 6;
+const INCIDENTS = 5;
 
 export function overview() {
   const { conditions, more: cut, counts, totals } = health();
@@ -24,6 +26,7 @@ export function overview() {
     shown.length < conditions.length
       ? more('overview', cut ? `Show the worst ${conditions.length} of ${whole(conditions.length + cut)}` : `Show all ${conditions.length}`, { all: 1 })
       : cut > 0 && h('small', `And ${whole(cut)} more. Guards, Limits and Switches list them all, worst first.`),
+    latestIncidents({ since: '7d', n: INCIDENTS }),
     counts.guards > 0 && section('Guards', more('guards', `All ${plural(counts.guards, 'guard')}`), worstGuards()),
     section('Latest changes', more('journal', 'The whole journal'), journal({ n: EVENTS })),
   ];

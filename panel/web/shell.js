@@ -13,7 +13,7 @@ const THEMES = ['auto', 'light', 'dark'];
 export const brand = () => h('div.brand', h('img', { src: 'web/icon.svg', alt: '', width: 26, height: 26 }), 'Fusebox');
 
 // pages are in the order of their keys, from 1.
-export const pages = () => ['overview', 'guards', 'limits', 'switches', 'overrides', 'journal', 'rules', ...(inFleet() ? ['fleet'] : [])];
+export const pages = () => ['overview', 'guards', 'limits', 'switches', 'overrides', 'incidents', 'journal', 'rules', ...(inFleet() ? ['fleet'] : [])];
 
 export const connectionLost = () => isStale(healthFeed());
 

@@ -15,6 +15,9 @@ import (
 	"github.com/fusebox/fusebox/internal/health"
 )
 
+// BriefIncidents is how many of a rule's incidents [WhyText] is given.
+const BriefIncidents = 5
+
 // An IncidentQuery picks incidents. Each of its fields may be zero.
 type IncidentQuery struct {
 	ID, Name, Since string
@@ -33,21 +36,25 @@ func IncidentsText(all adminapi.Incidents) string {
 	if all.StoreError != "" {
 		p.line("The store fails, so this is only what the instance knows: " + all.StoreError)
 	}
+	p.incidents(all, all.Time)
+	return strings.TrimPrefix(p.String(), "\n")
+}
+
+func (p *page) incidents(all adminapi.Incidents, now time.Time) {
 	var rows [][]string
 	for i := range all.Incidents {
 		in := &all.Incidents[i]
 		rows = append(rows, []string{
-			in.ID, in.Start.In(all.Time.Location()).Format(time.DateTime), lasted(in, all.Time),
+			in.ID, in.Start.In(now.Location()).Format(time.DateTime), lasted(in, now),
 			join(" ", string(in.Kind), in.Name, in.Replica), number(in.Affected), string(in.Severity),
 			string(in.State), strings.Join(in.Instances, ", "), in.Cause,
 		})
 	}
-	began := "BEGAN (" + all.Time.Format("MST") + ")"
+	began := "BEGAN (" + now.Format("MST") + ")"
 	p.table([]string{"INCIDENT", began, "LASTED", "ABOUT", "AFFECTED", "SEVERITY", "STATE", "SEEN ON", "CAUSE"}, rows)
 	if more := all.Total - len(rows); more > 0 {
 		p.line(fmt.Sprintf("and %d more, which fusebox incidents lists", more))
 	}
-	return strings.TrimPrefix(p.String(), "\n")
 }
 
 func lasted(in *fusebox.Incident, now time.Time) string {

@@ -54,7 +54,7 @@ func statusText(s fusebox.Status, fleet []fusebox.Status, all bool) string {
 
 func whyText(name string, s fusebox.Status, fleet []fusebox.Status, rules adminapi.Rules, journal adminapi.Journal) string {
 	q := adminapi.HealthQuery{Name: name, Conditions: math.MaxInt, Rules: math.MaxInt}
-	return WhyText(name, "", adminapi.HealthOf(health.Of(s, fleet, nil), q), rules, journal)
+	return WhyText(name, "", adminapi.HealthOf(health.Of(s, fleet, nil), q), rules, adminapi.Incidents{}, journal)
 }
 
 func wantText(t *testing.T, got, want string) {

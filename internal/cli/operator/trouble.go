@@ -35,6 +35,9 @@ func (p *page) troubles(h *adminapi.Health) {
 		end, next := whatNext(&c, now)
 		instance, where := instancesOf(&c, len(h.Instances))
 		why := slices.Concat([]string{c.Cause}, errorLines(c.Error), next, where)
+		if c.Incident != "" {
+			why = append(why, "incident "+c.Incident)
+		}
 		if !c.AsOf.IsZero() {
 			why = append(why, "last seen "+ago(c.AsOf, now)+", and may have changed")
 		}

@@ -15,7 +15,9 @@ import (
 
 // WhyText gives the current state of name across the fleet, what its rules are and how
 // it got there. With no name it is the journal alone.
-func WhyText(name, search string, h adminapi.Health, rules adminapi.Rules, journal adminapi.Journal) string {
+func WhyText(
+	name, search string, h adminapi.Health, rules adminapi.Rules, past adminapi.Incidents, journal adminapi.Journal,
+) string {
 	var p page
 	if name != "" {
 		p.troubles(&h)
@@ -23,6 +25,7 @@ func WhyText(name, search string, h adminapi.Health, rules adminapi.Rules, journ
 		p.rules("guard", name, rules.Guards[name])
 		p.rules("limit", name, rules.Limits[name])
 		p.rules("switch", name, rules.Switches[name])
+		p.incidents(past, h.Status.Time)
 	}
 	if journal.StoreError != "" {
 		p.line("")

@@ -47,8 +47,9 @@ type Rule struct {
 // A State is what a limit keeps through reloads.
 type State struct {
 	// Meter is told of rejections. OnWake, if it is set, is called when one has woken it.
-	Meter  incident.Meter
-	OnWake func()
+	Meter          incident.Meter
+	OnWake         func()
+	admittedAtWake atomic.Int64
 
 	table             *limit.Table
 	mostRefused       limit.Top

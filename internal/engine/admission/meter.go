@@ -12,15 +12,14 @@ func (l *Limit) meterRejection(key string, now int64) {
 		l.Meter.Blame(l.By, key)
 	}
 	if l.Meter.Wake() {
+		admitted, _ := l.totals()
+		l.admittedAtWake.Store(admitted)
 		l.OnWake()
 	}
 }
 
-// Admitted returns all the calls that the limit has admitted, and at most how many of them are recent.
-func (s *State) Admitted(now int64) (all, lately int64) {
-	all, refused := s.totals()
-	if recent := s.recent.Recent(now, all, refused); recent.Refused > 0 {
-		return all, recent.Admitted
-	}
-	return all, all
+// Admitted returns all the calls that the limit has admitted, and those since a rejection last woke its meter.
+func (s *State) Admitted() (all, sinceWake int64) {
+	all, _ = s.totals()
+	return all, all - s.admittedAtWake.Load()
 }

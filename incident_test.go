@@ -1,0 +1,149 @@
+package fusebox_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fusebox/fusebox"
+)
+
+func (r *rig) incidents() []fusebox.Incident {
+	r.t.Helper()
+	all, err := r.Incidents(r.t.Context())
+	must(r.t, err)
+	return all
+}
+
+// traffic makes ten calls a second through the guard "g".
+func (r *rig) traffic(seconds int, healthy bool) {
+	fn := fail
+	if healthy {
+		fn = succeed
+	}
+	for range 10 * seconds {
+		passes(r.Guard("g"), 1, fn)
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// The sample is of a process that was stopped in an outage. It is never edited.
+func TestAStoredIncidentOpensWholeAndGoesOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		must(t, os.CopyFS(dir, os.DirFS("testdata/incidents-v1")))
+		start := time.Now()
+		time.Sleep(time.Minute)
+		r := onDisk(t, dir, "guards: {g: {}}")
+		equal(t, r.Status().Incidents[0].Start.Equal(start), true)
+		r.traffic(2, false)
+		r.traffic(17, true)
+		all := r.incidents()
+		equal(t, len(all), 1)
+		in := all[0]
+		equal(t, fmt.Sprintln(in.ID, in.State, in.Affected, in.End.Sub(in.Start), in.Instances, in.Keys, in.Actions[0].Text),
+			"sample01 recovered 50 1m1.9s [web-0 web/1] [{tenant acme 30}] a rollout\n")
+
+		must(t, r.Close())
+		time.Sleep(31 * 24 * time.Hour)
+		equal(t, len(onDisk(t, dir, "guards: {g: {}}").incidents()), 0)
+	})
+}
+
+func TestAnIncidentContinuesAfterACrash(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, crashed := t.TempDir(), t.TempDir()
+		r := onDisk(t, dir, "guards: {g: {}}")
+		r.traffic(12, false)
+		before := r.incidents()[0]
+		synctest.Wait()
+		must(t, os.CopyFS(crashed, os.DirFS(dir)))
+		r = onDisk(t, crashed, "guards: {g: {}}")
+		r.traffic(17, true)
+		all := r.incidents()
+		equal(t, len(all), 1)
+		equal(t, all[0].ID+string(all[0].State), before.ID+"recovered")
+		within(t, int(all[0].Affected), 70, 120)
+	})
+}
+
+func TestReplicasHaveTheirOwnIncidentsUnlessAllFail(t *testing.T) {
+	for down, want := range map[string]string{"a": "replica p a", "abc": "guard p "} {
+		story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+			pool := r.NewPool("p", fusebox.Guard{})
+			pool.SetReplicas([]string{"a", "b", "c"})
+			for i := range 3000 {
+				_ = pool.Do(t.Context(), func(ctx context.Context, replica string) error {
+					if 500 < i && i < 1500 && strings.Contains(down, replica) {
+						return fail(ctx)
+					}
+					return nil
+				})
+				time.Sleep(30 * time.Millisecond)
+			}
+			all := r.incidents()
+			if len(all) != 1 {
+				t.Fatalf("with %s down: %+v", down, all)
+			}
+			equal(t, fmt.Sprintf("%s %s %s", all[0].Kind, all[0].Name, all[0].Replica), want)
+			equal(t, all[0].State, fusebox.Recovered)
+		})
+	}
+}
+
+func TestDrillsAndWrongPasswordsAreNotCritical(t *testing.T) {
+	const logins = "{limits: {l: {rate: 1000/s, charge_on: [failure]}}, guards: {g: {limits: [l]}}}"
+	for yaml, want := range map[string]fusebox.Severity{
+		"guards: {g: {}}": fusebox.SeverityCritical, logins: fusebox.SeverityWarning,
+	} {
+		story(t, yaml, func(t *testing.T, r *rig) {
+			r.traffic(5, false)
+			equal(t, r.incidents()[0].Severity, want)
+		})
+	}
+	story(t, "guards: {g: {breaker: {}}}", func(t *testing.T, r *rig) {
+		r.hold(fusebox.Override{Kind: fusebox.KindFault, Name: "g"})
+		r.traffic(5, true)
+		equal(t, r.incidents()[0].Severity, fusebox.SeverityWarning)
+	})
+}
+
+func TestAnOutageOfTenThousandGuardsStaysWithinItsBounds(t *testing.T) {
+	heap := func() int {
+		var m runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&m)
+		return int(m.HeapAlloc >> 20)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		const guards, seconds = 10_000, 12
+		dir := t.TempDir()
+		r := onDisk(t, dir, "guards: {g: {}}")
+		many := fusebox.Rules{Guards: map[string]fusebox.Policy{}}
+		for i := range guards {
+			many.Guards[fmt.Sprint(i)] = fusebox.Policy{}
+		}
+		must(t, r.Apply(many))
+		before := heap()
+		for range seconds {
+			for name := range many.Guards {
+				passes(r.Guard(name), 1, fail)
+			}
+			time.Sleep(time.Second)
+		}
+		equal(t, len(r.Status().Incidents), guards)
+		equal(t, len(r.incidents()), 1000)
+		grown := heap() - before
+		t.Logf("the heap grew by %d MB", grown)
+		within(t, grown, 0, 30)
+		stored, err := os.ReadFile(filepath.Join(dir, "incidents.v1.jsonl"))
+		must(t, err)
+		within(t, strings.Count(string(stored), "\n"), 1000, 200*seconds)
+	})
+}
