@@ -54,7 +54,7 @@ func (c *controller) wantsArrival() bool { return c.phase == holding && c.hold.i
 
 // offer counts a call that has arrived.
 func (c *controller) offer(now int64) {
-	if c.phase != watching {
+	if !c.unlimited() {
 		c.demand.add(now)
 	}
 }
@@ -70,8 +70,11 @@ func (c *controller) accrue(now, inFlight int64) {
 }
 
 // noneWaiting ends a release, and lifts a limit that no call has reached for a long time.
-func (c *controller) noneWaiting(now int64) {
+func (c *controller) noneWaiting(now, paused int64) {
 	c.releasing = false
+	if c.hang.unanswered >= silentCalls { // nothing else would look, since no call ends
+		c.update(now, paused)
+	}
 	if c.unlimited() || c.hang.on || now-c.calmAt <= c.lull() {
 		return
 	}
@@ -91,9 +94,9 @@ func (c *controller) admit(now, inFlight int64, r request) (Slot, bool) {
 	}
 	c.watch.sent++
 	c.hang.send(now)
-	c.hang.update(now)
 	if c.releasing {
 		c.release.send(now, c.mean)
+		// Callers who wait for each response showed less demand than they have, so the pace grows.
 		c.release.gap *= 1 - min(c.release.gap/c.mean, 1)/16
 	}
 	slot := Slot{id: c.watch.sent, last: !c.unlimited(), queued: queued{ahead: r.rank > 0, measured: c.measures()}}

@@ -32,16 +32,16 @@ func moreScales() []scale {
 
 func atLeast(t *testing.T, what string, got, want float64) {
 	t.Helper()
+	want = markFor(t, what, want)
 	if !(got >= want) {
-		skipIfNotYetMet(t)
 		t.Errorf("%s is %.3f, want at least %.3f", what, got, want)
 	}
 }
 
 func atMost(t *testing.T, what string, got, want float64) {
 	t.Helper()
+	want = markFor(t, what, want)
 	if !(got <= want) {
-		skipIfNotYetMet(t)
 		t.Errorf("%s is %.3f, want at most %.3f", what, got, want)
 	}
 }

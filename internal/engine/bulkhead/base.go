@@ -38,7 +38,7 @@ func (b *base) beatenBy(calls sample, now int64) bool {
 	if len(calls) >= minWindow && spread < sameWithin*sameWithin && b.quantile(0.95, now) < 4*mean {
 		return mean*(1+sameWithin) < b.mean
 	}
-	return calls.faster(b.sample, sameWithin*b.mean, sameKind, now) >= beyondChance+0.5
+	return calls.faster(b.sample, sameWithin*b.mean, sameKind, now) >= beyondChance
 }
 
 // tolerance is the wait to allow, as a share of the mean. Uneven latency needs more, or workers would idle.
@@ -47,6 +47,9 @@ func (b *base) tolerance(limit float64) float64 {
 	deviation := math.Sqrt(min(max(b.spread-sameWithin, 0), 2))
 	return (evenTolerance + unevenTolerance*deviation) * math.Pow(max(limit, 0.2), -0.15)
 }
+
+// even reports whether all calls take about as long.
+func (b *base) even() bool { return b.spread < 2*sameWithin }
 
 // doubt is the standard error of the mean, as a share of it.
 func (b *base) doubt() float64 { return math.Sqrt(b.spread / float64(max(len(b.sample), 1))) }
@@ -59,7 +62,7 @@ func chooseBase(tested, usual sample, now int64) sample {
 		return usual
 	}
 	mean, _ := usual.moments(now)
-	alike := tested.median(now) < 4*mean && tested.faster(usual, 0, anyKind, now) < beyondChance+0.5
+	alike := tested.median(now) < 4*mean && tested.faster(usual, 0, anyKind, now) < beyondChance
 	if alike {
 		return usual
 	}

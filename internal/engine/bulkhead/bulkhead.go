@@ -53,6 +53,9 @@ const (
 	Unknown   // the latency is not meaningful
 )
 
+// A PriorityFunc returns a call's priority, from -1 to 2. It is asked only if the call waits, or may be measured.
+type PriorityFunc = func(context.Context) int
+
 // A Slot is the right to run one call. It is given back with [Bulkhead.Leave], exactly once.
 type Slot struct {
 	key  *keyState // that counts this call, if any does
@@ -112,7 +115,8 @@ type Bulkhead struct {
 
 // New returns an empty bulkhead. It reads the clock only for calls that wait, and in Configure.
 func New(cfg Config, clock func() int64) *Bulkhead {
-	b := &Bulkhead{clock: clock, after: func(d time.Duration, f func()) { time.AfterFunc(d, f) }, shedUntil: math.MinInt64}
+	b := &Bulkhead{clock: clock, shedUntil: math.MinInt64}
+	b.after = func(d time.Duration, f func()) { time.AfterFunc(d, f) }
 	b.Caps.clock = clock
 	b.queue.init()
 	b.batcher.state, b.reports.last = Open, Open
@@ -149,8 +153,8 @@ func (b *Bulkhead) Configure(cfg Config) {
 }
 
 // Enter takes a slot, waiting for one if the settings allow, and says when it got it. The error is
-// [ErrFull] or ctx's. Priorities run from -1 to 2; priority is called only if the call must wait.
-func (b *Bulkhead) Enter(ctx context.Context, now int64, key string, priority func(context.Context) int) (slot Slot, admittedAt int64, err error) {
+// [ErrFull] or ctx's.
+func (b *Bulkhead) Enter(ctx context.Context, now int64, key string, priority PriorityFunc) (Slot, int64, error) {
 	if slot, ok := b.take(b.fastLimit.Load()); ok {
 		return slot, now, nil
 	}
@@ -162,7 +166,7 @@ func (b *Bulkhead) Enter(ctx context.Context, now int64, key string, priority fu
 }
 
 // TryEnter takes a free slot if nobody is waiting. It never queues, and never counts as shedding.
-func (b *Bulkhead) TryEnter(ctx context.Context, now int64, key string, priority func(context.Context) int) (Slot, bool) {
+func (b *Bulkhead) TryEnter(ctx context.Context, now int64, key string, priority PriorityFunc) (Slot, bool) {
 	if slot, ok := b.take(b.fastLimit.Load()); ok {
 		return slot, true
 	}
@@ -269,7 +273,7 @@ func (b *Bulkhead) take(most int64) (Slot, bool) {
 }
 
 // arrive admits a call, refuses it, or returns its place in the queue.
-func (b *Bulkhead) arrive(ctx context.Context, now int64, key string, priority func(context.Context) int) (Slot, *waiter, error) {
+func (b *Bulkhead) arrive(ctx context.Context, now int64, key string, priority PriorityFunc) (Slot, *waiter, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if slot, ok := b.admitNew(ctx, now, key, priority); ok {
@@ -329,7 +333,7 @@ func (b *Bulkhead) await(ctx context.Context, w *waiter) (Slot, int64, error) {
 func (b *Bulkhead) giveUp(w *waiter, now int64, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	early := errors.Is(err, ErrFull) && (!b.mayShed(now) || b.auto != nil && b.waited(w, now) < w.waitLimit)
+	early := errors.Is(err, ErrFull) && !b.mayExpire(now)
 	if w.place != nil && !early {
 		b.reject(w, now, err)
 		b.dispatch(now)

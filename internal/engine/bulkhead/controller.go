@@ -31,9 +31,9 @@ const (
 // Two rules stand apart, since they need no latency: one for a [hang], and one for [rejections].
 // The half that decides each call is in admission.go. This half moves from one phase to the next.
 type controller struct {
-	phase    phase
-	why      reason
-	provedAt int64 // waits count from here
+	phase      phase
+	why        reason
+	graceUntil int64 // no call is shed for its wait before this
 
 	watch      watch
 	hold       hold
@@ -48,7 +48,7 @@ type controller struct {
 
 	mean       float64       // of recent successes' latencies
 	longest    time.Duration // among them
-	throughput float64       // when the limit last met its target
+	throughput float64       // when the proof was last renewed
 	demand     meter         // calls offered, since the last hold began
 
 	calm   int // calls admitted since one had to wait
@@ -77,7 +77,7 @@ func (c *controller) latency() time.Duration {
 
 // proven reports whether calls may be shed.
 func (c *controller) proven(now int64) bool {
-	return c.phase == steered || c.rejections.proven || c.hang.proven(now, c.longest)
+	return c.phase == steered || c.rejections.cameBack || c.hang.proven(now, c.longest)
 }
 
 // lull is the time without a call having to wait after which what an overload taught is out of date.
@@ -97,7 +97,7 @@ func (c *controller) state(now int64, waiting bool) (State, reason) {
 		return Open, reason{cause: demandFell}
 	case c.phase == steered:
 		return Limiting, c.why
-	case r.proven:
+	case r.cameBack:
 		return Limiting, reason{cause: limitEndedRejections, from: r.share, calls: math.Ceil(r.first)}
 	case c.phase == watching:
 		return Testing, reason{cause: rejecting, from: r.share}
@@ -126,7 +126,8 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 	case Failed, TimedOut, Abandoned, Unknown:
 	}
 	responded := outcome == Succeeded || outcome == Overloaded || outcome == Failed
-	if c.hang.end(responded, e.lost) {
+	hangEnded := c.hang.end(responded, e.lost)
+	if hangEnded {
 		c.afterHang(e.latency, now)
 	}
 	if c.phase == watching && !e.void && slot.id != 0 {
@@ -165,7 +166,7 @@ func (c *controller) pause(id uint32, paused bool, now int64) {
 }
 
 // update moves on to the next phase, if it is time.
-func (c *controller) update(now int64) {
+func (c *controller) update(now, paused int64) {
 	wasLimiting := c.rejections.limiting()
 	c.rejections.update(now, c.latency())
 	if c.rejections.limiting() != wasLimiting {
@@ -174,7 +175,10 @@ func (c *controller) update(now int64) {
 	if wasLimiting && c.phase == watching {
 		c.why = reason{cause: limitLeftRejections}
 	}
-	c.hang.update(now)
+	hangBegan := c.hang.update(now, paused)
+	if hangBegan && c.phase == watching {
+		c.demand = newMeter(now)
+	}
 	if c.hang.on {
 		return
 	}
@@ -192,7 +196,7 @@ func (c *controller) update(now int64) {
 func (c *controller) enter(next phase, why reason, now int64) {
 	c.phase, c.why, c.releasing = next, why, false
 	if next != steered {
-		c.provedAt = 0
+		c.graceUntil = 0
 	}
 	c.calm, c.calmAt = 0, now
 }
@@ -201,6 +205,12 @@ func (c *controller) open(why cause, now int64) {
 	c.enter(watching, reason{cause: why}, now)
 	c.watch.restart(0)
 	c.steering.proof.lapsed = false
+}
+
+// beginRelease lets the waiting calls go somewhat faster than new ones come.
+func (c *controller) beginRelease(now int64) {
+	c.releasing = true
+	c.release = pacer{gap: 1 / (refillGain * max(c.demand.rate(), c.hold.throughput)), next: now}
 }
 
 func (c *controller) beginHold(why cause, now int64) {
@@ -220,6 +230,7 @@ func (c *controller) afterHang(latency float64, now int64) {
 	usual, _ := c.watch.usualCalls().moments(now)
 	if latency < 2*usual && (c.phase != holding || c.why.cause != latencyRose) {
 		c.open(responded, now)
+		c.beginRelease(now)
 		return
 	}
 	if c.phase != holding {
@@ -236,10 +247,10 @@ func (c *controller) updateHold(now int64) {
 	case foundNone:
 		c.enter(watching, reason{cause: holdDidNotHelp, to: h.peak}, now)
 		c.watch.acquit(h.peak)
-		c.releasing = true
-		c.release = pacer{gap: 1 / (refillGain * max(c.demand.rate(), h.throughput)), next: now}
+		c.beginRelease(now)
 	case foundQueue:
-		s := start{base: h.best, throughput: h.throughput, demand: c.demand.rate(), usualDemand: max(c.watch.usualRate, c.hold.lately)}
+		s := start{base: h.best, throughput: h.throughput, demand: c.demand.rate()}
+		s.borne = max(c.watch.borne, h.lately)
 		s.latency, s.longestGap = max(h.best.median(now), h.usual, h.peak/16), h.peak
 		c.refill.begin(s, now)
 		c.enter(refilling, c.why, now)
@@ -247,8 +258,10 @@ func (c *controller) updateHold(now int64) {
 }
 
 func (c *controller) updateRefill(now int64) {
+	// Slow calls fill the workers slowly, so a queue may come long after the last call has had to wait.
+	calm := c.calm >= calmCalls/2 && time.Duration(now-c.calmAt) > 2*c.longest
 	switch {
-	case c.calm >= calmCalls/2 && !c.refill.higher && time.Duration(now-c.calmAt) > 2*c.longest: // slow calls fill the workers slowly
+	case calm && !c.refill.higher:
 		c.open(caughtUp, now)
 	case c.refill.judge(c.demand.rate(), now):
 		c.beginSteering(now)
@@ -261,18 +274,26 @@ func (c *controller) callersGiveUp(now int64) {
 	if c.phase == refilling {
 		c.beginSteering(now)
 	}
-	c.provedAt = min(c.provedAt, now)
+	c.graceUntil = 0
+}
+
+// queueIsFull says that as many calls are waiting as ever should. If latency has risen again, that is enough too.
+func (c *controller) queueIsFull(now int64) {
+	if c.phase == steered || c.phase == refilling && c.refill.higher {
+		c.callersGiveUp(now)
+	}
 }
 
 func (c *controller) beginSteering(now int64) {
 	r, s := &c.refill, &c.steering
-	c.throughput, c.provedAt = r.capacity(), now
+	c.throughput = r.capacity()
 	if r.mild { // a queue can come of chance, and then the calls that were held soon drain away
-		c.provedAt += holdTime(c.hold.peak)
+		c.graceUntil = now + holdTime(c.hold.peak)
 	}
 	s.begin(chooseBase(r.base, c.watch.usualCalls(), now), c.throughput, now)
-	from := max(c.hold.peak, r.round.median(now))
-	c.enter(steered, reason{cause: holdHelped, from: from, to: s.base.median(now), calls: math.Ceil(s.limit)}, now)
+	why := reason{cause: holdHelped, from: max(c.hold.peak, r.round.median(now)), to: s.base.median(now)}
+	why.calls = math.Ceil(s.limit)
+	c.enter(steered, why, now)
 }
 
 func (c *controller) updateSteering(now int64) {
@@ -282,7 +303,7 @@ func (c *controller) updateSteering(now int64) {
 		return
 	}
 	why := s.update(now)
-	if s.proof.spell.limit == 0 {
+	if s.proof.renewed == now {
 		c.throughput = c.watch.served.rate()
 	}
 	if why == noCause {
@@ -292,8 +313,10 @@ func (c *controller) updateSteering(now int64) {
 	found := s.proof.found
 	latency := found.median(now)
 	c.hold.reopen(c.throughput, s.base.mean, latency, now)
-	// Other instances may be to blame. The old base stands until that has happened twice, or looks unlikely.
-	if _, spread := found.moments(now); s.proof.lapsed || spread < sameWithin*sameWithin {
+	// Other instances may keep a queue, so the old base stands unless cuts have failed twice,
+	// or latency is too steady for a queue.
+	_, spread := found.moments(now)
+	if s.proof.lapsed && why == cutsDidNotHelp || spread < sameWithin*sameWithin {
 		c.watch.usuals = 0
 	}
 	s.proof.lapsed = true

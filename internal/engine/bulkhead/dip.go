@@ -16,7 +16,7 @@ const (
 	doubtPeriod   = 8
 )
 
-// A dip is two latencies at half the usual pace, which empties the dependency's queue and so shows its base latency.
+// A dip is a few latencies at half the usual pace, which empties the dependency's queue and so shows its base.
 //
 // One instance among many cannot empty the queue, so all dip together: at multiples of a period on
 // the wall clock. Periods are powers of two, so instances that disagree on the period still meet.
@@ -31,7 +31,9 @@ type dip struct {
 	unread bool
 }
 
-func (d *dip) plan(now int64, latency, wait, limit, period float64) {
+// plan sets the next dip. Wait is how long calls spend in the queue that it has to empty.
+func (d *dip) plan(now int64, base, wait, limit, period float64) {
+	latency := base + wait/2
 	lead := max(latency, 3*wait)
 	d.until = nextMultiple(now+int64(lead+latency), roundPeriod(period*latency))
 	d.from = d.until - int64(latency)

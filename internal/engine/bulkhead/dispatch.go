@@ -25,7 +25,10 @@ const rememberFor = 64
 // dispatch updates the limit, then admits or sheds waiting calls. The lock is held throughout this file.
 func (b *Bulkhead) dispatch(now int64) {
 	if b.auto != nil {
-		b.auto.update(now)
+		if b.queue.len >= DefaultQueue {
+			b.auto.queueIsFull(now)
+		}
+		b.auto.update(now, b.paused.Load())
 		b.report(now)
 	}
 	for class := 0; b.queue.shared.waiting > 0 && class < classes; class++ {
@@ -44,7 +47,9 @@ func (b *Bulkhead) dispatch(now int64) {
 		if !slot.last {
 			b.lenders.Add(1)
 		}
-		slot.last, slot.waited, slot.class = true, time.Duration(now-w.since) > b.usual(), uint8(l.class) //nolint:gosec // under classes
+		slot.last = true
+		slot.waited = time.Duration(now-w.since) > b.usual()
+		slot.class = uint8(l.class) //nolint:gosec // under classes
 		b.scheduler.join(w)
 		b.queue.finish(w, now, slot, nil)
 	}
@@ -66,12 +71,9 @@ func (b *Bulkhead) mayShed(now int64) bool {
 	return b.auto == nil || b.auto.proven(now) || b.batcher.state == Limiting
 }
 
-// waited is for how long w has waited. The time that a test held it does not count against it.
-func (b *Bulkhead) waited(w *waiter, now int64) time.Duration {
-	if b.auto == nil {
-		return time.Duration(now - w.since)
-	}
-	return time.Duration(now - max(w.since, b.auto.provedAt))
+// mayExpire reports whether calls may be shed for having waited too long.
+func (b *Bulkhead) mayExpire(now int64) bool {
+	return b.mayShed(now) && (b.auto == nil || now >= b.auto.graceUntil)
 }
 
 // room is how many calls may wait. Calls held without proof would otherwise be running, which is no cheaper.
@@ -100,7 +102,7 @@ func (b *Bulkhead) wakeBy(now, at int64) {
 
 // expire sheds the calls of a line whose wait has been cut short, and reports whether there were any.
 func (b *Bulkhead) expire(l *line, now int64) (expired bool) {
-	for b.adaptiveWait && l.Len() > 0 && b.mayShed(now) && b.waited(l.oldest(), now) > b.waitLimit(l, now) {
+	for b.adaptiveWait && l.Len() > 0 && b.mayExpire(now) && time.Duration(now-l.oldest().since) > b.waitLimit(l, now) {
 		b.reject(l.oldest(), now, ErrFull)
 		expired = true
 	}
@@ -114,21 +116,23 @@ func (b *Bulkhead) rank(l *line, now int64) (rank int) {
 			rank++
 		}
 	}
-	if b.fair && l.key.running == 0 && !l.beingShed() && (now < b.keyShed[l.class] || b.queue.last().key.held() > l.key.held()+1) {
+	starved := b.fair && l.key.running == 0 && !l.beingShed()
+	if starved && (now < b.keyShed[l.class] || b.queue.last().key.held() > l.key.held()+1) {
 		rank++
 	}
 	return rank
 }
 
 // admitNew takes a slot for a call that has just arrived, unless others are waiting.
-func (b *Bulkhead) admitNew(ctx context.Context, now int64, key string, priority func(context.Context) int) (Slot, bool) {
+func (b *Bulkhead) admitNew(ctx context.Context, now int64, key string, priority PriorityFunc) (Slot, bool) {
 	if b.queue.len > 0 && (b.auto == nil || !b.auto.wantsArrival()) {
 		return Slot{}, false
 	}
 	k := b.queue.key(key)
 	r := request{arriving: true}
 	if b.auto != nil && b.queue.len == 0 {
-		b.auto.noneWaiting(now)
+		b.auto.noneWaiting(now, b.paused.Load())
+		b.report(now)
 	}
 	if b.auto != nil && b.auto.measures() {
 		r.class = classOf(priority(ctx))

@@ -19,10 +19,11 @@ func TestAFleetThatSharesADependencyMeetsTheFloors(t *testing.T) {
 		t.Run(c.String(), func(t *testing.T) {
 			t.Parallel()
 			c.skew = maxSkew
-			if f := c.run(1); !f.meetFloors() {
-				skipIfNotYetMet(t)
-				t.Errorf("%+v", f)
-			}
+			f := c.run(1)
+			atLeast(t, "the share of critical calls served", f.critical, 0.995)
+			atMost(t, "their p99, as a multiple of the idle one", f.p99, 2.5)
+			atLeast(t, "the share of capacity used", f.goodput, 0.85)
+			atMost(t, "the share rejected off-peak", f.offPeakRejected, 0)
 		})
 	}
 }
@@ -190,7 +191,7 @@ func TestFastRejectionsAreReadAsOverload(t *testing.T) {
 // there are so few to judge by that a mistaken trial, or the limit's return, can outlast their wait.
 func fewCallsCost(s *sim) float64 {
 	if s.size/len(s.fleet) <= 2 {
-		return 0.1
+		return 0.02
 	}
 	return 0
 }
@@ -243,21 +244,7 @@ func TestOneTenantCannotTakeTheSlotsFromTheOthers(t *testing.T) {
 				}
 				fleetsOf(t, sizes, func(t *testing.T, s *sim) {
 					t.Helper()
-					cfg := cfg
-					cfg.Max = s.size / len(s.fleet)
-					s.deploy(len(s.fleet), cfg, 0, maxSkew)
-					s.deadline, s.tenantWork = 200, map[string]float64{"greedy": greedy.work}
-					for i := range 5 {
-						s.tenant = fmt.Sprint(i)
-						s.offer(0, 0.06, 700, randomly)
-					}
-					s.run(100)
-					s.tenant = "greedy"
-					s.offer(0, greedy.share, 600, randomly)
-					s.run(800)
-					const from = 350
-					others := s.statsOf(func(c *call) bool { return c.tenant != "greedy" }, from, 700)
-					its := s.statsOf(func(c *call) bool { return c.tenant == "greedy" }, from, 700)
+					others, its := besideGreedyTenant(s, cfg, greedy.share, greedy.work)
 					atLeast(t, "the share of the others' calls served", others.served, 0.99)
 					atLeast(t, "the share of capacity left to the one", its.rate*greedy.work, 0.5)
 				})

@@ -13,7 +13,7 @@ import (
 //nolint:gochecknoglobals // flags of the test binary
 var (
 	gridCells    = flag.String("grid", "", "run the cells of the fleet grid whose names match this `regexp`; . is all")
-	gridSeeds    = flag.Uint64("seeds", 3, "runs of each cell of the grid")
+	gridSeeds    = flag.Uint64("seeds", 1, "runs of each cell of the grid, and of the longer scenarios")
 	gridSkew     = flag.Duration("skew", maxSkew, "how far apart the clocks are in the grid")
 	fleetSeed    = flag.Uint64("seed", 1, "the first seed of the grid and of the fleet scenarios")
 	gridCold     = flag.Bool("cold", false, "start the grid straight into overload")

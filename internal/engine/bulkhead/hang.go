@@ -45,11 +45,14 @@ func (h *hang) end(responded, lost bool) (over bool) {
 	return over
 }
 
-func (h *hang) update(now int64) {
-	silent := h.unanswered >= silentCalls && time.Duration(now-h.first) >= silentFor
-	if !h.on && (h.lost >= lostInARow || silent) {
+// update reports whether a hang has begun. Calls that are paused wait for their clients, and not for a response.
+func (h *hang) update(now, paused int64) (began bool) {
+	silent := int64(h.unanswered)-paused >= silentCalls && time.Duration(now-h.first) >= silentFor
+	began = !h.on && (h.lost >= lostInARow || silent)
+	if began {
 		h.on, h.since, h.calls = true, now, max(h.lost, h.unanswered)
 	}
+	return began
 }
 
 // nextProbe is when one more call may go, given how long the slowest recent success took.

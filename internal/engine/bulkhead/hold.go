@@ -42,12 +42,13 @@ type hold struct {
 	best   sample // the fastest round
 	rounds int    // since the slowest
 
-	since         tally   // when the dependency was first known to be busy
-	throughput    float64 // since then
-	first, lately float64
-	pace          float64 // as a share of that
-	pacer         pacer
-	impartial     bool // the next probe is the next call to arrive, so that all priorities and keys are measured
+	since      tally   // when the dependency was first known to be busy
+	throughput float64 // since then
+	first      float64 // the throughput as it was when the hold began
+	lately     float64 // and that of the last hundred calls or so
+	pace       float64 // as a share of the throughput
+	pacer      pacer
+	impartial  bool // the next probe is the next call to arrive, so that all priorities and keys are measured
 
 	usual, peak, latency float64 // before it rose, at its highest, and as last seen
 	surged               bool    // calls come much faster than they end
@@ -74,8 +75,9 @@ func (h *hold) begin(w *watch, why cause, inFlight, now int64) {
 
 // reopen begins a hold for a limit whose proof has lapsed. There is little to drain, so it only looks for the base.
 func (h *hold) reopen(throughput, usual, latency float64, now int64) {
-	*h = hold{before: h.before[:0], round: h.round, best: h.best[:0], throughput: throughput, pace: probePace, usual: usual}
-	h.pacer.next = now
+	*h = hold{before: h.before[:0], round: h.round, best: h.best[:0], pacer: pacer{next: now}}
+	h.throughput, h.pace = throughput, probePace
+	h.usual = usual
 	h.descend(latency, now)
 }
 
@@ -94,10 +96,17 @@ func (h *hold) served(w *watch) {
 func (h *hold) gap() float64 { return min(1/(h.pace*h.throughput), h.peak/4) }
 
 func (h *hold) admits(inFlight, now int64, arriving bool) bool {
-	if h.stage == draining && (float64(inFlight) <= h.throughput*h.latency/2 || len(h.before) >= minQueue/2 && 4*h.before.running() < len(h.before) && h.before.lost() == 0) {
+	if h.stage == draining && h.drained(inFlight) {
 		h.stage, h.pacer.next = probing, now
 	}
 	return now >= h.opensAt(now) || arriving && h.sending() && now >= h.pacer.next
+}
+
+// drained reports whether the queue should be half gone. Slow calls may stay in flight when all of it is.
+func (h *hold) drained(inFlight int64) bool {
+	n := len(h.before)
+	lastOnesAreBack := n >= minQueue/2 && 4*h.before.running() < n && h.before.lost() == 0
+	return lastOnesAreBack || float64(inFlight) <= h.throughput*h.latency/2
 }
 
 func (h *hold) sending() bool { return h.stage != draining && !h.round.full }
@@ -131,7 +140,7 @@ func (h *hold) judge(demand float64, now int64) verdict {
 	over := h.round.over(now)
 	if len(h.round.sample) >= minRound && h.round.mostlyEnded() {
 		// This need not be sure. The second half of the test is strict, and has the last word.
-		if h.round.faster(h.before, 0.15*latency, anyKind, now) >= 2 || keptRising && 2*latency < before {
+		if h.round.faster(h.before, 0.15*latency, anyKind, now) >= probable || keptRising && 2*latency < before {
 			h.descend(latency, now)
 			return undecided
 		}
@@ -144,7 +153,7 @@ func (h *hold) judge(demand float64, now int64) verdict {
 	switch {
 	case !over:
 		return foundNone
-	case latency > moved*before, h.surged && h.round.lost() > 0:
+	case latency > moved*before, h.surged && h.round.lost() > 0: // the queue has yet to peak
 		h.before.replace(h.round.sample)
 		h.rounds = 1
 		h.allow(latency, now)
@@ -162,15 +171,16 @@ func (h *hold) descend(latency float64, now int64) {
 	h.allow(max(latency, 2*minRound*h.gap()), now)
 }
 
-// settle ends the hold once latency is back where it was, or has stopped falling. The last round is then the base.
+// settle ends the hold once latency is back where it was, or has stopped falling.
 func (h *hold) settle(now int64) verdict {
 	late := now >= h.deadline
 	if !late && !h.round.over(now) {
 		return undecided
 	}
 	latency := h.round.median(now)
-	// Other instances may have begun their refills. But uneven latency says nothing by a few calls.
-	if _, spread := h.best.moments(now); len(h.best) == 0 || spread > sameWithin || latency < h.best.median(now) && !late {
+	// A later round may meet the refills of other instances. But to pick among uneven rounds would pick luck.
+	_, spread := h.best.moments(now)
+	if len(h.best) == 0 || spread > sameWithin || latency < h.best.median(now) && !late {
 		h.best.replace(h.round.sample)
 	}
 	switch {

@@ -53,7 +53,7 @@ func TestSheddingEndsSoonOnceTheDependencyHasRoomHoweverSlowItHasBecome(t *testi
 	}
 }
 
-// besideGreedyTenant has five quiet tenants use 30% of the capacity, and then adds one that wants three times all of it.
+// besideGreedyTenant has five quiet tenants use 30% of the capacity, and then adds one that wants far more.
 func besideGreedyTenant(s *sim, cfg Config, share, work float64) (quiet, greedy stats) {
 	cfg.Max = s.size / len(s.fleet)
 	s.deploy(len(s.fleet), cfg, s.rand.Int64N(1<<50), maxSkew)

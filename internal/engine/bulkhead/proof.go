@@ -5,27 +5,34 @@ import (
 	"time"
 )
 
-// Proof that nothing renews lasts for this time, or this many latencies if that is longer.
+// Proof that nothing renews lasts for the longest of these. It takes calls to renew it, and they may be few.
 const (
-	proofLasts     = 4 * time.Second
-	proofLatencies = 16
+	proofLasts     = 10 * time.Second
+	proofLatencies = 40
+	proofCalls     = 200
+
+	evenSooner = 4 // as many times sooner if latency is even, since one call then renews it
+
+	spellLatencies = 16 // the least for a spell to end it sooner
 )
 
 // A proof keeps checking that the limit helps. The dependency may have gained workers and become slower,
 // or the mix of calls may have changed. Latency then stays above the base, however low the limit is.
 //
-// Two things show it. One is a [dip] that does not bring latency down. The other takes fewer calls,
-// but only finds large changes: a spell in which the limit is cut again and again, to no effect.
+// So proof expires, unless latency is seen to come down again: as a rule in a [dip]. It ends sooner
+// if latency is far above the base, and stays there through a spell in which the limit is cut again and again.
 type proof struct {
-	renewed int64 // when a dip last showed that the limit helps
-	fastAt  int64 // when a call was last as fast as the base
-	slow    int   // calls measured since then
+	renewed int64
+	calls   int // sent since then
 
 	dip    dip
 	doubts int // dips that are to follow soon
-	spell  spell
+	// The sum of the dips' scores for being faster than the calls between them, and their number.
+	falls, dips float64
 
-	lapsed bool
+	spell spell
+
+	lapsed bool   // since latency was last at the base
 	found  sample // once it has lapsed: the latency that no limit lowered
 }
 
@@ -38,10 +45,12 @@ type spell struct {
 }
 
 func (p *proof) begin(now int64) {
-	p.renewed, p.fastAt, p.slow = now, now, 0
+	p.renew(now)
 	p.dip = dip{calls: p.dip.calls[:0]}
 	p.doubt()
 }
+
+func (p *proof) renew(now int64) { p.renewed, p.calls, p.falls, p.dips = now, 0, 0, 0 }
 
 // doubt follows a new base.
 func (p *proof) doubt() {
@@ -54,18 +63,12 @@ func (p *spell) end() { *p = spell{first: p.first[:0], later: p.later[:0]} }
 // floor is the least limit for now. A lower one would leave too few calls to judge the spell by.
 func (p *proof) floor() float64 { return p.spell.limit / 4 }
 
-func expired(since, now int64, latency float64) bool {
-	return float64(now-since) > max(float64(proofLasts), proofLatencies*latency)
-}
-
-// update reads a dip that is over, and plans the next. It returns the reason why the proof has lapsed, if it has.
-func (p *proof) update(s *steering, now int64) cause {
+// update reads a dip that is over, and plans the next.
+func (p *proof) update(s *steering, now int64) {
 	d := &p.dip
 	if d.unread && now >= d.until && s.ready(d.calls, now) {
 		d.unread = false
-		if why := p.afterDip(s, now); why != noCause {
-			return why
-		}
+		p.afterDip(s, now)
 	}
 	if now >= d.end && !d.unread {
 		period := float64(routinePeriod)
@@ -73,58 +76,56 @@ func (p *proof) update(s *steering, now int64) cause {
 			period = doubtPeriod
 			p.doubts--
 		}
-		d.plan(now, (s.base.mean+s.target())/2, s.target()-s.base.mean, s.limit, period)
+		d.plan(now, s.base.mean, s.target()-s.base.mean, s.limit, period)
 	}
-	return noCause
 }
 
-// afterDip asks whether the calls of the last dips were more like the base, or like the calls in between.
-// Any dip can lower the base, but only one that all instances made can raise it, or end the proof.
-func (p *proof) afterDip(s *steering, now int64) cause {
-	dipped := p.dip.calls
-	p.note(dipped, s, now)
+// afterDip takes what the last dips showed. Any dip can lower the base, but only one
+// that all instances made is added to it, since another may have met their queue.
+func (p *proof) afterDip(s *steering, now int64) {
+	dipped, same := p.dip.calls, sameWithin*s.base.mean
+	p.lookForBase(dipped, s, now)
 	if len(dipped) < minWindow {
-		return noCause
+		return
 	}
-	lower := s.base.beatenBy(dipped, now)
-	wait := s.target() - s.base.mean
-	higher := s.base.faster(dipped, wait/2, sameKind, now)
-	fell := dipped.faster(s.recent, sameWithin*s.base.mean, sameKind, now)
+	p.falls += dipped.faster(s.recent, 0, sameKind, now)
+	p.dips++
+	if p.falls/math.Sqrt(p.dips) >= probable {
+		p.renew(now)
+	}
+	thin := s.base.spread > sameWithin && len(s.base.sample) < baseSize
 	switch {
-	case lower:
+	case s.base.beatenBy(dipped, now):
 		s.rebase(dipped, now)
-		p.renewed = now
-	case higher < max(fell, 0) || fell >= beyondChance:
-		thin := s.base.spread > sameWithin && len(s.base.sample) < baseSize
-		if (p.dip.joint || thin) && s.base.faster(dipped, sameWithin*s.base.mean, sameKind, now) < 2 {
-			s.base.addUpTo(baseSize, dipped...)
-		}
-		p.renewed, p.lapsed = now, p.lapsed && higher >= 0
-	case !p.dip.joint:
-	case expired(p.renewed, now, s.base.mean) && (higher >= beyondChance && fell < 1 || len(dipped) == sampleSize):
-		p.found = dipped
-		return dipsDidNotHelp
-	default: // it takes more calls, or more time, to tell
-		return noCause
+		p.renew(now)
+	case (p.dip.joint || thin) && s.base.faster(dipped, same, sameKind, now) < likely:
+		s.base.addUpTo(baseSize, dipped...)
+		p.lapsed = false
 	}
 	p.dip.calls.clear()
-	return noCause
 }
 
-// note looks for a call that was as fast as the base. A queue empties now and then, at least in a dip.
-func (p *proof) note(calls sample, s *steering, now int64) {
-	p.slow += len(calls)
-	if calls.fastest(now) < s.base.median(now)+(s.target()-s.base.mean)/2 {
-		p.fastAt, p.slow = now, 0
+// lookForBase renews the proof if latency is even, and a call was as fast as the base. One such call is enough.
+func (p *proof) lookForBase(calls sample, s *steering, now int64) {
+	if s.base.even() && calls.fastest(now) < (1+sameWithin)*s.base.quick(now) {
+		p.renew(now)
 	}
+}
+
+func (p *proof) expired(s *steering, now int64) bool {
+	lasts, calls := max(float64(proofLasts), proofLatencies*s.target()), proofCalls
+	if s.base.even() {
+		lasts, calls = max(float64(proofLasts/evenSooner), 0.75*proofLatencies*s.base.mean), calls/evenSooner
+	}
+	return p.calls >= calls && float64(now-p.renewed) > lasts
 }
 
 // afterWindow takes a window and its excess. It returns the reason why the proof has lapsed, if it has.
 func (p *proof) afterWindow(s *steering, excess float64, now int64) cause {
-	p.note(s.window.sample, s, now)
-	if p.slow >= 2*sampleSize && expired(p.fastAt, now, 2*s.base.mean) {
+	p.lookForBase(s.window.sample, s, now)
+	if p.expired(s, now) {
 		p.found = s.recent
-		return dipsDidNotHelp
+		return expired
 	}
 	p.spell.excess = p.spell.excess/2 + excess
 	if p.spell.excess <= 0 {
@@ -157,7 +158,7 @@ func (p *spell) cutInVain(s *steering, now int64) bool {
 	}
 	p.later.add(calls...)
 	latency, target := p.later.median(now), s.target()
-	if len(p.later) < 2*minWindow || float64(now-p.since) < proofLatencies*latency {
+	if len(p.later) < 2*minWindow || float64(now-p.since) < spellLatencies*latency {
 		return false
 	}
 	helped := latency*1.2 < p.first.median(now)

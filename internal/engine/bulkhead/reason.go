@@ -24,7 +24,7 @@ const (
 	// For a test.
 	latencyRose
 	timingOut
-	dipsDidNotHelp
+	expired
 	cutsDidNotHelp
 	rejecting
 	silent
@@ -57,7 +57,9 @@ func (r reason) String() string {
 		return fmt.Sprintf("latency rose from %s to %s as the calls in flight grew to %.0f", from, to, r.calls)
 	case timingOut:
 		return fmt.Sprintf("calls are timing out, with %.0f in flight", r.calls)
-	case dipsDidNotHelp, cutsDidNotHelp:
+	case expired:
+		return fmt.Sprintf("the limit has not been seen to help lately, with latency at %s", to)
+	case cutsDidNotHelp:
 		return fmt.Sprintf("latency has gone from %s to %s, and a lower limit does not bring it down", from, to)
 	case rejecting:
 		return fmt.Sprintf("the dependency rejects %.0f%% of calls as too busy", 100*r.from)

@@ -7,10 +7,10 @@ import (
 
 const (
 	notableShare   = 0.05 // of calls rejected, at which a lower limit is tried
-	trialCut       = 0.17 // a trial takes this share off the calls in flight that were accepted, or up to twice as much
+	trialCut       = 0.17 // a trial takes this share, or up to twice as much, off the accepted calls in flight
 	maxBackoff     = 6    // doublings of the time between trials
-	trialLatencies = 8
-	slack          = 8
+	trialLatencies = 8    // the time between trials, and about how long one takes
+	slack          = 8    // calls at once that make no difference
 
 	// As in TCP, a rejection cuts the limit by a share, and an accepted call adds a
 	// little, which is relatively more to a small limit. About 2% of calls are rejected.
@@ -43,6 +43,7 @@ type rejections struct {
 	odds         float64 // that the limit helps
 	aheadOdds    float64 // the same for calls that go ahead, since a limit also changes whose calls get in
 	proven       bool
+	cameBack     bool    // since then, as the limit rose; so they did not just happen to end during the trial
 	quiet        float64 // accepted calls since the last rejection
 
 	lastAccepted int64
@@ -71,7 +72,8 @@ func (r *rejections) accepted(now int64, latency time.Duration, ahead bool) {
 	}
 	if r.proven && now >= r.growAt { // growth speeds up while rejections stay away, until the limit is of no use
 		// It does so later above the trial's limit, as an instance that keeps its workers busy sees fewer of them.
-		r.limit += min(math.Sqrt(r.limit)*growth*math.Exp2(r.quiet/doubleAfter/min(max(r.limit/r.floor-1, 1), 3)), r.limit/slack, 1)
+		doublings := r.quiet / doubleAfter / min(max(r.limit/r.floor-1, 1), 3)
+		r.limit += min(math.Sqrt(r.limit)*growth*math.Exp2(doublings), r.limit/slack, 1)
 		if r.limit > 8*r.floor+slack {
 			*r = rejections{lastAccepted: now}
 		}
@@ -83,7 +85,8 @@ func (r *rejections) rejected(now int64, ahead bool) {
 	if r.quiet == 0 { // the same event as the last one
 		step = min(step, 1)
 	}
-	if r.quiet = 0; !r.limiting() {
+	r.quiet = 0
+	if !r.limiting() {
 		if r.since == 0 {
 			r.since = now
 		}
@@ -93,11 +96,14 @@ func (r *rejections) rejected(now int64, ahead bool) {
 	if ahead {
 		r.headroom = 0
 	}
-	if r.limit -= step; r.limit > r.floor {
+	r.cameBack = r.cameBack || r.proven && r.limit > r.first
+	r.limit -= step
+	if r.limit > r.floor {
 		return
 	}
 	r.limit = r.floor
-	if r.weigh(now, ahead, -math.Log(3)); min(r.odds, r.aheadOdds) <= hopeless && (!r.proven || min(r.odds, r.aheadOdds) <= -2*convincing) {
+	r.weigh(now, ahead, -math.Log(3))
+	if odds := min(r.odds, r.aheadOdds); odds <= hopeless && (!r.proven || odds <= -2*convincing) {
 		r.giveUp()
 	}
 }
@@ -157,7 +163,8 @@ func (r *rejections) update(now int64, base time.Duration) {
 	default:
 		limit := max((1-trialCut*(1+share))*r.busy/float64(now-r.since), leastLimit)
 		*r = rejections{
-			first: limit, limit: limit, floor: limit, headroom: math.Ceil(limit / 2), from: now + int64(maxSkew+base), growAt: now + int64(2*trialLatencies*base),
+			first: limit, limit: limit, floor: limit, headroom: math.Ceil(limit / 2),
+			from: now + int64(maxSkew+base), growAt: now + int64(2*trialLatencies*base),
 			share: least, backoff: r.backoff, lastAccepted: r.lastAccepted,
 		}
 	}

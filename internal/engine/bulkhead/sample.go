@@ -14,8 +14,10 @@ const (
 
 	sampleSize = 32 // the most calls in a sample; older ones make way
 
-	// beyondChance is the score of a rank test, in standard deviations, that chance gives once in 160 times.
-	beyondChance = 2.5
+	// Scores of a rank test, in standard deviations. Chance gives them once in 15, 44 and 740 times.
+	likely       = 1.5
+	probable     = 2
+	beyondChance = 3
 )
 
 // A kind says which calls can be compared. A limit changes whose calls get in, and payments may be
@@ -26,12 +28,16 @@ type kind struct {
 	key   string
 }
 
+// anyClass is the class of a call whose priority was not asked for.
 const anyClass = classes
 
 func anyKind(_, _ kind) bool { return true }
 
 func sameKind(k, o kind) bool {
-	return k.class == anyClass || o.class == anyClass || k.class == o.class && (!k.heavy && !o.heavy || k.key == o.key)
+	if k.class == anyClass || o.class == anyClass {
+		return true
+	}
+	return k.class == o.class && (!k.heavy && !o.heavy || k.key == o.key)
 }
 
 // A timing is one call in a sample.
@@ -81,13 +87,12 @@ type ending struct {
 }
 
 func (s *sample) end(e ending) {
-	if len(*s) == 0 {
-		return
-	}
 	for i := range *s {
-		if t := &(*s)[i]; t.id != e.id {
+		t := &(*s)[i]
+		if t.id != e.id {
 			continue
-		} else if e.void {
+		}
+		if e.void {
 			*s = slices.Delete(*s, i, i+1)
 		} else {
 			t.latency, t.lost = e.latency, e.lost
@@ -143,6 +148,9 @@ func (s sample) fastest(now int64) float64 {
 
 func (s sample) median(now int64) float64 { return s.quantile(0.5, now) }
 
+// quick is the latency that the fastest fifth of the calls stay under.
+func (s sample) quick(now int64) float64 { return s.quantile(0.2, now) }
+
 func (s sample) quantile(share float64, now int64) float64 {
 	if len(s) == 0 {
 		return 0
@@ -172,8 +180,8 @@ func (s sample) moments(now int64) (mean, spread float64) {
 
 // faster scores the claim that s's calls are faster than o's by the given margin, in standard deviations.
 // It is a rank test (Gehan's), so it needs no assumption about how latency is distributed, and can use calls
-// that have not ended. Only calls of a like kind are compared.
-func (s sample) faster(o sample, margin float64, comparable func(a, b kind) bool, now int64) float64 {
+// that have not ended. Only calls that are alike are compared.
+func (s sample) faster(o sample, margin float64, alike func(a, b kind) bool, now int64) float64 {
 	var wins, variance float64
 	var partners [baseSize]float64
 	for i := range s {
@@ -181,7 +189,7 @@ func (s sample) faster(o sample, margin float64, comparable func(a, b kind) bool
 		x := a.atLeast(now) + margin
 		for j := range o {
 			b := &o[j]
-			if !comparable(a.kind, b.kind) {
+			if !alike(a.kind, b.kind) {
 				continue
 			}
 			paired++
@@ -189,7 +197,7 @@ func (s sample) faster(o sample, margin float64, comparable func(a, b kind) bool
 			switch y := b.atLeast(now); {
 			case a.exact() && x < y:
 				wins++
-			case b.exact() && y <= x:
+			case b.exact() && y < x:
 				wins--
 			}
 		}
@@ -224,6 +232,6 @@ func (s sample) excess(base sample, allowed float64, now int64) (excess, compare
 // call. That takes latency so uneven that its fastest calls say more than its mean.
 func (s sample) metNoQueue(base sample, now int64) bool {
 	mean, _ := s.moments(now)
-	fast := s.quantile(0.2, now)
-	return fast < mean/2.5 && fast-base.quantile(0.2, now) < mean/10
+	fast := s.quick(now)
+	return fast < mean/2.5 && fast-base.quick(now) < mean/10
 }

@@ -77,6 +77,7 @@ func (s *steering) target() float64 { return s.base.mean * (1 + s.tolerance()) }
 // send takes an admitted call. Filling says that the limit has just risen, and the new slots are not yet taken.
 func (s *steering) send(call timing, inFlight int64, filling bool) {
 	w := &s.window
+	s.proof.calls++
 	if s.proof.dip.send(call, s.base.mean) || w.full || filling {
 		return
 	}
@@ -102,9 +103,7 @@ func (s *steering) ready(calls sample, now int64) bool {
 
 // update moves the limit if a window is ready. It returns the reason why the proof has lapsed, if it has.
 func (s *steering) update(now int64) cause {
-	if why := s.proof.update(s, now); why != noCause {
-		return why
-	}
+	s.proof.update(s, now)
 	w := &s.window
 	if !w.full || !s.ready(w.sample, now) {
 		return noCause

@@ -36,15 +36,16 @@ type watch struct {
 	above    float64        // the least latency of the next level
 	rises    [anyRises]rise // the last one first
 	inARow   int
-	orderly  int // how many of those came while calls ended in the order sent
-	settled  bool
-	suspects bool
+	orderly  int  // how many of those came while calls ended in the order sent
+	settled  bool // the last rise was long ago
+	suspects bool // it looked like a queue, and a test is due once enough calls are in flight
 
-	usual     [baseSize]float64 // a ring of latencies from before any rise
-	usuals    int
-	usualRate float64 // of responses, over the last second or more before any rise
-	usualAt   tally
-	recent    sample // the calls sent last, while it is wary
+	usual  [baseSize]float64 // a ring of latencies from before any rise
+	usuals int
+	recent sample // the calls sent last, while it is wary
+
+	borne      float64 // the throughput over the last second or more
+	borneSince tally
 }
 
 // A rise is a reading on a higher level than the one before.
@@ -106,6 +107,7 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 	return w.suspicion(inFlight, now)
 }
 
+// suspicion gives the last rise a moment to count, since the calls in flight vary by chance.
 func (w *watch) suspicion(inFlight, now int64) cause {
 	if last := w.rises[0]; w.suspects && inFlight >= minQueue && float64(now-last.at) < 2*last.latency {
 		w.suspects = false
@@ -129,10 +131,8 @@ func (w *watch) read(last float64, inFlight, now int64) float64 {
 			w.usuals++
 		}
 	}
-	if !w.settled {
-		w.usualAt = w.served.now
-	} else if now-w.usualAt.at > int64(longestHold) && w.served.now.calls-w.usualAt.calls >= 2*batchSize {
-		w.usualRate, w.usualAt = w.served.now.rate(w.usualAt), w.served.now
+	if now-w.borneSince.at > int64(longestHold) && w.served.now.calls-w.borneSince.calls >= 2*batchSize {
+		w.borne, w.borneSince = w.served.now.rate(w.borneSince), w.served.now
 	}
 	w.batched, w.inFlight, w.readAt = 0, inFlight, now
 	return latency
