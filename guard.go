@@ -222,6 +222,7 @@ type guardState struct {
 	hedges hedge.Tracker
 
 	retryNesting retryNesting
+	gaveNoStatus atomic.Bool // a call succeeded without the status that a charge_on needs
 	overdue      atomic.Pointer[overdue.Watch[watchedAttempt]]
 
 	// These hand state on from one compiled form to the next.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -77,7 +78,36 @@ func (a *attempt) closeBill(c *call, cutShort bool) {
 	case a.outcome == stats.Neutral:
 		how = admission.Neutral
 	}
+	if how == admission.Succeeded && !a.bill.HasStatus() {
+		c.noteNoStatus()
+	}
 	a.bill.Close(how, c.box.clock.Now())
+}
+
+// noteNoStatus follows a success that gave no status, as every call through [Guard.Do] does.
+// A charge_on that lists statuses cannot match it, and lets it keep its charge.
+func (c *call) noteNoStatus() {
+	r := c.rules
+	if r.gaveNoStatus.Load() || !slices.ContainsFunc(r.limits, needsStatus) || r.gaveNoStatus.Swap(true) {
+		return
+	}
+	const warning = "fusebox: charge_on lists statuses, but a call gave none, so it is charged though it succeeded; " +
+		"use charge_on: [failure], or Permit.SetStatus"
+	c.box.log.Warn(warning, "guard", r.ref.name, "limits", r.unmatchedChargeOn())
+}
+
+func needsStatus(l *admission.Limit) bool {
+	return slices.ContainsFunc(l.ChargeOn, func(on string) bool { return on != "failure" })
+}
+
+// unmatchedChargeOn names the limits that need a status, if the guard's calls have been seen to give none.
+func (r *compiledGuard) unmatchedChargeOn() (names []string) {
+	for _, l := range r.limits {
+		if needsStatus(l) && r.gaveNoStatus.Load() {
+			names = append(names, l.Name)
+		}
+	}
+	return names
 }
 
 // SettleFrom returns where in a response the guard's limits find the real cost, such as "llm", "header.X-Cost"

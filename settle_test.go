@@ -3,6 +3,8 @@ package fusebox_test
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -219,4 +221,25 @@ func TestQuotaRulesThatCannotWorkAreErrors(t *testing.T) {
 		}
 		contains(t, err.Error(), want)
 	}
+}
+
+func TestAChargeOnThatCannotMatchIsReported(t *testing.T) {
+	const rules = "limits: {l: {rate: 5/h, charge_on: [%s]}}\nguards: {g: {limits: [l]}}"
+	story(t, fmt.Sprintf(rules, "401"), func(t *testing.T, r *rig) {
+		permit := acquire(t, r.Guard("g"))
+		permit.SetStatus(200)
+		permit.Done(nil)
+		if got := r.guard("g").UnmatchedChargeOn; got != nil {
+			t.Errorf("after a call with a status: %q", got)
+		}
+		passes(r.Guard("g"), 3, succeed)
+		got := r.guard("g").UnmatchedChargeOn
+		if len(got) != 1 || got[0] != "l" || strings.Count(r.logged(), "charge_on lists statuses") != 1 {
+			t.Errorf("the status has %q, and the log:\n%s", got, r.logged())
+		}
+		r.reload(fmt.Sprintf(rules, "failure"))
+		if got := r.guard("g").UnmatchedChargeOn; got != nil {
+			t.Errorf("after the rule is put right: %q", got)
+		}
+	})
 }

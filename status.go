@@ -121,6 +121,9 @@ type GuardStatus struct {
 	// Culprits are the clients and paths for which alone the breaker has opened: see [Source]. It lists 20 at most.
 	// Each one's Key describes its calls, as in "GET /orders/*/pdf from 10.0.0.7".
 	Culprits []KeyBreakerStatus `json:"culprits,omitempty"`
+	// UnmatchedChargeOn names its limits whose ChargeOn lists statuses, once a call has succeeded without giving one.
+	// Such calls all keep their charge.
+	UnmatchedChargeOn []string `json:"unmatched_charge_on,omitempty"`
 	// MostShed counts the values of the bulkhead's label that were shed most in the last 5 minutes, and
 	// MostLimited those that were most often over its MaxPerKey. Each lists 10 at most. The empty key stands
 	// for calls without the label.
@@ -487,6 +490,7 @@ func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStat
 	s.BreakerBy = r.breakerBy
 	r.describeBreakerKeys(&s, m)
 	s.Culprits = r.culprits(m)
+	s.UnmatchedChargeOn = r.unmatchedChargeOn()
 	return s
 }
 

@@ -32,3 +32,10 @@ func TestACulpritIsNamedAtAGuardOrAtItsReplicas(t *testing.T) {
 		})
 	}
 }
+
+func TestAChargeOnThatCannotMatchIsTrouble(t *testing.T) {
+	story(t, "{limits: {l: {rate: 5/min, charge_on: [401]}}, guards: {g: {limits: [l]}}}", func(r rig) {
+		r.call(r.Guard("g"), 1, nil)
+		r.want("1 charges all", "charge_on: [failure]")
+	})
+}

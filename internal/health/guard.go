@@ -27,6 +27,7 @@ func (j *judge) guard(g *fusebox.GuardStatus) {
 	}
 
 	j.openKeys(g)
+	j.unmatchedChargeOn(g)
 	j.culprits(g.Name, g.Culprits, g)
 	in := j.incident(fusebox.IncidentOfGuard, g.Name, "")
 	j.withIncident(before, in)
@@ -49,6 +50,15 @@ func (j *judge) openKeys(g *fusebox.GuardStatus) {
 			level = Note
 		}
 		j.add(Condition{Kind: KindKey, Name: g.Name, Part: partBreaker, unlisted: int64(more)}, level, string(fusebox.Open), cause)
+	}
+}
+
+// unmatchedChargeOn adds the limits whose charge_on can never match the guard's calls.
+func (j *judge) unmatchedChargeOn(g *fusebox.GuardStatus) {
+	const cause = "its charge_on lists statuses, but calls through %q give none, so successes are charged too; " +
+		"use charge_on: [failure]"
+	for _, name := range g.UnmatchedChargeOn {
+		j.add(Condition{Kind: KindLimit, Name: name}, Warn, "charges all", fmt.Sprintf(cause, g.Name))
 	}
 }
 
