@@ -29,6 +29,16 @@ func TestTiersAndMonthsAreReplayed(t *testing.T) {
 	wantText(t, r, "cannot tell header.X-Plan for 3 requests", true)
 }
 
+func TestOnlyTheProxysLogSuppliesClaimsAndFields(t *testing.T) {
+	for _, name := range []string{"jwt.sub", "body.user"} {
+		rules, note := oneLimit("rate: 1/h, by: "+name), "own access log can supply "+name
+		wantText(t, replay(t, rules, Options{}, hits(1, "/", 0)), note, true)
+		r := replay(t, rules, Options{}, logged(2, noon(), name, "ann")+logged(1, noon(), name, "bob"))
+		want(t, "refused", r.Refused, "1")
+		wantText(t, r, note, false)
+	}
+}
+
 func TestCompoundKeysAreReplayed(t *testing.T) {
 	r := replay(t, oneLimit("rate: 1/h, by: [ip, route]"), Options{}, hits(1, "/item/1", 0)+hits(1, "/item/2", 1)+hits(1, "/", 2)+hits(2, "/", 3))
 	want(t, "most refused", r.Limits[0].MostRefused, "[{192.0.2.1,GET /item/{id} 1}]")

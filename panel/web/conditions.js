@@ -15,6 +15,7 @@ const PLACES = {
   redis: ['Redis', 'fleet'],
   disk: ['The state folder', 'journal'],
   rules: ['The rules file', 'rules'],
+  jwks: ['The key set for JWTs', 'rules'],
   webhook: ['The webhook', 'journal'],
   journal: ['The journal', 'journal'],
   fleet: ['The fleet', 'fleet'],
