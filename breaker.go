@@ -10,6 +10,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/keyed"
 	"github.com/fusebox/fusebox/internal/engine/pool"
+	"github.com/fusebox/fusebox/internal/engine/receipt"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/problem"
@@ -375,6 +376,7 @@ func (a *attempt) rejectOpen(c *call, b *breaker.Breaker, wait time.Duration) bo
 	r := c.rules
 	if r.policy.Breaker != nil && r.policy.Breaker.DryRun {
 		r.stats.WouldRefuse.Add(1)
+		receipt.Of(c.ctx).WouldReject(receipt.DryRun{Breaker: r.ref.name})
 		return true
 	}
 	rejection := r.reject(ErrOpen, "breaker", wait)

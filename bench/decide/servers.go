@@ -121,7 +121,7 @@ func (s *servers) decide(scope string, store fusebox.Store) (server, error) {
 		return server{}, err
 	}
 	s.stops = append(s.stops, func() { _ = box.Close() })
-	handler, err := decide.New(box, *file.Decide, nil)
+	handler, err := decide.New(box, *file.Decide, nil, nil)
 	if err != nil {
 		return server{}, err
 	}

@@ -48,7 +48,7 @@ func openServices(ctx context.Context, box *fusebox.Box, file config.File, opts 
 		s.addresses = append(s.addresses, slog.String("proxy", scheme+s.proxyListener.Addr().String()))
 	}
 	if file.Decide != nil {
-		if s.decide, err = decide.New(box, *file.Decide, opts.Logger); err != nil {
+		if s.decide, err = decide.New(box, *file.Decide, opts.Logger, opts.AccessLog); err != nil {
 			return nil, err
 		}
 		if s.decideListener, err = s.decide.Listen(ctx); err != nil {

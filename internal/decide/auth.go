@@ -13,6 +13,7 @@ import (
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/proxy/route"
+	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
 // statusHeader tells nginx the status that its client should get.
@@ -64,6 +65,14 @@ func serveNginx(w http.ResponseWriter, r *http.Request, snap *snapshot) {
 
 // checkForwarded decides on the request that r's X-Forwarded headers describe, and sets its quota headers.
 func checkForwarded(w http.ResponseWriter, r *http.Request, snap *snapshot) *httpguard.Problem {
+	line := snap.beginLine(accesslog.ViaAuth, r.Header)
+	line.forwarded(r, snap)
+	p := checkRoute(w, r, snap, line)
+	line.end(p)
+	return p
+}
+
+func checkRoute(w http.ResponseWriter, r *http.Request, snap *snapshot, line *logLine) *httpguard.Problem {
 	target := last(r.Header["X-Forwarded-Uri"])
 	switch {
 	case target == "":
@@ -104,7 +113,9 @@ func checkForwarded(w http.ResponseWriter, r *http.Request, snap *snapshot) *htt
 		}
 		return httpguard.Label(&original, name, nil)
 	})
-	return check(w, r, guard)
+	line.routed(match.Pattern)
+	line.asks(guard, 1)
+	return check(w, r, guard, line)
 }
 
 // guardedRoute returns the route of r with this target, unless it has none or that has no guard.

@@ -128,7 +128,7 @@ func (b *callBody) readLabel(name string, value gjson.Result) error {
 }
 
 // readCall returns the guard that r's body names, with its labels and cost.
-func readCall(r *http.Request, snap *snapshot) (fusebox.Guard, fusebox.Priority, *httpguard.Problem) {
+func readCall(r *http.Request, snap *snapshot, line *logLine) (fusebox.Guard, fusebox.Priority, *httpguard.Problem) {
 	body := callBody{cost: 1}
 	p := readFields(r, body.read)
 	guard, known := snap.guards[body.guard]
@@ -141,6 +141,7 @@ func readCall(r *http.Request, snap *snapshot) (fusebox.Guard, fusebox.Priority,
 		p = problemf(http.StatusBadRequest, "There is no guard %q%s", name, cmp.Or(problem.Suggest(name, maps.Keys(snap.guards)), "."))
 	default: // a label that is kept must not keep the whole body in memory
 		guard = httpguard.WithLabels(guard.Cost(body.cost), func(name string) string { return strings.Clone(body.labels.Get(name)) })
+		line.asks(guard, body.cost)
 	}
 	return guard, body.priority, p
 }

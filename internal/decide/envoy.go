@@ -19,6 +19,7 @@ import (
 	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/label"
+	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
 const (
@@ -34,7 +35,8 @@ type envoyService struct{ *Server }
 // ShouldRateLimit charges all of a request's descriptors or none,
 // except that a descriptor's own hits are always charged.
 func (s envoyService) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitRequest) (*rlsv3.RateLimitResponse, error) {
-	guards, err := s.snapshot.Load().guardsOf(req)
+	snap := s.snapshot.Load()
+	guards, err := snap.guardsOf(req)
 	if err != nil {
 		return nil, err
 	}
@@ -44,10 +46,12 @@ func (s envoyService) ShouldRateLimit(ctx context.Context, req *rlsv3.RateLimitR
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
 		defer cancel()
 	}
-	decisions, err := fusebox.CheckAll(ctx, guards...)
+	line := snap.beginLine(accesslog.ViaEnvoy, nil)
+	decisions, err := fusebox.CheckAll(line.context(ctx), guards...)
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return nil, status.FromContextError(err).Err()
 	}
+	line.endDescriptors(snap, req, guards, err)
 
 	res := &rlsv3.RateLimitResponse{OverallCode: codeOf(err == nil), Statuses: make([]*rlsv3.RateLimitResponse_DescriptorStatus, len(decisions))}
 	for i, d := range decisions {

@@ -25,6 +25,7 @@ import (
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
 const (
@@ -36,21 +37,23 @@ const (
 
 // A Server makes decisions under the guards of a Box.
 type Server struct {
-	box      *fusebox.Box
-	log      *slog.Logger
-	snapshot atomic.Pointer[snapshot]
-	permits  permitTable
-	grpc     *grpc.Server
-	health   *health.Server
+	box       *fusebox.Box
+	log       *slog.Logger
+	accessLog *accesslog.Writer
+	snapshot  atomic.Pointer[snapshot]
+	permits   permitTable
+	grpc      *grpc.Server
+	health    *health.Server
 	// Nothing but the log tells of these: nginx hides the response, and Envoy fails open.
 	forbiddenPeer, grpcOverHTTP1, grpcError warning
 }
 
 // New returns a server for the rules that box has now. Change them only together with [Server.Prepare].
-func New(box *fusebox.Box, cfg section.Decide, log *slog.Logger) (*Server, error) {
+// Either log may be nil.
+func New(box *fusebox.Box, cfg section.Decide, log *slog.Logger, accessLog *accesslog.Writer) (*Server, error) {
 	s := &Server{
 		box: box, log: cmp.Or(log, slog.Default()), permits: permitTable{most: maxPermits, open: map[string]*openPermit{}},
-		health: health.NewServer(),
+		health: health.NewServer(), accessLog: accessLog,
 		grpc: grpc.NewServer(
 			grpc.MaxRecvMsgSize(maxMessageBytes), grpc.ForceServerCodecV2(envoyCodec{encoding.GetCodecV2(proto.Name)}),
 		),

@@ -37,7 +37,7 @@ func newFixture(t *testing.T, rules string, store fusebox.Store) *fixture {
 	box, err := fusebox.New(file.Rules, &fusebox.Options{Logger: quiet, Store: store})
 	webtest.Must(t, err)
 	t.Cleanup(func() { box.Close() })
-	s, err := New(box, *file.Decide, quiet)
+	s, err := New(box, *file.Decide, quiet, nil)
 	webtest.Must(t, err)
 	return &fixture{Server: s, t: t}
 }

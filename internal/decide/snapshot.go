@@ -8,17 +8,19 @@ import (
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/jwt"
+	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
 // A snapshot is one version of the decide section, with guards pinned to the rules of the
 // same version. It is immutable once active, and a request uses one from start to end.
 type snapshot struct {
 	section.DecideTables
-	cfg    section.Decide
-	rules  fusebox.Rules
-	guards map[string]fusebox.Guard
-	tokens *jwt.Verifier
-	cors   httpguard.CORS
+	cfg       section.Decide
+	rules     fusebox.Rules
+	guards    map[string]fusebox.Guard
+	accessLog *accesslog.Writer // may be nil
+	tokens    *jwt.Verifier
+	cors      httpguard.CORS
 	// These are in the order of cfg.Routes and cfg.Envoy.
 	routeGuards []fusebox.Guard
 	envoy       []envoyRule
@@ -54,6 +56,7 @@ func (s *Server) Prepare(rules fusebox.Rules, cfg section.Decide) (activate func
 	return func() {
 		next := &snapshot{DecideTables: tables, cfg: cfg, rules: rules, tokens: tokens, cors: cfg.CORS.Compile()}
 		tokens.Start(oldTokens, func(err error) { s.box.NoteJWKS("decide", err) })
+		next.accessLog = s.accessLog
 		next.pinGuards(s.box)
 		s.snapshot.Store(next)
 		s.box.NoteSection("decide", cfg)

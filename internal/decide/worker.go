@@ -8,6 +8,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
 //go:embed openapi.json
@@ -46,16 +47,19 @@ func writeJSON(w http.ResponseWriter, body string) {
 }
 
 func serveCheck(w http.ResponseWriter, r *http.Request, snap *snapshot) *httpguard.Problem {
-	guard, _, p := readCall(r, snap)
+	line := snap.beginLine(accesslog.ViaCheck, r.Header)
+	guard, _, p := readCall(r, snap, line)
 	if p != nil {
 		return p
 	}
-	return check(w, r, guard)
+	p = check(w, r, guard, line)
+	line.end(p)
+	return p
 }
 
 // check decides on a call whose outcome will never be known, and sets its quota headers.
-func check(w http.ResponseWriter, r *http.Request, guard fusebox.Guard) *httpguard.Problem {
-	quotas, err := guard.CheckQuotas(r.Context(), make([]fusebox.Decision, 0, httpguard.UsualQuotas))
+func check(w http.ResponseWriter, r *http.Request, guard fusebox.Guard, line *logLine) *httpguard.Problem {
+	quotas, err := guard.CheckQuotas(line.context(r.Context()), make([]fusebox.Decision, 0, httpguard.UsualQuotas))
 	setQuota(w, r, quotas)
 	if err != nil {
 		return problemOf(err)
@@ -64,17 +68,19 @@ func check(w http.ResponseWriter, r *http.Request, guard fusebox.Guard) *httpgua
 }
 
 func (s *Server) serveAcquire(w http.ResponseWriter, r *http.Request, snap *snapshot) *httpguard.Problem {
-	guard, priority, p := readCall(r, snap)
+	line := snap.beginLine(accesslog.ViaAcquire, r.Header)
+	guard, priority, p := readCall(r, snap, line)
 	if p != nil {
 		return p
 	}
 	if !s.permits.reserve() {
 		p = problemOf(fusebox.ErrFull)
 		p.Detail, p.RetryAfter = "Too many permits are open. Return each one with /v1/done.", 1
+		line.end(p)
 		return p
 	}
 	// The call outlives this request, but leaves any queue if the worker hangs up meanwhile.
-	ctx, cancel := context.WithCancel(fusebox.WithPriority(context.Background(), priority))
+	ctx, cancel := context.WithCancel(fusebox.WithPriority(line.context(context.Background()), priority))
 	stop := context.AfterFunc(r.Context(), cancel)
 	permit, err := guard.Acquire(ctx)
 	if waiting := stop(); !waiting && err == nil {
@@ -89,11 +95,17 @@ func (s *Server) serveAcquire(w http.ResponseWriter, r *http.Request, snap *snap
 		end(err)
 		s.permits.unreserve()
 		setQuota(w, r, httpguard.QuotasOf(err, nil))
-		return problemOf(err)
+		p = problemOf(err)
+		line.end(p)
+		return p
 	}
 	setQuota(w, r, permit.AppendQuotas(make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
 	id := s.permits.add(&openPermit{
-		permit: permit, settles: snap.settledLimits(guard.Name()), sources: guard.SettleFrom(), ended: end,
+		permit: permit, settles: snap.settledLimits(guard.Name()), sources: guard.SettleFrom(),
+		ended: func(err error) {
+			end(err)
+			line.end(nil) // only now is its real cost known
+		},
 	})
 	writeJSON(w, `{"permit":"`+id+"\"}\n")
 	return nil

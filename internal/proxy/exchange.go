@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/engine/receipt"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/label"
@@ -60,6 +61,7 @@ type exchange struct {
 	mu         sync.Mutex
 	responding bool
 
+	receipt  *receipt.Receipt // nil without an access log
 	status   int
 	fellBack bool
 	bodyErr  error // why a response that began well failed after all
@@ -82,6 +84,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	x.claims = x.snapshot.tokens.Labels(r.Header)
 	if p.opts.AccessLog != nil {
+		x.receipt = new(receipt.Receipt)
 		defer x.log(time.Now())
 	}
 
@@ -111,7 +114,7 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer x.release()
 	ctx, cancel := httpguard.WithRPCDeadline(r.Context(), r)
 	defer cancel()
-	x.respond(x.forward(ctx))
+	x.respond(x.forward(receipt.With(ctx, x.receipt)))
 }
 
 // readBodyLabels waits for a body that the route's rules need, before the request holds anything of its guards'.

@@ -145,6 +145,7 @@ func (x *exchange) send(ctx context.Context, permits httpsend.Permits, up *upstr
 		resume = x.postponeTimeouts(ctx, permits)
 		silence.start(x.upload)
 	}
+	x.receipt.Attempt(permits.Replica())
 	res, err := x.call.Send(attemptCtx, permits, attempt, attempt.Rewrite)
 	silence.stop()
 	resume()

@@ -305,6 +305,38 @@ func TestTheAccessLogHasTheOutcomeAndEveryLabel(t *testing.T) {
 	}
 }
 
+func TestTheAccessLogHasTheReplicaAttemptsCostAndDryRuns(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "access.jsonl")
+	log, err := accesslog.Open(path, nil)
+	webtest.Must(t, err)
+	statuses := make(chan int, 2)
+	statuses <- http.StatusServiceUnavailable
+	statuses <- http.StatusOK
+	replica := webtest.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Cost", "7")
+		w.WriteHeader(<-statuses)
+	}))
+	p := start(t, Options{AccessLog: log}, `
+		limits:
+			tokens: {rate: 100/h, settle: header.X-Cost}
+			trial: {rate: 0/s, dry_run: true}
+		guards: {front: {limits: [tokens, trial]}, app: {retry: {attempts: 2, backoff: 0s}}}
+		proxy:
+			upstreams: {app: {urls: [%q], guard: app}}
+			routes: [{match: /, guard: front, to: [app]}]`, replica)
+	p.get("/").Want(t, 200, "")
+	p.client.CloseIdleConnections()
+	p.stop()
+	webtest.Must(t, log.Close())
+	data, err := os.ReadFile(path)
+	webtest.Must(t, err)
+	want := strings.TrimPrefix(replica, "http://") +
+		`","attempts":2,"settled":{"tokens":7},"would_reject":[{"limit":"trial"}]`
+	if !strings.Contains(string(data), want) {
+		t.Errorf("want %s in\n%s", want, data)
+	}
+}
+
 func TestAFailingUpstreamIsLoggedButNotForEveryRequest(t *testing.T) {
 	var log bytes.Buffer
 	p := inFront(t, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))}, "{}", webtest.Refusing(t))

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fusebox/fusebox/internal/replay/accesslog"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
@@ -154,7 +155,7 @@ func TestOnlyAWellFormedTraceIDIsLogged(t *testing.T) {
 		"00-" + id + "-b7ad6b7169203331-01": id, "01-" + strings.ToUpper(id) + "-b7ad6b7169203331-01-more": id,
 		"00-" + strings.Repeat("0", 32) + "-b7ad6b7169203331-01": "", "00-" + id[:9] + `"` + id[10:] + "-b7ad6b7169203331-01": "", id: "", "": "",
 	} {
-		if got := traceID(header); got != want {
+		if got := accesslog.TraceID(header); got != want {
 			t.Errorf("%s gives %q", header, got)
 		}
 	}

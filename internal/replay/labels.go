@@ -55,6 +55,12 @@ func (sim *simulation) key(s *step, l *admission.Limit) (key string, known bool)
 
 // value returns a label of a step, and whether the log can tell it.
 func (sim *simulation) value(s *step, name string) (value string, known bool) {
+	if s.named && name != "" {
+		value, known = s.Decision.Labels[name]
+		if _, isLogged := sim.labels[name]; !isLogged {
+			return value, known
+		}
+	}
 	switch name {
 	case "":
 		return "", true

@@ -100,6 +100,12 @@ func Run(ctx context.Context, file config.File, logs []Log, o Options) (*Report,
 	if err := r.play(ctx, requests); err != nil {
 		return nil, err
 	}
+	if r.rules.lackedGuard {
+		return nil, r.rules.noGuard
+	}
+	if r.old != nil && r.old.lackedGuard {
+		return nil, fmt.Errorf("--against: %w", r.old.noGuard)
+	}
 	return r.report(readers, requests), nil
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/switches"
 	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/route"
+	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
 
 // A simulation is what one rules file would have done.
@@ -32,15 +33,24 @@ type simulation struct {
 	// If it is nil, every request meets allGuards.
 	routeGuards [][]*guard
 	allGuards   []*guard
-	labels      map[string]int // positions in a request's Labels
+	// decidesByRoute is set if the routes are those of forward-auth. Any other decision meets the guard that
+	// it names, in namedGuards. That is nil if one guard is to take every request.
+	decidesByRoute bool
+	namedGuards    map[string][]*guard
+	// noGuard is the error for a request that names no guard, if the rules cannot tell which it meets.
+	noGuard error
+	labels  map[string]int // positions in a request's Labels
 
 	rules     fusebox.Rules // resolved
 	limits    map[string]*admission.Limit
 	timetable switches.Timetable
 	requests  []admission.Request // reused
 
-	unrouted int64 // the one field that enter, on the reading goroutine, changes
-	totals   *totals
+	// These two are all that enter, on the reading goroutine, changes.
+	unrouted    int64
+	lackedGuard bool // noGuard applies
+
+	totals *totals
 }
 
 // A guard is the part of a policy that can be replayed.
@@ -58,6 +68,7 @@ type step struct {
 	client     string
 	match      route.Match
 	guards     []*guard
+	named      bool // it is a decision that goes by no route
 }
 
 func newSimulation(file config.File, only string, labels []string) (*simulation, error) {
@@ -81,9 +92,18 @@ func newSimulation(file config.File, only string, labels []string) (*simulation,
 	if sim.table != nil {
 		sim.trusted = sim.table.Trusted
 	}
+	if only == "" && file.Decide != nil {
+		sim.namedGuards = map[string][]*guard{}
+		for name := range rules.Guards {
+			sim.namedGuards[name] = sim.guardsNamed(name)
+		}
+	}
 	if only != "" || sim.routeGuards == nil {
 		sim.routeGuards = nil
-		return sim, sim.withoutRoutes(only)
+		sim.noGuard = sim.withoutRoutes(only)
+	}
+	if sim.namedGuards == nil {
+		return sim, sim.noGuard
 	}
 	return sim, nil
 }
@@ -103,6 +123,7 @@ func (sim *simulation) compileRoutes() (problems problem.List) {
 		var tables section.DecideTables
 		tables, problems = section.CompileDecide(*decide, sim.file.Rules)
 		sim.table = tables.Routes
+		sim.decidesByRoute = true
 		for _, r := range decide.Routes {
 			sim.patterns, sim.routeGuards = append(sim.patterns, r.Match), append(sim.routeGuards, sim.guardsNamed(r.Guard))
 		}
@@ -110,7 +131,8 @@ func (sim *simulation) compileRoutes() (problems problem.List) {
 	return problems
 }
 
-// compileLimit leaves out settle, since no log has real costs, and what concerns Redis: all the logs count as one instance's.
+// compileLimit leaves out settle, since few lines have real costs, and what concerns Redis:
+// all the logs count as one instance's.
 func compileLimit(name string, l fusebox.Limit) *admission.Limit {
 	rule := admission.Rule{
 		Name: name, Rate: admission.Rate(l.Rate), Algorithm: string(l.Algorithm), By: l.By, Burst: l.Burst, WarmUp: l.WarmUp,
@@ -183,6 +205,10 @@ func (sim *simulation) withoutRoutes(only string) error {
 // enter routes a call.
 func (sim *simulation) enter(c *call) step {
 	s := step{call: c, simulation: sim, at: c.Time, client: c.Peer, guards: sim.allGuards}
+	if d := c.Decision; d != nil && (d.Via != accesslog.ViaAuth || !sim.decidesByRoute) {
+		return sim.enterNamed(s)
+	}
+	sim.lackedGuard = sim.noGuard != nil
 	// The proxy rejects these before it looks at any rule.
 	routed := c.Method != "" && c.Method != http.MethodConnect && !strings.Contains(c.Target, "#") && !strings.Contains(c.Target, " ")
 	if c.ForwardedFor != "" && len(sim.trusted) > 0 {
@@ -201,6 +227,28 @@ func (sim *simulation) enter(c *call) step {
 	return s
 }
 
+// enterNamed sends a decision to the guard that it names.
+func (sim *simulation) enterNamed(s step) step {
+	s.named = true
+	if sim.namedGuards == nil && sim.routeGuards == nil {
+		return s
+	}
+	guards, known := sim.namedGuards[s.Decision.Guard]
+	if !known {
+		sim.unrouted++
+	}
+	s.guards = guards
+	return s
+}
+
+// cost is what the caller said that the call costs.
+func (s *step) cost() int64 {
+	if s.Decision == nil {
+		return 1
+	}
+	return s.Decision.Cost
+}
+
 // try puts a call to its next guard. A limit whose label the line cannot tell is left out.
 func (sim *simulation) try(s *step) (refused bool, wait time.Duration) {
 	g := s.guards[0]
@@ -216,7 +264,8 @@ func (sim *simulation) try(s *step) (refused bool, wait time.Duration) {
 			sim.totals.limits[l.Name].unknownTier++
 		}
 		sim.requests = append(sim.requests, admission.Request{
-			Limit: l, Key: key, Unlabelled: key == "" && l.By != "", Cost: l.CostOf(1), MaxWait: l.MaxWait, Tier: tier,
+			Limit: l, Key: key, Unlabelled: key == "" && l.By != "", Cost: l.CostOf(s.cost()),
+			MaxWait: l.MaxWait, Tier: tier,
 		})
 	}
 	for i, name := range g.switches {

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/engine/receipt"
 )
 
 // A Bill is what a call took from the limits that have settle or charge_on, and what
@@ -34,7 +35,8 @@ type item struct {
 	// partial is set if cost is only the count so far.
 	partial bool
 	// final is set once the first charge has been corrected, which happens only once.
-	final bool
+	final   bool
+	receipt *receipt.Receipt // may be nil
 }
 
 // The sources of a cost that are no place in a response.
@@ -197,5 +199,6 @@ func (it *item) correct(cost, now int64) {
 			l.Fleet.owe(*it.owed)
 		}
 	}
+	it.receipt.Settle(l.Name, cost)
 	it.final = true
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/engine/receipt"
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
@@ -131,6 +132,9 @@ func Reserve(ctx context.Context, now int64, requests []Request, opts Options) (
 			r.bill(q, p)
 		}
 	}
+	if r.OK && (r.Refused != nil || r.Bill != nil) {
+		r.reportTo(receipt.Of(ctx))
+	}
 	if i := tightestPart(parts); i >= 0 {
 		r.explain(&requests[i], &parts[i])
 	}
@@ -145,6 +149,18 @@ func Reserve(ctx context.Context, now int64, requests []Request, opts Options) (
 		r.charges = &charges{slices.Clone(requests), slices.Clone(parts), remote}
 	}
 	return r, nil
+}
+
+// reportTo tells a receipt of the dry runs that would have rejected an admitted call, and later of its real costs.
+func (r *Reservation) reportTo(to *receipt.Receipt) {
+	for _, l := range r.Refused {
+		to.WouldReject(receipt.DryRun{Limit: l.Name})
+	}
+	if r.Bill != nil {
+		for i := range r.Bill.items {
+			r.Bill.items[i].receipt = to
+		}
+	}
 }
 
 // explain describes the limit that speaks for the whole reservation.

@@ -1,13 +1,26 @@
-// Package accesslog writes the proxy's access log, and reads it and the logs of other servers.
+// Package accesslog writes Fusebox's access log, and reads it and the logs of other servers.
 package accesslog
 
 import (
+	"strings"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/receipt"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 )
 
-// An Entry is one request that the proxy has finished with.
+// A Via is the way in which the decision service was asked.
+type Via string
+
+// The ways.
+const (
+	ViaAuth    Via = "auth"
+	ViaEnvoy   Via = "envoy"
+	ViaCheck   Via = "check"
+	ViaAcquire Via = "acquire"
+)
+
+// An Entry is one request that the proxy has finished with, or one decision of the decision service.
 type Entry struct {
 	// Time is when the request arrived.
 	Time time.Time
@@ -32,6 +45,12 @@ type Entry struct {
 	// Labels holds every label that the rules use, with an empty value where
 	// the request lacks it. The Writer keeps the slice.
 	Labels []Label
+	receipt.Facts
+
+	// Via is empty for the proxy. Asked is the guard of a decision, and Cost is nil for the usual 1.
+	Via   Via
+	Asked string
+	Cost  *int
 }
 
 // A Label is a value that limits count by. Secret ones are written as fingerprints.
@@ -42,18 +61,22 @@ const formatVersion = 1
 
 // A line is an Entry as it is written.
 type line struct {
-	Fusebox    int               `json:"fusebox"`
-	Time       time.Time         `json:"time"`
-	IP         string            `json:"ip"`
-	Method     string            `json:"method"`
-	Host       string            `json:"host"`
-	Path       string            `json:"path"`
-	Route      string            `json:"route,omitempty"`
-	Status     int               `json:"status"`
-	Outcome    string            `json:"outcome"`
-	Guard      string            `json:"guard,omitempty"`
-	Rule       string            `json:"rule,omitempty"`
-	Upstream   string            `json:"upstream,omitempty"`
+	Fusebox  int       `json:"fusebox"`
+	Time     time.Time `json:"time"`
+	Via      Via       `json:"via,omitempty"`
+	Asked    string    `json:"asked,omitempty"`
+	Cost     *int      `json:"cost,omitempty"`
+	IP       string    `json:"ip"`
+	Method   string    `json:"method"`
+	Host     string    `json:"host"`
+	Path     string    `json:"path"`
+	Route    string    `json:"route,omitempty"`
+	Status   int       `json:"status"`
+	Outcome  string    `json:"outcome"`
+	Guard    string    `json:"guard,omitempty"`
+	Rule     string    `json:"rule,omitempty"`
+	Upstream string    `json:"upstream,omitempty"`
+	receipt.Facts
 	DurationMS float64           `json:"duration_ms"`
 	TraceID    string            `json:"trace_id,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty"`
@@ -66,6 +89,7 @@ func (e *Entry) line() line {
 		Fusebox: formatVersion, Time: e.Time.UTC(), IP: e.IP, Method: e.Method, Host: e.Host, Path: e.Path,
 		Route: e.Route, Status: e.Status, Outcome: e.Reason, Guard: e.Guard, Rule: e.Rule, Upstream: e.Upstream,
 		DurationMS: float64(e.Duration.Microseconds()) / 1000, TraceID: e.TraceID,
+		Via: e.Via, Asked: e.Asked, Cost: e.Cost, Facts: e.Facts,
 		Labels: make(map[string]string, len(e.Labels)),
 	}
 	if l.Outcome == "" {
@@ -85,6 +109,19 @@ func (e *Entry) size() int {
 		n += len(label.Name) + len(label.Value)
 	}
 	return n
+}
+
+// TraceID returns the trace id of a W3C traceparent header, VERSION-TRACE-PARENT-FLAGS, or "" if it is malformed.
+func TraceID(traceparent string) string {
+	const versionLength, idLength = 2, 32
+	version, rest, _ := strings.Cut(traceparent, "-")
+	id, _, complete := strings.Cut(rest, "-")
+	id = strings.ToLower(id)
+	isID := len(id) == idLength && strings.Trim(id, "0123456789abcdef") == "" && strings.Trim(id, "0") != ""
+	if !complete || len(version) != versionLength || !isID {
+		return ""
+	}
+	return strings.Clone(id)
 }
 
 // maskSecret replaces a value that may be a secret with its fingerprint.

@@ -18,6 +18,9 @@ type jsonLine struct {
 	Host    string            `json:"host"`
 	Path    string            `json:"path"`
 	Labels  map[string]string `json:"labels"`
+	Via     Via               `json:"via"`
+	Asked   string            `json:"asked"`
+	Cost    *int64            `json:"cost"`
 	Dropped int64             `json:"dropped"`
 	Status  int               `json:"status"` // Caddy's too
 
@@ -65,7 +68,11 @@ func (p *parser) json(line string, r *Request) bool {
 func (p *parser) fusebox(l *jsonLine, r *Request) bool {
 	r.format, r.dropped = Fusebox, max(l.Dropped, 0)
 	r.Method, r.Host, r.Target = l.Method, l.Host, l.Path
-	r.setClient(l.IP)
+	if l.Via != "" {
+		r.Status = 0 // the line has that of the decision, and not of the call
+		r.Decision = &Decision{Via: l.Via, Guard: l.Asked, Cost: *cmp.Or(l.Cost, new(int64(1))), Labels: l.Labels}
+	}
+	r.setClient(cmp.Or(l.IP, l.Labels["ip"]))
 	r.Labels = make([]Value, len(p.labels))
 	for i, want := range p.labels {
 		for name, text := range l.Labels {

@@ -56,10 +56,21 @@ type Request struct {
 	Status int
 	// Labels has one item for each label that the Reader was asked for.
 	Labels []Value
+	// Decision is nil unless the line is the decision service's.
+	Decision *Decision
 
 	format  Format
 	dropped int64
 	caveats Caveats
+}
+
+// A Decision is what the decision service was asked.
+type Decision struct {
+	Via   Via
+	Guard string // empty if the request met none
+	Cost  int64
+	// Labels has all the guard's labels, even those that other lines tell through their request.
+	Labels map[string]string
 }
 
 // A Value is a label's value, or its fingerprint if it may be a secret.
