@@ -223,6 +223,33 @@ func TestNestedCallsAllEndWhateverReloadsDoToTheLimits(t *testing.T) {
 	}
 }
 
+func TestNestedCallsAllEndThroughAReloadToOrFromAnAutomaticLimit(t *testing.T) {
+	forms := []string{
+		"max: auto", "max: auto, by: tenant, max_per_key: 1, max_wait: 1h",
+		"max: 10, queue: 100", "max: 1, queue: 100, by: tenant",
+	}
+	for _, before := range forms {
+		for _, after := range forms {
+			story(t, "guards: {g: {bulkhead: {"+before+"}}}", func(t *testing.T, r *rig) {
+				g := r.Guard("g").By("tenant", "a")
+				var callers sync.WaitGroup
+				for range 12 {
+					callers.Go(func() {
+						must(t, g.Do(t.Context(), func(ctx context.Context) error {
+							time.Sleep(time.Second)
+							return twice(ctx, g, taking(time.Second, nil))
+						}))
+					})
+				}
+				time.Sleep(500 * time.Millisecond)
+				r.reload("guards: {g: {bulkhead: {" + after + "}}}")
+				callers.Wait()
+				equal(t, r.guard("g").Bulkhead.InUse, 0)
+			})
+		}
+	}
+}
+
 func TestOnlyOneCallRunsPastALoweredLimitAndOnlyWhileTheOldCallsFillIt(t *testing.T) {
 	story(t, "guards: {g: {bulkhead: {max: 10, queue: 100}}}", func(t *testing.T, r *rig) {
 		g := r.Guard("g")
