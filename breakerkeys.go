@@ -10,7 +10,6 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/keyed"
 	"github.com/fusebox/fusebox/internal/fingerprint"
-	"github.com/fusebox/fusebox/internal/problem"
 )
 
 const (
@@ -68,11 +67,7 @@ func (all *breakerKeys) entry(key string) *keyed.Entry[breakerKey] {
 	}
 	return all.table.Add(key, func(k *breakerKey) {
 		k.fingerprint = fingerprint.Of(key)
-		if fingerprint.Secret(all.by) && !all.show {
-			k.name = k.fingerprint.String()
-		} else {
-			k.name = problem.Clip(key, longestKey)
-		}
+		k.name = shownValue(all.by, all.show, key)
 	})
 }
 

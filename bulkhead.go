@@ -167,12 +167,8 @@ func (r *compiledGuard) countKey(top *limit.Top, key string, now int64) {
 	if r.bulkheadBy == "" {
 		return
 	}
-	sum := fingerprint.Of(key)
-	top.Add(limit.Key(sum), now, func() string {
-		if key != "" && fingerprint.Secret(r.bulkheadBy) && !r.policy.Bulkhead.ShowKeys {
-			return sum.String()
-		}
-		return problem.Clip(key, longestKey)
+	top.Add(limit.Key(fingerprint.Of(key)), now, func() string {
+		return shownValue(r.bulkheadBy, r.policy.Bulkhead.ShowKeys, key)
 	})
 }
 

@@ -20,6 +20,15 @@ func shownKey(by string, show bool, key string) string {
 	return admission.Redact(by, key)
 }
 
+// shownValue returns the value of a call's label as it may be shown. Unlike a key that a person wrote,
+// a secret that looks like a fingerprint is still a secret.
+func shownValue(by string, show bool, value string) string {
+	if value != "" && fingerprint.Secret(by) && !show {
+		return fingerprint.Of(value).String()
+	}
+	return problem.Clip(value, longestKey)
+}
+
 // spellingInForce returns the spelling under which o's key has an override already, or else recorded. One that was
 // set before show_keys changed has the key in place of its fingerprint, or the reverse.
 func (b *Box) spellingInForce(o Override, recorded string) string {
