@@ -42,6 +42,7 @@ type attempt struct {
 	wasOverdue  bool // its breakers have counted it as a failure, while it ran
 	established bool // it has been counted as a success, though it goes on
 	streaming   bool // its response has begun, and is a stream
+	unreported  bool // it has been given up, and only waits to be told its outcome
 
 	// How it ended, or why it never began.
 	outcome stats.Outcome

@@ -215,6 +215,9 @@ func (p *Permit) expire() bool {
 	if s.attempt.streaming {
 		s.leaveOutStream(s.call.box.clock.Now())
 	}
+	if s.attempt.unreported {
+		s.call.rules.stats.Unreported.Add(-1)
+	}
 	return true
 }
 
@@ -278,13 +281,20 @@ func (p Permit) Resume() {
 	}
 }
 
-// ReleaseSlot frees the bulkhead slot of a call that may have been abandoned, and leaves its outcome to [Permit.Done].
+// ReleaseSlot gives up on a call that may have been abandoned, and leaves its outcome to [Permit.Done].
+// Its bulkhead slot is freed, and it counts neither as in flight nor toward a hang.
 func (p Permit) ReleaseSlot() {
 	if !p.lock() {
 		return
 	}
-	s := p.state
+	s, c, a := p.state, &p.state.call, &p.state.attempt
 	defer s.mu.Unlock()
-	p.state.attempt.unwatch() // only Done can tell whether it hung
-	s.attempt.releaseSlot(&s.call, nil, s.call.box.clock.Now(), unmeasured)
+	now := c.box.clock.Now()
+	a.unwatch() // only Done can tell whether it hung
+	a.releaseSlot(c, nil, now, unmeasured)
+	if !a.unreported {
+		c.rules.stats.Unreported.Add(1)
+		c.noteGivenUp(a)
+		a.unreported = true
+	}
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/pool"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/switches"
-	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
@@ -39,7 +38,7 @@ func (r *compiledGuard) watchedAs() string {
 func (c *call) noteEnd(last *attempt, outcome stats.Outcome) {
 	r := c.rules
 	overdue := false
-	if !last.longLived() && r.meter.Marked(c.began) {
+	if last.awaited() && r.meter.Marked(c.began) {
 		overdue = r.meter.Leave(c.began, last.latency, outcome == stats.Succeeded)
 	}
 	bad, isBad := r.badOutcome(outcome, last, overdue)
@@ -65,6 +64,16 @@ func (c *call) noteLongLived(a *attempt, now int64) {
 		c.rules.meter.Leave(c.began, time.Duration(now-a.began)-a.paused, true)
 	}
 }
+
+// noteGivenUp tells the meter that nobody waits for a call any more. Its latency says nothing.
+func (c *call) noteGivenUp(a *attempt) {
+	if a.awaited() && c.rules.meter.Marked(c.began) {
+		c.rules.meter.Leave(c.began, 0, false)
+	}
+}
+
+// awaited reports whether the meter still takes the attempt's call to be waiting for the dependency.
+func (a *attempt) awaited() bool { return !a.longLived() && !a.unreported }
 
 func (a *attempt) endedAt() int64 { return a.began + int64(max(a.latency, 0)+a.paused) }
 
@@ -258,10 +267,7 @@ func (r *compiledGuard) shownLabel(by, value string) string {
 	for _, l := range r.limits {
 		shown = shown || l.By == by && l.ShowKeys
 	}
-	if value != "" && fingerprint.Secret(by) && !shown {
-		return fingerprint.Of(value).String()
-	}
-	return problem.Clip(value, longestKey)
+	return shownValue(by, shown, value)
 }
 
 // wholeBreaker is the guard's breaker as a Status shows it.

@@ -150,8 +150,8 @@ func TestAWorkerThatDiesLeaksNothing(t *testing.T) {
 			}
 			time.Sleep(time.Millisecond)
 			synctest.Wait()
-			if used := webtest.Status(f.box, guard).Bulkhead.InUse; used != 0 {
-				t.Errorf("%s still has %d slots in use", guard, used)
+			if s := webtest.Status(f.box, guard); s.Bulkhead.InUse != 0 || s.InFlight != 0 {
+				t.Errorf("%s still has %d slots in use, and %d calls in flight", guard, s.Bulkhead.InUse, s.InFlight)
 			}
 			time.Sleep(lateReport)
 			synctest.Wait()
@@ -262,6 +262,22 @@ func TestOpenAPIDescribesTheBodiesAndResponses(t *testing.T) {
 			t.Errorf("%s does not list %d", c[0], res.StatusCode)
 		}
 	}
+}
+
+func TestWorkersThatDieAreNoHangOfTheDependency(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, `{guards: {g: {timeout: 2s}}, decide: {}}`, nil)
+		for i := range 1500 {
+			permit := f.acquire(`{"guard": "g"}`)
+			time.Sleep(100 * time.Millisecond)
+			if dies := i > 300 && i%4 == 0; !dies {
+				f.done(permit, `"outcome": "success"`).Want(t, 200, "")
+			}
+			if open := f.box.Status().Incidents; len(open) > 0 {
+				t.Fatalf("after %d calls: %+v", i, open[0])
+			}
+		}
+	})
 }
 
 func TestAFailureThatIsReportedLateIsATimeout(t *testing.T) {

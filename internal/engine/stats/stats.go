@@ -51,8 +51,10 @@ type Counters struct {
 	Retries, Hedges, Fallbacks, WouldRefuse atomic.Int64
 	// Parked is the calls in flight that are not waiting for the dependency: those that
 	// wait for their turn or for a slow client, and connections that are established.
-	Parked  atomic.Int64
-	Latency Histogram
+	Parked atomic.Int64
+	// Unreported is the calls that have been given up, and only wait to be told their outcome. They are not in flight.
+	Unreported atomic.Int64
+	Latency    Histogram
 }
 
 // Begin counts a call on stripe i, and returns the weight of its latency: zero if it need not be timed.
@@ -110,7 +112,7 @@ func (c *Counters) Admitted() int64 {
 	return n
 }
 
-// Calls returns the calls that have ended, by outcome, and those that have not.
+// Calls returns the calls that have ended, by outcome, and those that are in flight.
 func (c *Counters) Calls() (ended Counts, inFlight int64) {
 	for i := range c.stripes {
 		ended[Succeeded] += c.stripes[i].succeeded.Load()
@@ -120,5 +122,6 @@ func (c *Counters) Calls() (ended Counts, inFlight int64) {
 		ended[o] += c.outcomes[o].Load()
 		inFlight -= ended[o]
 	}
-	return ended, inFlight + c.begun() // read last, so that it is never below the calls that ended
+	inFlight += c.begun() // read after the outcomes, so that it is never below the calls that ended
+	return ended, max(inFlight-c.Unreported.Load(), 0)
 }
