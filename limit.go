@@ -407,6 +407,7 @@ func (r *compiledLimit) status(m clock.Moment) LimitStatus {
 		DryRun:     r.DryRun,
 		Admitted:   counts.Admitted,
 		Refused:    counts.Refused,
+		Unsettled:  counts.Unsettled,
 		Keys:       counts.Keys,
 		Spent:      Ratio(counts.Spent),
 		TierBy:     r.TierBy,

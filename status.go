@@ -226,6 +226,8 @@ type LimitStatus struct {
 	// counts those that would have been.
 	Admitted int64 `json:"admitted"`
 	Refused  int64 `json:"refused"`
+	// Unsettled counts the successes that had not told their cost when they ended, under [Limit.Settle].
+	Unsettled int64 `json:"unsettled,omitempty"`
 	// Keys counts the keys in this instance's memory.
 	Keys int `json:"keys"`
 	// MostRefused counts the keys that were rejected most in the last 5 minutes. In a flood a count may fall short.

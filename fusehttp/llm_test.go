@@ -149,3 +149,17 @@ func TestAnErrorCostsNothingUnlessItSaysSo(t *testing.T) {
 	webtest.Get(clientOf(t, box, &http.Client{Transport: base}), "http://llm.test")
 	wantSpent(t, box, 0)
 }
+
+func TestASuccessWithoutAFigureIsCounted(t *testing.T) {
+	onEachSide(t, func(t *testing.T, serve func(*fusebox.Box, http.HandlerFunc) (*http.Client, string)) {
+		for settle, want := range map[string]int64{"JSON.in+json.out": 0, "llm": 1, "json.n": 1, "header.X-Cost": 1, "code": 1} {
+			box := metered(t, settle)
+			client, url := serve(box, responds(`{"in":3000,"out":1000}`))
+			webtest.Get(client, url).Want(t, 200, "")
+			wantSpent(t, box, estimate)
+			if got := box.Status().Limits[0].Unsettled; got != want {
+				t.Errorf("under %s, %d calls are unsettled, want %d", settle, got, want)
+			}
+		}
+	})
+}

@@ -91,8 +91,8 @@ func wantSpent(t *testing.T, box *fusebox.Box, want int64) {
 	t.Helper()
 	webtest.Eventually(t, "the call has ended", func() bool { return webtest.Status(box, "chat").InFlight == 0 })
 	d, err := box.Limiter("tokens").Peek(t.Context(), alice)
-	if err != nil || d.Spent != want {
-		t.Errorf("alice has spent %d, want %d; %v", d.Spent, want, err)
+	if unsettled := box.Status().Limits[0].Unsettled; err != nil || d.Spent != want || unsettled != 0 {
+		t.Errorf("alice has spent %d, want %d; %d calls are unsettled; %v", d.Spent, want, unsettled, err)
 	}
 }
 

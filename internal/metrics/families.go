@@ -35,6 +35,7 @@ type Set struct {
 	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys        *Family
 	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate, limitUnsaved *Family
 	replicaState, replicaInFlight, replicaSlow, replicaAttempts, replicaFailures      *Family
+	limitUnsettled                                                                    *Family
 	poolCulprits                                                                      *Family
 	switchOn, overrideExpiry, keyOverrides                                            *Family
 	rulesInfo, rulesRefused, reloads                                                  *Family
@@ -77,6 +78,7 @@ func New() *Set {
 	f.limitAdmitted = f.add(Counter, "limit_admitted_total", "Calls that the limit admitted.", "limit")
 	f.limitRefused = f.add(Counter, "limit_refused_total", "Calls that the limit refused.", "limit")
 	f.limitWouldRefuse = f.add(Counter, "limit_would_refuse_total", "Calls that a limit let through only because of dry_run.", "limit")
+	f.limitUnsettled = f.add(Counter, "limit_unsettled_total", "Successes that did not tell their cost.", "limit")
 	f.limitKeys = f.add(Gauge, "limit_keys", "Keys in this instance's memory.", "limit")
 	f.limitUnsaved = f.add(Gauge, "limit_unsaved", "1 while a restart would forget a long period's counts.", "limit")
 	f.limitRate = f.add(Gauge, "limit_rate", "The rate in force, in permits a second. Absent while unlimited.", "limit")

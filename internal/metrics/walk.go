@@ -144,6 +144,9 @@ func (s scrape) limit(l fusebox.LimitStatus) {
 	} else {
 		s.counter(s.limitRefused, l.Refused, l.Name)
 	}
+	if l.Settle != "" {
+		s.counter(s.limitUnsettled, l.Unsettled, l.Name)
+	}
 	s.gauge(s.limitKeys, float64(l.Keys), l.Name)
 	if l.KeepError != "" || l.KeptIn == fusebox.KeptInMemory {
 		s.gauge(s.limitUnsaved, 1, l.Name)

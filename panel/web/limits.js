@@ -35,6 +35,7 @@ function cards(rows) {
       !l.no_rules && terms(l),
       chart(`use ${name}`, use(l), past(name), 'small'),
       spent(l),
+      unsettled(l),
       mostRejected(l, KEYS_ON_CARD),
       h('footer', h('span', l.by && holdsKeys(l) ? plural(l.keys, 'key') : ''), h('div.actions', !l.no_rules && buttons(l))))));
 }
@@ -53,6 +54,9 @@ function spent({ by, keys, rate, algorithm, no_rules: noRules, spent: share = 0 
   return h('div.bar', h('span', 'Spent of the quota'), h('b', percent(share)), meter(share, 'held'));
 }
 
+const unsettled = (l) => l.unsettled > 0 &&
+  h('p.terms', h('b', `${plural(l.unsettled, 'call')} unsettled`), `: no cost was found at ${l.settle}, so the estimate stood.`);
+
 // The empty key stands for the calls that lack the limit's label.
 const mostRejected = (l, n) => keyBars(
   `${l.dry_run ? 'Would reject most' : 'Most rejected'} in the last 5 minutes`, l.most_refused?.slice(0, n), `calls with no ${l.by ?? 'key'}`);
@@ -70,6 +74,7 @@ export const limit = () => detail('limit', buttons, ({ name, limit: l }) => [
       figures(['Rate in force', l.rate], ['Admitted', number(l.admitted)], [l.dry_run ? 'Would reject' : 'Rejected', number(l.refused)], holdsKeys(l) && ['Keys', number(l.keys)]),
       l.tiers && figures(...Object.entries(l.tiers).map(([tier, rate]) => [`Tier ${tier}`, rate])),
       spent(l),
+      unsettled(l),
       mostRejected(l, Infinity))),
   (l.by || l.keys > 1) && keyCard(l),
   l.usage_by && usageSection(l),

@@ -52,7 +52,7 @@ func (p *page) figures(s *fusebox.Status, counts adminapi.RuleCounts) {
 	add(counts.Guards, guardRows(s), "GUARD", "BREAKER", "SUCCESS", "FAILURE", "TIMEOUT", "REFUSED", "FALLBACKS", "IN FLIGHT", "BULKHEAD",
 		"CHECKED", "HEDGES", "OPEN KEYS", "MOST SHED", "MOST OVER MAX_PER_KEY")
 	add(0, replicaRows(s), "POOL", "REPLICA", "BREAKER", "ATTEMPTS", "FAILURES", "IN FLIGHT", "LATENCY")
-	add(counts.Limits, limitRows(s), "LIMIT", "RATE", "BY", "SCOPE", "ADMITTED", "REFUSED", "MOST REFUSED", "QUOTA SPENT", "TIERS",
+	add(counts.Limits, limitRows(s), "LIMIT", "RATE", "BY", "SCOPE", "ADMITTED", "REFUSED", "MOST REFUSED", "QUOTA SPENT", "UNSETTLED", "TIERS",
 		"COUNTS KEPT", "NOTIFY AT")
 	add(counts.Switches, switchRows(s), "SWITCH", "STATE", "NEXT CHANGE", "OVERRIDE ENDS")
 }
@@ -137,7 +137,8 @@ func limitRows(s *fusebox.Status) (rows [][]string) {
 		rate := join(" ", l.Rate.String(), when(l.Overridden, "(override)"), when(l.DryRun, "(dry run)"))
 		rows = append(rows, []string{
 			l.Name, rate, orNone(l.By), string(l.Scope), number(l.Admitted), number(l.Refused), orNone(topKeys(l.By, l.MostRefused)),
-			when(l.Spent > 0, units.FormatRatio(float64(l.Spent))), join(", ", tiers...),
+			when(l.Spent > 0, units.FormatRatio(float64(l.Spent))), when(l.Unsettled > 0, number(l.Unsettled)),
+			join(", ", tiers...),
 			countsKept(l), join(", ", shares...),
 		})
 	}

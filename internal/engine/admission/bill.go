@@ -139,6 +139,7 @@ func (b *Bill) Close(how Ending, now int64) {
 		case it.source == "" && it.limit.errorsAreFree() && isError(how, b.status):
 			it.correct(0, now)
 		case it.source == "":
+			it.limit.noteNoFigure(how, b.status)
 		case (how == Interrupted || it.partial) && it.source != FromCode: // the figure may be only the count so far
 			it.correct(max(it.cost, it.charged), now)
 		default:
@@ -156,6 +157,17 @@ func isError(how Ending, status int) bool {
 }
 
 const firstErrorStatus = 400
+
+// noteNoFigure counts a success that never told its cost. Nothing else would show that settle looks in the wrong place.
+func (l *Limit) noteNoFigure(how Ending, status int) {
+	if l.Settle == "" || how != Succeeded || status >= firstErrorStatus {
+		return
+	}
+	if l.unsettled.Add(1) == 1 {
+		l.log.Warn("fusebox: a call succeeded without telling its cost, so its first charge stands",
+			"limit", l.Name, "settle", l.Settle)
+	}
+}
 
 // HasStatus reports whether the call's status is known.
 func (b *Bill) HasStatus() bool {

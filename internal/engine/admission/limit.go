@@ -54,6 +54,7 @@ type State struct {
 	table             *limit.Table
 	mostRefused       limit.Top
 	admitted, refused atomic.Int64 // the calls that the table did not decide
+	unsettled         atomic.Int64 // successes that did not tell their cost
 	recent            stats.Rejections[cause]
 	// spentShare is the bits of the share of a fleet limit's shared quota that Redis last said was spent, until refilledAt.
 	spentShare       atomic.Uint64

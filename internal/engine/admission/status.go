@@ -18,6 +18,7 @@ type Status struct {
 	Overridden        bool
 	Keys              int
 	Admitted, Refused int64
+	Unsettled         int64
 	MostRefused       []limit.Counted
 	// Spent is the share of the quota that is in use, for a limit without keys.
 	Spent float64
@@ -32,6 +33,7 @@ func (l *Limit) Status(now int64, spell func(Rate) string) Status {
 	r := l.rates.Load()
 	s := Status{Rate: r.rate, Overridden: r.whole.Rate != Rate{}, MostRefused: l.mostRefused.List(listed, now)}
 	s.Keys, s.Admitted, s.Refused = l.counts()
+	s.Unsettled = l.unsettled.Load()
 	if x := l.recent.Recent(now, s.Admitted, s.Refused); x.Refused > 0 {
 		s.Recent = stats.Rejected[string]{
 			Since: x.Since, From: x.From, Admitted: x.Admitted, Refused: x.Refused, Cause: l.describe(x.Cause, spell(x.Cause.rate)), Count: x.Count,
