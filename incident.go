@@ -175,7 +175,8 @@ func chartOf(c incident.Chart, start time.Time) IncidentChart {
 func (c IncidentChart) engine() incident.Chart {
 	chart := incident.Chart{Start: c.Start.UnixNano(), Step: int64(c.Step)}
 	for _, p := range c.Points {
-		chart.Points = append(chart.Points, incident.Point{Succeeded: p[0], Failed: p[1], Rejected: p[2], Waiting: p[3]})
+		point := incident.Point{Succeeded: p[0], Failed: p[1], Rejected: p[2], Waiting: p[3]}
+		chart.Points = append(chart.Points, point)
 	}
 	return chart
 }
@@ -301,10 +302,11 @@ func (g group) merge(now time.Time) Incident {
 	for _, p := range g[1:] {
 		in.add(&p.Incident)
 	}
-	byUpdate := func(a, b *part) int { return a.Updated.Compare(b.Updated) }
 	if open := g.open(now); len(open) > 0 {
 		// It stands as the instance that has most lately had a bad call says.
-		latest := slices.MaxFunc(open, func(a, b *part) int { return cmp.Or(a.LastBad.Compare(b.LastBad), byUpdate(a, b)) })
+		latest := slices.MaxFunc(open, func(a, b *part) int {
+			return cmp.Or(a.LastBad.Compare(b.LastBad), a.Updated.Compare(b.Updated))
+		})
 		in.End = time.Time{}
 		in.State = latest.State
 		in.Cause = latest.Cause

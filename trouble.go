@@ -22,7 +22,8 @@ type trouble struct {
 }
 
 const (
-	// lately is how long after its last call a subject is still described by it. It spans the calls of one that has few.
+	// lately is how long after its last call a subject is still described by it.
+	// It spans the calls of one that has few.
 	lately = time.Minute
 	// Fewer bad calls than fewCalls are worth a record, but not a message.
 	fewCalls = 3
@@ -197,7 +198,8 @@ func (w *watch) partlyOpen() trouble {
 	if recent[incident.Open] == 0 || slices.ContainsFunc(w.open.States, wasOpen) {
 		return trouble{}
 	}
-	cause := "the breakers of single keys, clients or paths rejected " + words.OfTheLast(recent[incident.Open], recent.Total())
+	cause := "the breakers of single keys, clients or paths rejected " +
+		words.OfTheLast(recent[incident.Open], recent.Total())
 	return trouble{state: PartlyOpen, severity: SeverityWarning, cause: cause}
 }
 

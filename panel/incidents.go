@@ -40,7 +40,7 @@ func (p *panel) incidents(w http.ResponseWriter, r *http.Request) *adminapi.Prob
 	case err != nil:
 		return adminapi.Problemf(adminapi.StoreUnavailable, "the stored incidents cannot be read: %v", err)
 	default:
-		return adminapi.Problemf(adminapi.UnknownName, "there is no incident %q: the last 1,000 are kept, for 30 days", id)
+		return adminapi.Problemf(adminapi.UnknownName, "there is no incident %q in the last 30 days", id)
 	}
 	found := adminapi.Incidents{Time: now, Total: len(all), Incidents: all[:min(n, len(all))]}
 	if err != nil {
@@ -58,5 +58,6 @@ func (p *panel) incidents(w http.ResponseWriter, r *http.Request) *adminapi.Prob
 
 // concerns reports whether an incident is about the named rule, or has affected it.
 func concerns(in *fusebox.Incident, name string) bool {
-	return in.Name == name || slices.ContainsFunc(in.Effects, func(e fusebox.IncidentEffect) bool { return e.Name == name })
+	named := func(e fusebox.IncidentEffect) bool { return e.Name == name }
+	return in.Name == name || slices.ContainsFunc(in.Effects, named)
 }

@@ -11,7 +11,8 @@ import (
 // incident returns the open incident of a subject, or nil. An upstream counts as a guard.
 func (j *judge) incident(kind fusebox.IncidentKind, name, replica string) *fusebox.Incident {
 	all := j.Incidents
-	for i := sort.Search(len(all), func(i int) bool { return all[i].Name >= name }); i < len(all) && all[i].Name == name; i++ {
+	first := sort.Search(len(all), func(i int) bool { return all[i].Name >= name })
+	for i := first; i < len(all) && all[i].Name == name; i++ {
 		sameKind := all[i].Kind == kind || all[i].Kind == fusebox.IncidentOfUpstream && kind == fusebox.IncidentOfGuard
 		if sameKind && all[i].Replica == replica {
 			return &all[i]

@@ -116,9 +116,10 @@ func (o *outage) begin(at time.Time) {
 		return
 	}
 	o.bad++
-	if o.bad == 1 {
+	switch o.bad {
+	case 1:
 		o.first = at
-	} else if o.bad == 3 {
+	case 3:
 		o.third = at
 	}
 }
@@ -191,7 +192,7 @@ func (w *world) look() {
 		}
 		if i < 0 {
 			due := !o.third.IsZero() && s.Time.Sub(o.first) > 10*time.Second && s.Time.After(o.third)
-			if o.fault == slowSpell && w.gap > time.Second { // a call is only known to be slow when it has returned
+			if o.fault == slowSpell && w.gap > time.Second { // only its return shows a call to be slow
 				due = due && s.Time.Sub(o.third) > 8*time.Second
 			}
 			if (due || o.id != "") && (active || s.Time.Sub(o.last) < 15*time.Second) {

@@ -189,7 +189,8 @@ func (n *Notifier) fromRecord(ctx context.Context, ended []message) (final []mes
 		case i < 0:
 			final = append(final, m)
 		case all[i].End.IsZero() && n.fleet != nil && m.Kind != fusebox.KindStore:
-			n.troubles[incidentID(&m)] = &trouble{message: m, incident: &all[i], known: true, shared: true, unheld: true}
+			again := trouble{message: m, incident: &all[i], known: true, shared: true, unheld: true}
+			n.troubles[incidentID(&m)] = &again
 		default:
 			final = append(final, m.endOf(&all[i]))
 		}

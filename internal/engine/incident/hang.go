@@ -117,7 +117,7 @@ func (h *hangs) judge(now int64, t Totals) Hang {
 	}
 	silent.Waiting = t.Waiting
 	silent.Cancelled = h.silence.cancelled
-	silent.Certain = many && (h.usual.total() > 0 || age >= patientFor)
+	silent.Certain = many && (h.usual.total() > 0 || age >= patientFor || h.silence.cancelled >= enough)
 	return silent
 }
 
