@@ -48,7 +48,8 @@ type cohort struct {
 }
 
 // A silence lasts from when a call was first seen waiting until any call returns.
-type silence struct{ since, cancelled int64 }
+// The first timeout does not end it: one failure is no trouble, so nothing else would tell of the hang.
+type silence struct{ since, cancelled, timedOut int64 }
 
 func (h *hangs) leave(began int64, latency time.Duration, succeeded bool) (overdue bool) {
 	for i := len(h.cohorts) - 1; i >= 0 && h.cohorts[i].at >= began; i-- {
@@ -70,14 +71,15 @@ func (h *hangs) overdue(quantile float32) time.Duration {
 }
 
 // note takes in a sample's totals, and starts a cohort if mark is set.
-func (h *hangs) note(now int64, before, t Totals, mark bool) {
+func (h *hangs) note(now int64, before, t Totals, timedOut int64, mark bool) {
 	h.fresh[0] += float32(max(t.Succeeded-before.Succeeded-h.freshLong, 0))
 	h.freshLong = 0
 
-	if t.Returned > before.Returned {
+	if t.Returned-before.Returned > timedOut || h.silence.timedOut+timedOut > 1 {
 		h.silence = silence{}
 	} else if h.silence.since != 0 {
 		h.silence.cancelled += t.Cancelled - before.Cancelled
+		h.silence.timedOut += timedOut
 	}
 	if t.Waiting > 0 {
 		h.silence.since = earliest(h.silence.since, now)
@@ -108,7 +110,7 @@ func (h *hangs) judge(now int64, t Totals) Hang {
 		return partial
 	}
 	silent := Hang{Since: earliest(h.silence.since, partial.Since)}
-	many := t.Waiting+h.silence.cancelled >= enough
+	many := t.Waiting+h.silence.cancelled+h.silence.timedOut >= enough
 	if age < overdueAfter || !many && age < patientFor {
 		if partial.Certain {
 			return partial

@@ -118,7 +118,7 @@ func (m *Meter) Sample(now int64, read func() Totals) Sample {
 	m.keys = nil
 	m.keysMu.Unlock()
 
-	m.hangs.note(now, before, m.totals, mark)
+	m.hangs.note(now, before, m.totals, s.Counts[TimedOut], mark)
 	m.hang = m.hangs.judge(now, m.totals)
 	s.Hang = m.hang
 	return s
