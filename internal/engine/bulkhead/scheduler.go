@@ -148,7 +148,11 @@ func (b *Bulkhead) releaseBatch(now int64) (calls int, follow bool) {
 // mayFollow reports whether calls that take several turns are for the batcher to deal with, and not the controller.
 func (b *Bulkhead) mayFollow() bool {
 	c := b.auto
-	return c != nil && c.unlimited() && (b.batcher.settled || c.longest < longestFollow/2)
+	if c == nil || !c.unlimited() {
+		return false
+	}
+	unqueued := c.longest - b.batcher.lag
+	return b.batcher.settled || unqueued < longestFollow/2
 }
 
 // join makes a waiting call, which is getting its slot, part of the batch if there is one.
