@@ -3,6 +3,7 @@ package fusebox_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"runtime"
@@ -134,9 +135,58 @@ func TestOthersAreServedBesideAClientOrPathThatAlwaysFails(t *testing.T) {
 	}
 }
 
+// severalBadSources are culprits that begin together, none of them with most of the failures.
+func severalBadSources() map[string]func(*rand.Rand) fusebox.Source {
+	anyOf := func(kinds ...func(*rand.Rand) fusebox.Source) func(*rand.Rand) fusebox.Source {
+		return func(draw *rand.Rand) fusebox.Source { return kinds[draw.IntN(len(kinds))](draw) }
+	}
+	url := func(path string) func(*rand.Rand) fusebox.Source {
+		return func(draw *rand.Rand) fusebox.Source { return from(2+draw.IntN(10), path) }
+	}
+	client := func(n int) func(*rand.Rand) fusebox.Source {
+		return func(draw *rand.Rand) fusebox.Source { return from(n, usualSource(draw).Path) }
+	}
+	return map[string]func(*rand.Rand) fusebox.Source{
+		"two URLs":                  anyOf(url("/export"), url("/search/all")),
+		"two URLs among good ones":  anyOf(url("/orders/new"), url("/orders/last")),
+		"three URLs":                anyOf(url("/export"), url("/search/all"), url("/help")),
+		"two clients":               anyOf(client(0), client(1)),
+		"a client, and another URL": anyOf(client(1), badSources()["everybody, an id"]),
+	}
+}
+
+func TestOthersAreServedBesideSeveralCulprits(t *testing.T) {
+	const healthy, seeds = 200, 12
+	for name, bad := range severalBadSources() {
+		rejected := 0
+		for seed := range uint64(seeds) {
+			draw := rand.New(rand.NewPCG(seed, uint64(len(name))))
+			m := badTraffic{bad, []float64{0.55, 0.8}[draw.IntN(2)], []float64{10, 45, 300}[draw.IntN(3)], 20}
+			story(t, "guards: {g: {breaker: {ramp_up: 10s}}}", func(t *testing.T, r *rig) {
+				rejected += m.othersRejected(r.Guard("g"), draw, healthy)
+			})
+		}
+		if rejected > seeds*healthy/100 {
+			t.Errorf("%s: %d of %d were rejected", name, rejected, seeds*healthy)
+		}
+	}
+}
+
+func TestAStrayFailureDoesNotCostTheOthersTheirEarlyTrial(t *testing.T) {
+	story(t, "guards: {g: {breaker: {}}}", func(t *testing.T, r *rig) {
+		requests(r.Guard("g"), 1, from(3, "/stray"), errDown)
+		requests(r.Guard("g"), 19, from(1, "/broken"), errDown)
+		if n := requests(r.Guard("g"), 10, from(2, "/"), nil); n != 10 {
+			t.Errorf("%d of 10 were admitted", n)
+		}
+	})
+}
+
 // Calls without a source meet a breaker that blames nobody, so they are the yardstick.
 func TestARealOutageOpensTheBreakerForAllWithinTenMoreCalls(t *testing.T) {
-	for name, dominant := range badSources() {
+	dominants := badSources()
+	maps.Copy(dominants, severalBadSources())
+	for name, dominant := range dominants {
 		for seed := range uint64(12) {
 			rule := []string{"{}", "{consecutive: 5}", "{window_calls: 30}"}[seed%3]
 			story(t, "guards: {plain: {breaker: "+rule+"}, g: {breaker: "+rule+"}}", func(t *testing.T, r *rig) {

@@ -1,7 +1,6 @@
 package breaker
 
 import (
-	"hash/maphash"
 	"slices"
 	"time"
 )
@@ -14,15 +13,11 @@ import (
 //   - If nothing is known of them, this one opens, but lets a few of them through at once as early trials. One that
 //     succeeds closes it, and makes the pattern a culprit. One that fails widens the pattern.
 //
+// A few culprits may begin together, such as two paths that one release has broken. Each is then a pattern.
+//
 // Nothing is kept for each client or path, so a flood of them takes no memory, and a healthy breaker does no work.
 
 const (
-	// remembered is how many calls are searched for a pattern.
-	remembered = 64
-	// examples is how many of the latest bad calls may lend it their text. Some may be strays.
-	examples = 4
-	// mostPercent of the bad calls must fit a pattern, which leaves room for everybody's usual failures.
-	mostPercent = 80
 	maxCulprits = 8
 	// forgetAfter is how long a culprit is kept that makes no call when its trial is due.
 	forgetAfter = time.Minute
@@ -32,105 +27,23 @@ const (
 	waryStreak  = 5 // failures in a row open a breaker that has just blamed a culprit
 )
 
-// A history holds the latest bad calls, and the success that followed each. Those take the lock in any case.
-type history struct {
-	calls    []pastCall // oldest first
-	examples []Source
-}
-
-type pastCall struct {
-	traits
-	at  int64
-	bad bool
-}
-
-func (h *history) endsBadly() bool { return len(h.calls) > 0 && h.calls[len(h.calls)-1].bad }
-
-// remember takes in a call that a closed breaker has recorded under its lock, which few successes are.
-func (b *Breaker) remember(s *Source, now int64, bad bool) {
-	h := &b.history
-	if len(h.calls) == 0 && !s.known() {
-		return
-	}
-	call := pastCall{s.traits(b.seed), now, bad}
-	if bad || h.endsBadly() {
-		h.calls = appendLatest(h.calls, call, remembered)
-	}
-	switch {
-	case !s.known():
-	case bad:
-		h.examples = appendLatest(h.examples, s.kept(), examples)
-	default:
-		b.successes = appendLatest(b.successes, call, examples)
-	}
-}
-
-// appendLatest appends to a list that keeps only its latest n elements.
-func appendLatest[T any](list []T, latest T, n int) []T {
-	if len(list) == n {
-		list = slices.Delete(list, 0, 1)
-	}
-	return append(list, latest)
-}
-
-// patternOf returns the narrowest pattern that it finds to fit so many percent of the latest n bad calls.
-func (h *history) patternOf(n, percent int, seed maphash.Seed) (best pattern) {
-	var bad []*traits
-	for i := len(h.calls) - 1; i >= 0 && len(bad) < n; i-- {
-		if h.calls[i].bad {
-			bad = append(bad, &h.calls[i].traits)
-		}
-	}
-	fits := func(p *pattern) bool {
-		matches := 0
-		for _, call := range bad {
-			if p.match(call) {
-				matches++
-			}
-		}
-		return 100*matches >= percent*len(bad)
-	}
-	for _, example := range slices.Backward(h.examples) {
-		p := pattern{example: example}
-		for i, trait := range example.traits(seed) {
-			p.traits[i] = trait
-			if !fits(&p) {
-				p.traits[i] = 0
-			}
-		}
-		p.tidy()
-		if p.size() > best.size() {
-			best = p
-		}
-	}
-	return best
-}
-
-// othersSucceed reports whether most calls outside p have succeeded since p's began to fail.
-// It looks no further back than since.
-func (h *history) othersSucceed(p *pattern, since int64) bool {
-	began, lead := false, 0
-	for i := range h.calls {
-		switch call := &h.calls[i]; {
-		case call.at < since:
-		case p.match(&call.traits):
-			began = began || call.bad
-		case call.bad:
-			lead--
-		case began:
-			lead++
-		}
-	}
-	return lead > 0
-}
-
 // A suspicion is what a breaker that is not closed thinks may be the only calls that fail.
 type suspicion struct {
-	all, most pattern // fit all of the bad calls, and most of them
-	left      int     // early trials that may still begin
-	out       []Ticket
+	all    pattern  // fits all of the bad calls
+	likely patterns // fit most of them
+	// narrowed is set while only the likely ones are suspected.
+	narrowed bool
+	left     int // early trials that may still begin
+	out      []Ticket
 	// othersFailed is set once an early trial has failed.
 	othersFailed bool
+}
+
+func (s *suspicion) suspects() patterns {
+	if s.narrowed {
+		return s.likely
+	}
+	return patterns{s.all}
 }
 
 // A culprit is a pattern of calls that have a breaker of their own, until that has closed and ramped up.
@@ -217,35 +130,57 @@ func (b *Breaker) blame(trip Transition) bool {
 	if len(b.history.examples) == 0 {
 		return false
 	}
-	bad := int(trip.Failures + trip.Slow)
+	count := int(trip.Failures + trip.Slow)
 	if trip.Cause.isStreak() {
-		bad = b.streak
+		count = b.streak
 	}
-	most, all := b.history.patternOf(bad, mostPercent, b.seed), b.history.patternOf(bad, 100, b.seed)
-	for _, p := range []*pattern{&most, &all} {
-		if p.size() > 0 && b.history.othersSucceed(p, trip.At-b.recently()) {
+	h := &b.history
+	bad := h.latestBad(count)
+	most, all := h.patternOf(bad, mostPercent, b.seed), h.patternOf(bad, 100, b.seed)
+	// A culprit that is too narrow costs one more trip, but one that is too wide rejects good calls while it lasts.
+	likely := h.separate(bad, &most, b.seed)
+	if likely == nil {
+		likely = patterns{most}
+	}
+	for _, suspects := range []patterns{likely, {most}, {all}} {
+		if h.othersSucceed(suspects, trip.At-b.recently()) {
 			b.forgetCalls(trip.At)
-			b.addCulprit(p, trip, trip.At)
+			b.addCulprits(suspects, trip, trip.At)
 			return true
 		}
 	}
-	b.suspicion = &suspicion{all: all, most: most, left: earlyTrials}
+	b.suspicion = &suspicion{all: all, likely: likely, narrowed: b.tooWide(&all, likely), left: earlyTrials}
 	return false
+}
+
+// tooWide reports whether narrower patterns are the better guess: wide
+// names no client or path, or it takes in a call that succeeded and they do not.
+func (b *Breaker) tooWide(wide *pattern, narrower patterns) bool {
+	if !narrower.specific() {
+		return false
+	}
+	return !wide.specific() || slices.ContainsFunc(b.successes, func(call pastCall) bool {
+		return wide.match(&call.traits) && !narrower.match(&call.traits)
+	})
 }
 
 // recently is how long evidence lasts. A window of calls has no length in time.
 func (b *Breaker) recently() int64 { return int64(max(b.config.Window, b.config.OpenFor)) }
 
-// addCulprit gives the calls of p a breaker of their own, which trip opens.
-func (b *Breaker) addCulprit(p *pattern, trip Transition, now int64) {
-	c := &culprit{traits: p.traits, name: p.String()}
-	c.breaker = New(b.config, trip.At, b.changed)
-	c.breaker.name = c.name
-	c.breaker.sample = trip.Sample
-	c.breaker.move(trip)
+// addCulprits gives the calls of each pattern a breaker of their own, which trip opens.
+func (b *Breaker) addCulprits(found patterns, trip Transition, now int64) {
+	all := b.liveCulprits(now)
+	for _, p := range found {
+		c := &culprit{traits: p.traits, name: p.String()}
+		c.breaker = New(b.config, trip.At, b.changed)
+		c.breaker.name = c.name
+		c.breaker.sample = trip.Sample
+		c.breaker.move(trip)
 
-	others := slices.DeleteFunc(b.liveCulprits(now), func(other *culprit) bool { return c.match(&other.traits) })
-	b.setCulprits(appendLatest(others, c, maxCulprits))
+		all = slices.DeleteFunc(all, func(other *culprit) bool { return c.match(&other.traits) })
+		all = appendLatest(all, c, maxCulprits)
+	}
+	b.setCulprits(all)
 	b.waryUntil = now + b.recently()
 }
 
@@ -281,13 +216,13 @@ func (b *Breaker) unsuspected(s *Source) bool {
 	if b.suspicion == nil || b.suspicion.left == 0 || !s.known() {
 		return false
 	}
-	suspected, call := &b.suspicion.all, s.traits(b.seed)
+	call := s.traits(b.seed)
 	// A client that has only ever had failures waits for the ordinary trial, whatever it asks for next.
-	sameClient := call[ofClient] != 0 && call[ofClient] == suspected.traits[ofClient]
+	sameClient := call[ofClient] != 0 && call[ofClient] == b.suspicion.all.traits[ofClient]
 	if sameClient && len(b.successes) == 0 && b.reopens == 0 {
 		return false
 	}
-	return !suspected.match(&call)
+	return !b.suspicion.suspects().match(&call)
 }
 
 // InDoubt reports whether it has just opened for the failures of one client or path, while
@@ -298,9 +233,8 @@ func (b *Breaker) InDoubt(now int64) bool {
 	if b.suspicion == nil || b.suspicion.othersFailed || now-b.opened.At > b.recently() {
 		return false
 	}
-	suspected := &b.suspicion.all
-	clientOrPath := suspected.traits[ofClient] != 0 || suspected.lastSegment() >= 0
-	return clientOrPath && slices.ContainsFunc(b.successes, func(call pastCall) bool {
+	suspected := b.suspicion.suspects()
+	return suspected.specific() && slices.ContainsFunc(b.successes, func(call pastCall) bool {
 		return now-call.at < int64(forgetAfter) && call.traits != traits{} && !suspected.match(&call.traits)
 	})
 }
@@ -319,8 +253,11 @@ func (b *Breaker) endEarly(t Ticket) bool {
 }
 
 func (b *Breaker) recordEarly(s *Source, now int64, bad bool) {
-	suspected, call := b.suspicion.all, s.traits(b.seed)
-	b.suspicion.othersFailed = b.suspicion.othersFailed || bad
+	suspected, call := b.suspicion.suspects(), s.traits(b.seed)
+	if bad {
+		b.suspicion.othersFailed = true
+		b.suspicion.narrowed = false
+	}
 	switch {
 	case bad && s.known():
 		b.suspicion.all.widen(&call)
@@ -329,7 +266,7 @@ func (b *Breaker) recordEarly(s *Source, now int64, bad bool) {
 	case !suspected.match(&call): // else another early trial has failed meanwhile, and it was much like this one
 		trip := b.opened
 		b.move(Transition{To: Closed, At: now, Cause: OthersSucceed})
-		b.addCulprit(&suspected, trip, now)
+		b.addCulprits(suspected, trip, now)
 	}
 }
 
@@ -337,8 +274,8 @@ func (b *Breaker) recordEarly(s *Source, now int64, bad bool) {
 // and the breaker would stay open long after an outage. So such a trial earns the others an early one.
 func (b *Breaker) suspectTrial(s *Source) {
 	suspicion, call := b.suspicion, s.traits(b.seed)
-	if suspicion != nil && suspicion.most.size() > 0 && suspicion.most.match(&call) {
-		suspicion.all = suspicion.most
+	if suspicion != nil && suspicion.likely.match(&call) {
+		suspicion.narrowed = true
 		suspicion.left = max(suspicion.left, 1)
 		suspicion.out = suspicion.out[max(len(suspicion.out)-earlyTrials, 0):] // some may never return
 	}

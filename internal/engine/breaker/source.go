@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/fusebox/fusebox/internal/fingerprint"
@@ -85,11 +86,35 @@ func (t *traits) match(call *traits) bool {
 	return true
 }
 
+// count returns how many of the calls match.
+func (t *traits) count(calls []*traits) (n int) {
+	for _, call := range calls {
+		if t.match(call) {
+			n++
+		}
+	}
+	return n
+}
+
 // A pattern describes the calls that have some of an example's traits. The zero pattern describes every call.
 type pattern struct {
 	traits
 	example Source
 }
+
+// patterns describe the calls that any of them does.
+type patterns []pattern
+
+func (all patterns) match(call *traits) bool {
+	return slices.ContainsFunc(all, func(p pattern) bool { return p.match(call) })
+}
+
+func (all patterns) specific() bool {
+	return !slices.ContainsFunc(all, func(p pattern) bool { return !p.specific() })
+}
+
+// specific reports whether it names a client or a part of a path.
+func (p *pattern) specific() bool { return p.traits[ofClient] != 0 || p.lastSegment() >= 0 }
 
 // size counts the traits that it asks for. A larger pattern describes fewer calls.
 func (p *pattern) size() (n int) {
@@ -166,14 +191,9 @@ func (p *pattern) path() string {
 	return path.String()
 }
 
-// shortestToken is the length from which a word with a digit in it may be a secret, as in the URL of a webhook.
-const shortestToken = 16
-
 func shown(segment string) string {
-	for word := range strings.SplitSeq(segment, ".") {
-		if len(word) >= shortestToken && strings.ContainsAny(word, "0123456789") {
-			return fingerprint.Of(segment).String()
-		}
+	if fingerprint.SecretInPath(segment) {
+		return fingerprint.Of(segment).String()
 	}
 	return url.PathEscape(segment)
 }
