@@ -103,8 +103,11 @@ func (w *ResponseWatch) settleUnfinished(err error) error {
 // refundIfBarren has a stream that delivered nothing billed as the error that it is, whatever its header said.
 // It returns the stream's outcome, which it is given.
 func (w *ResponseWatch) refundIfBarren(outcome error) error {
-	if errors.Is(outcome, ErrEmptyStream) || errors.Is(outcome, ErrOnlyError) {
+	switch events := w.stream.events; {
+	case errors.Is(outcome, ErrEmptyStream), errors.Is(outcome, ErrOnlyError):
 		w.permit.SetStatus(http.StatusBadGateway)
+	case events.badRequest && !events.content:
+		w.permit.SetStatus(http.StatusBadRequest)
 	}
 	return outcome
 }

@@ -24,6 +24,7 @@ var (
 type EventScanner struct {
 	lines   bool // JSON lines
 	encoded bool // compressed, so that any byte must count as content
+	noRows  bool // JSON lines whose header says that there are none, as for a search that finds nothing
 
 	line    []byte // so far
 	afterCR bool
@@ -32,6 +33,8 @@ type EventScanner struct {
 
 	content  bool
 	sawError bool
+	// badRequest is set if the error puts the fault on the request, as a 4xx would have.
+	badRequest bool
 }
 
 // NewEventScanner returns a scanner for the response with this header, or nil if it has no events.
@@ -41,7 +44,11 @@ func NewEventScanner(status int, h http.Header) *EventScanner {
 		return nil
 	}
 	encoding := h.Get("Content-Encoding")
-	return &EventScanner{lines: lines, encoded: encoding != "" && encoding != "identity"}
+	return &EventScanner{
+		lines:   lines,
+		encoded: encoding != "" && encoding != "identity",
+		noRows:  lines && h.Get("Content-Length") == "0",
+	}
 }
 
 // HasContent reports whether an event has come that is neither an error, a ping nor the mark of the end.
@@ -110,6 +117,7 @@ func (s *EventScanner) endEvent() {
 		// A server stops at its own error, so several lines with one are a result, such as that of a search in logs.
 		s.content = s.lines && s.sawError
 		s.sawError = true
+		s.badRequest = blamesRequest(data)
 	case len(data) > 0 && s.name != "ping" && string(data) != "[DONE]":
 		s.content = true
 	}
@@ -132,6 +140,25 @@ func isError(data []byte) bool {
 	return event.Type == "error" || event.Type == "response.failed"
 }
 
+// blamesRequest reports whether an error is a healthy server's answer to bad input.
+func blamesRequest(data []byte) bool {
+	// JSON-RPC, and so MCP, answers in this way whatever is wrong. Only this code is for the server's own faults.
+	const jsonRPCInternalError = -32603
+	var event struct {
+		JSONRPC string
+		Error   struct{ Code, Type any }
+	}
+	if json.Unmarshal(data, &event) != nil {
+		return false
+	}
+	code, _ := event.Error.Code.(float64)
+	if event.JSONRPC != "" {
+		return code != jsonRPCInternalError
+	}
+	is4xx := code >= http.StatusBadRequest && code < http.StatusInternalServerError
+	return is4xx && code != http.StatusTooManyRequests || event.Error.Type == "invalid_request_error"
+}
+
 // End declares that the body has ended, and returns why the stream failed, or nil.
 func (s *EventScanner) End() error {
 	if s.endsInsideJSON() {
@@ -144,7 +171,7 @@ func (s *EventScanner) End() error {
 		s.endEvent()
 	}
 	switch {
-	case s.content:
+	case s.content, s.badRequest, s.noRows:
 		return nil
 	case s.sawError:
 		return ErrOnlyError

@@ -64,7 +64,7 @@ func (s *streamWatch) abandon(err error) error {
 		return fusebox.Benign(err)
 	case brokeOff:
 		return err
-	case s.events.content: // the client had what it wanted
+	case s.events.content, s.events.badRequest: // the client had its answer
 		return fusebox.Benign(err)
 	case s.events.sawError:
 		return streamFailure(ErrOnlyError)

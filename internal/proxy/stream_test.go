@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/config"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
@@ -30,6 +31,12 @@ func beforeTwoApps(t *testing.T, guards, route string, first, second http.Handle
 				first: {url: "http://127.0.0.1:9001", guard: first}
 				second: {url: "http://127.0.0.1:9002", guard: second}
 			routes: [{match: /, %s}]`, guards, route)
+	return serveInMemory(t, network, file)
+}
+
+// serveInMemory runs a proxy on the network, at 127.0.0.1:8080.
+func serveInMemory(t *testing.T, network *webtest.Network, file config.File) running {
+	t.Helper()
 	opts := Options{Logger: slog.New(slog.DiscardHandler), dial: network.DialFrom("127.0.0.1")}
 	p, err := New(webtest.NewBox(t, file.Rules), *file.Proxy, opts)
 	webtest.Must(t, err)
@@ -66,6 +73,7 @@ const (
 	eventStream = "text/event-stream"
 	anEvent     = "data: a\n\n"
 	errorEvent  = "data: {\"error\": {\"message\": \"busy\"}}\n\n"
+	badRequest  = "data: {\"error\": {\"message\": \"too long\", \"code\": 400}}\n\n"
 	heartbeat   = ":\n"
 )
 
@@ -86,6 +94,10 @@ func TestAStreamIsJudgedByBothGuards(t *testing.T) {
 		"empty":               {"POST", timed, streams(eventStream, heartbeat), 200, false, failure},
 		"without a body":      {"POST", timed, streams(eventStream), 200, false, failure},
 		"only an error":       {"POST", timed, streams(eventStream, errorEvent), 200, false, failure},
+		"a bad request":       {"POST", timed, streams(eventStream, badRequest), 200, false, success},
+		"no rows":             {"POST", timed, streams("application/x-ndjson"), 200, false, success},
+		"held, a bad request": {"POST", idle, streams(eventStream, badRequest), 200, false, success},
+		"held, no rows":       {"POST", idle, streams("application/x-ndjson"), 200, false, success},
 		"a feed that is cut":  {"GET", timed, streams(eventStream, "cut"), 200, true, success},
 		"never idle":          {"POST", idle, streams(eventStream, "", anEvent, "", anEvent, "", anEvent), 200, false, success},
 		"kept alive":          {"POST", idle, streams(eventStream, heartbeat, heartbeat, heartbeat, heartbeat, anEvent), 200, false, success},
