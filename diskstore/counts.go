@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -30,10 +30,12 @@ var _ store.Archive = (*disk)(nil)
 // An archiveState is what a process remembers of the database between operations.
 type archiveState struct {
 	mu       sync.Mutex
-	seen     uint64 // the database's writes, as of when all that other processes had saved was last read
+	seen     uint64 // the number of the latest write, as of when all that other processes had saved was last read
 	pruneAt  time.Time
 	damage   error // found, and not yet repaired
 	repaired []string
+	log      countsLog
+	folding  folding
 }
 
 // access runs an operation under the counts lock. It reports nothing to the host, whose
@@ -47,70 +49,106 @@ func (d *disk) access(ctx context.Context, work func() error) error {
 // view leaves a repair to the next update, unless neither copy can be read without it.
 func (d *disk) view(ctx context.Context, work func(*transaction)) error {
 	return d.access(ctx, func() error {
-		damage, err := d.folder.read(work)
-		d.archive.damage = cmp.Or(d.archive.damage, damage)
+		err := d.read(work)
 		if !errors.Is(err, errCorrupt) {
 			return err
 		}
 		if err := d.repairIfDamaged(); err != nil {
 			return err
 		}
-		_, err = d.folder.read(work)
-		return err
+		return d.read(work)
 	})
+}
+
+// read runs work on the later copy or, if that is damaged, again on the other.
+// A folder with no database reads as an empty one.
+func (d *disk) read(work func(*transaction)) error {
+	a := &d.archive
+	sound, damage, err := d.folder.openReplicas()
+	if err != nil {
+		return err
+	}
+	defer sound.close()
+	a.damage = cmp.Or(a.damage, damage)
+	if len(sound) == 0 && damage == nil {
+		return new(transaction).run(work)
+	}
+	for _, r := range sound {
+		t, err := d.begin(r)
+		if err == nil {
+			err = t.run(work)
+		}
+		if !errors.Is(err, errCorrupt) {
+			return err
+		}
+		a.damage = err
+	}
+	return a.damage
+}
+
+// begin returns a transaction on a copy of the database and the writes that have been logged since.
+func (d *disk) begin(r *replica) (*transaction, error) {
+	a := &d.archive
+	if err := a.log.readOn(d.folder, r.writes); err != nil {
+		return nil, err
+	}
+	a.damage = cmp.Or(a.damage, a.log.loss())
+	return &transaction{db: tables{tx: r.tx}, changes: a.log.changes, writes: a.log.writes}, nil
 }
 
 // update runs work at most once. It needs the counts lock.
 func (d *disk) update(work func(*transaction)) error {
-	ran := false
-	try := func() error {
-		if err := d.folder.createDatabase(); err != nil {
-			return err
-		}
-		if err := d.repairIfDamaged(); err != nil {
-			return err
-		}
-		var own *transaction
-		err := d.folder.update(func(t *transaction) {
-			ran = true
-			own = t
-			work(t)
-		})
-		if err == nil && own.wrote && own.writes == d.archive.seen {
-			d.archive.seen++ // its own write is no news
-		}
-		if errors.Is(err, errCorrupt) {
-			d.archive.damage = err
-		}
+	a := &d.archive
+	if err := d.prepareUpdate(); err != nil {
 		return err
 	}
-	err := try()
-	if errors.Is(err, errCopyBehind) {
-		err = d.catchUpCopy()
-		if err == nil {
-			err = try()
-		}
+	sound, damage, err := d.folder.openReplicas()
+	defer sound.close()
+	if len(sound) == 0 {
+		return cmp.Or(err, damage, fs.ErrNotExist)
 	}
-	if errors.Is(err, errCorrupt) && !ran {
-		return try()
+	t, err := d.begin(sound[0])
+	if err != nil {
+		return err
 	}
-	return err
+	defer d.foldIfDue(sound[0])
+	if a.log.size > maxUnfolded && a.folding.err != nil {
+		return a.folding.err
+	}
+	err = t.run(work)
+	if err == nil && len(t.frame) > 0 {
+		err = a.log.append(d.folder, t.frame)
+	}
+	if errors.Is(err, errCorrupt) {
+		a.damage = err
+	}
+	if err != nil {
+		a.log = countsLog{} // its changes include the ones that failed
+		return err
+	}
+	if a.seen == t.writes {
+		a.seen = a.log.writes // its own write is no news
+	}
+	return nil
 }
 
-// catchUpCopy replaces the second copy with the first, once that is known to be sound.
-func (d *disk) catchUpCopy() error {
-	paths := d.folder.databases()
-	first, err := openReplica(paths[0], false)
-	if err != nil {
+// prepareUpdate leaves the folder with a database and two whole copies of the log.
+func (d *disk) prepareUpdate() error {
+	a := &d.archive
+	if err := d.folder.createDatabase(); err != nil {
 		return err
 	}
-	err = first.verify()
-	first.close()
-	if err != nil {
-		d.archive.damage = err
+	if err := d.read(func(*transaction) {}); err != nil && !errors.Is(err, errCorrupt) {
 		return err
 	}
-	return copyFile(paths[0], paths[1])
+	if a.damage != nil {
+		return d.repairIfDamaged()
+	}
+	damaged, err := a.log.mend(d.folder)
+	for _, name := range damaged {
+		a.repaired = append(a.repaired, name+" was damaged, and was repaired from the other copy")
+	}
+	return err
 }
 
 func (d *disk) repairIfDamaged() error {
@@ -118,7 +156,7 @@ func (d *disk) repairIfDamaged() error {
 	if a.damage == nil {
 		return nil
 	}
-	report, err := d.folder.repair(a.damage)
+	report, err := d.folder.repair(a.damage, &a.log)
 	if err == nil {
 		a.damage = nil
 		a.repaired = append(a.repaired, report)
@@ -136,7 +174,7 @@ func (d *disk) UpdateCounts(ctx context.Context, update func(store.Counts)) erro
 	return d.access(ctx, func() error {
 		return d.updateAndPrune(func(t *transaction) {
 			update(counts{t})
-			if t.err == nil {
+			if t.db.err == nil {
 				d.archive.seen = t.writes
 			}
 		})
@@ -196,7 +234,7 @@ func (c counts) Read(limitName string, since uint64, visit func(fingerprint.Sum,
 		}
 		return true
 	})
-	if c.t.err != nil {
+	if c.t.db.err != nil {
 		return since
 	}
 	return latest
@@ -206,19 +244,13 @@ func (c counts) Write(limitName string, changed []limit.Count) uint64 {
 	bucket := countsPrefix + limitName
 	// Going by the clock keeps versions rising when the database has been lost and made anew.
 	version := max(c.t.sequence(bucket)+1, uint64(time.Now().UnixMicro())) //nolint:gosec // after 1970
-	order := make([]int, len(changed))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortFunc(order, func(a, b int) int { return cmp.Or(cmp.Compare(changed[a].ID, changed[b].ID), a-b) })
-	for _, i := range order {
-		count := &changed[i]
+	for _, count := range changed {
 		key := appendNumber(nil, count.ID)
 		if count.State == nil {
 			c.t.delete(bucket, key)
 			continue
 		}
-		value := make([]byte, 0, 3*numberSize+len(count.State))
+		value := make([]byte, 0, 2*numberSize+len(count.State))
 		value = appendNumber(appendNumber(value, version), count.Expires)
 		c.t.put(bucket, key, append(value, count.State...))
 	}

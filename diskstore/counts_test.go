@@ -13,8 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	bolt "go.etcd.io/bbolt"
-
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/rules"
@@ -269,6 +267,7 @@ func TestOneDamagedFileLosesNothing(t *testing.T) {
 						s.admits(3, 3, fmt.Sprint("user-", i))
 					}
 					must(t, s.Close())
+					foldNow(t, dir)
 					save(t, dir, file, string(damage([]byte(read(t, dir, file)))))
 
 					s = serve(t, dir, monthly)
@@ -292,8 +291,9 @@ func TestWithBothFilesDamagedTrafficGoesOnAndTheLossIsTold(t *testing.T) {
 	inFolder(t, func(t *testing.T, dir string) {
 		s := serve(t, dir, monthly)
 		ruin := func() {
-			save(t, dir, "counts.db", "junk")
-			save(t, dir, "counts.copy.db", "junk")
+			for _, file := range []string{"counts.db", "counts.copy.db", "counts.log", "counts.copy.log"} {
+				save(t, dir, file, "junk")
+			}
 		}
 		s.admits(4, 4, "ann")
 		aSecondLater()
@@ -341,7 +341,7 @@ func TestCountsOfALaterFormatAreLeftAlone(t *testing.T) {
 		for _, path := range folder(dir).databases() {
 			r, err := openReplica(path, true)
 			must(t, err)
-			later := transaction{txs: []*bolt.Tx{r.tx}}
+			later := tables{tx: r.tx}
 			later.put(metaBucket, []byte(formatKey), appendNumber(nil, countsFormat+1))
 			must(t, r.commit())
 			r.close()

@@ -10,18 +10,20 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"slices"
 	"syscall"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 )
 
-// Counts and usage are in a bbolt database, of which the folder has two copies, so that one damaged file loses
-// nothing. bbolt admits one process at a time, so each operation opens it anew, under the counts lock.
+// Counts and usage are in a bbolt database, with a log of the latest writes on top of it: see countslog.go.
+// The folder has two copies of each, so that one damaged file loses nothing. A database that is in place is
+// only read, and is replaced as a whole. So each operation opens it anew, under the counts lock.
 //
 // Every value ends with a checksum of its key and itself, since bbolt has none for them. The buckets are:
 //
-//	meta                 "format", and "writes", by which a copy that is behind is known
+//	meta                 "format", and "writes", which is the number of the last write that it includes
 //	counts/LIMIT         see counts.go
 //	usage/PERIOD/LIMIT   see usage.go
 //	expiries             when each usage bucket is to be dropped
@@ -56,13 +58,14 @@ func catchDamage(work func() error) (err error) {
 
 // A replica is one copy of the database, in a transaction.
 type replica struct {
+	path   string
 	db     *bolt.DB
 	tx     *bolt.Tx
 	writes uint64
 }
 
 func openReplica(path string, writable bool) (*replica, error) {
-	r := new(replica)
+	r := &replica{path: path}
 	err := catchDamage(func() error { return r.open(path, writable) })
 	if err != nil {
 		r.close()
@@ -75,7 +78,7 @@ func (r *replica) open(path string, writable bool) (err error) {
 	if info, err := os.Stat(path); !writable && err == nil && info.Size() == 0 {
 		return fmt.Errorf("%w: it is empty", errCorrupt)
 	}
-	// The counts lock keeps other processes out, so bbolt's own is held only by an open that panicked.
+	// No file is both written and shared, so bbolt's lock is in the way only after an open that panicked.
 	r.db, err = bolt.Open(path, fileMode, &bolt.Options{ReadOnly: !writable, Timeout: time.Second / 2})
 	if _, fromSystem := errors.AsType[syscall.Errno](err); err != nil && !fromSystem {
 		return fmt.Errorf("%w: %w", errCorrupt, err)
@@ -86,12 +89,16 @@ func (r *replica) open(path string, writable bool) (err error) {
 	if err != nil {
 		return err
 	}
-	t := &transaction{txs: []*bolt.Tx{r.tx}}
+	t := &tables{tx: r.tx}
 	if format := number(t.get(metaBucket, []byte(formatKey))); format > countsFormat {
-		return fmt.Errorf("it has format %d, from a later release, and this one reads format %d", format, countsFormat)
+		return laterFormat(format, countsFormat)
 	}
 	r.writes = number(t.get(metaBucket, []byte(writesKey)))
 	return t.err
+}
+
+func laterFormat(format, known uint64) error {
+	return fmt.Errorf("the counts have format %d, from a later release, and this one reads format %d", format, known)
 }
 
 // close rolls back what was not committed. A nil replica is closed.
@@ -106,12 +113,10 @@ func (r *replica) close() {
 
 func (r *replica) commit() error { return catchDamage(r.tx.Commit) }
 
-// A transaction reads from its first copy, and writes to all. Once it has an error, it does nothing.
-type transaction struct {
-	txs    []*bolt.Tx
-	writes uint64 // that the database had before it
-	wrote  bool
-	err    error
+// tables are the buckets of one copy, or of none if tx is nil. Once they have an error, they do nothing.
+type tables struct {
+	tx  *bolt.Tx
+	err error
 }
 
 func checksum(key, value []byte) uint32 {
@@ -127,7 +132,7 @@ func unseal(key, sealed []byte) ([]byte, bool) {
 	return sealed[:size], checksum(key, sealed[:size]) == binary.BigEndian.Uint32(sealed[size:])
 }
 
-func (t *transaction) verified(key, sealed []byte) []byte {
+func (t *tables) verified(key, sealed []byte) []byte {
 	value, ok := unseal(key, sealed)
 	if !ok {
 		t.err = fmt.Errorf("%w: a record has the wrong checksum", errCorrupt)
@@ -136,15 +141,15 @@ func (t *transaction) verified(key, sealed []byte) []byte {
 	return value
 }
 
-func (t *transaction) bucket(name string) *bolt.Bucket {
-	if t.err != nil || len(t.txs) == 0 {
+func (t *tables) bucket(name string) *bolt.Bucket {
+	if t.err != nil || t.tx == nil {
 		return nil
 	}
-	return t.txs[0].Bucket([]byte(name))
+	return t.tx.Bucket([]byte(name))
 }
 
 // get returns nil if there is no such key. The value is valid until the transaction ends.
-func (t *transaction) get(bucket string, key []byte) []byte {
+func (t *tables) get(bucket string, key []byte) []byte {
 	b := t.bucket(bucket)
 	if b == nil {
 		return nil
@@ -157,7 +162,7 @@ func (t *transaction) get(bucket string, key []byte) []byte {
 }
 
 // scan visits a bucket's records in order, from a key on, until visit returns false.
-func (t *transaction) scan(bucket string, from []byte, visit func(key, value []byte) bool) {
+func (t *tables) scan(bucket string, from []byte, visit func(key, value []byte) bool) {
 	b := t.bucket(bucket)
 	if b == nil {
 		return
@@ -172,62 +177,53 @@ func (t *transaction) scan(bucket string, from []byte, visit func(key, value []b
 }
 
 // sequence returns the number that bbolt keeps with each bucket.
-func (t *transaction) sequence(bucket string) uint64 {
+func (t *tables) sequence(bucket string) uint64 {
 	if b := t.bucket(bucket); b != nil {
 		return b.Sequence()
 	}
 	return 0
 }
 
-func (t *transaction) write(bucket string, change func(*bolt.Bucket) error) {
-	t.wrote = true
-	for _, tx := range t.txs {
-		if t.err != nil {
-			return
-		}
-		b := tx.Bucket([]byte(bucket))
-		if b == nil {
-			b, t.err = tx.CreateBucket([]byte(bucket))
-		}
-		if t.err == nil {
-			b.FillPercent = pageFill
-			t.err = change(b)
-		}
+func (t *tables) write(bucket string, change func(*bolt.Bucket) error) {
+	b := t.bucket(bucket)
+	if b == nil && t.err == nil {
+		b, t.err = t.tx.CreateBucket([]byte(bucket))
+	}
+	if t.err == nil {
+		b.FillPercent = pageFill
+		t.err = change(b)
 	}
 }
 
-// put is quick only if a transaction's keys come in order. It takes value over.
-func (t *transaction) put(bucket string, key, value []byte) {
-	sealed := binary.BigEndian.AppendUint32(value, checksum(key, value))
+// put is quick only if a transaction's keys come in order.
+func (t *tables) put(bucket string, key, value []byte) {
+	sealed := binary.BigEndian.AppendUint32(slices.Clip(value), checksum(key, value))
 	t.write(bucket, func(b *bolt.Bucket) error { return b.Put(key, sealed) })
 }
 
-func (t *transaction) delete(bucket string, key []byte) {
+func (t *tables) delete(bucket string, key []byte) {
 	t.write(bucket, func(b *bolt.Bucket) error { return b.Delete(key) })
 }
 
-func (t *transaction) setSequence(bucket string, n uint64) {
+func (t *tables) setSequence(bucket string, n uint64) {
 	t.write(bucket, func(b *bolt.Bucket) error { return b.SetSequence(n) })
 }
 
-func (t *transaction) drop(bucket string) {
-	t.wrote = true
-	for _, tx := range t.txs {
-		if t.err == nil && tx.Bucket([]byte(bucket)) != nil {
-			t.err = tx.DeleteBucket([]byte(bucket))
-		}
+func (t *tables) drop(bucket string) {
+	if t.bucket(bucket) != nil {
+		t.err = t.tx.DeleteBucket([]byte(bucket))
 	}
 }
 
 // stamp marks the database with its format, and with how often it has been written.
-func (t *transaction) stamp(writes uint64) {
+func (t *tables) stamp(writes uint64) {
 	t.put(metaBucket, []byte(formatKey), appendNumber(nil, countsFormat))
 	t.put(metaBucket, []byte(writesKey), appendNumber(nil, writes))
 }
 
-func (t *transaction) run(work func(*transaction)) error {
+func (t *tables) run(work func()) error {
 	return catchDamage(func() error {
-		work(t)
+		work()
 		return t.err
 	})
 }
@@ -248,70 +244,36 @@ func number(data []byte) uint64 {
 
 func instant(data []byte) int64 { return int64(number(data)) } //nolint:gosec // it was stored from one
 
-// read runs work on the later copy or, if that is damaged, again on the other. It reports whether it met
-// damage, and fails with that only if neither copy will do. A folder with no database reads as an empty one.
-func (f folder) read(work func(*transaction)) (damage, err error) {
-	var sound []*replica
+// replicas are the copies that can be opened, the later first.
+type replicas []*replica
+
+// openReplicas also reports whether a copy is damaged. A folder with no database has no replicas.
+func (f folder) openReplicas() (sound replicas, damage, err error) {
+	var missing error
 	for _, path := range f.databases() {
 		r, err := openReplica(path, false)
-		defer r.close()
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
+			missing = fmt.Errorf("%s: %w: it is missing", filepath.Base(path), errCorrupt)
 		case errors.Is(err, errCorrupt):
 			damage = err
 		case err != nil:
-			return nil, err
+			sound.close()
+			return nil, nil, err
 		case len(sound) > 0 && r.writes > sound[0].writes:
-			sound = []*replica{r, sound[0]}
+			sound = replicas{r, sound[0]}
 		default:
 			sound = append(sound, r)
 		}
 	}
-	if len(sound) == 0 && damage == nil {
-		return nil, new(transaction).run(work)
+	if len(sound) > 0 && sound[0].writes > 1 { // a crash can come between the two copies of a new, empty one
+		damage = cmp.Or(damage, missing)
 	}
-	for _, r := range sound {
-		err := (&transaction{txs: []*bolt.Tx{r.tx}, writes: r.writes}).run(work)
-		if !errors.Is(err, errCorrupt) {
-			return damage, err
-		}
-		damage = err
-	}
-	return damage, damage
+	return sound, damage, nil
 }
 
-// update runs work on both copies. It has succeeded once the first has been written.
-// The second is then at worst one write behind, and catches up before the next.
-func (f folder) update(work func(*transaction)) error {
-	paths := f.databases()
-	first, firstErr := openReplica(paths[0], true)
-	defer first.close()
-	second, secondErr := openReplica(paths[1], true)
-	defer second.close()
-	switch {
-	case firstErr != nil || secondErr != nil:
-		return cmp.Or(firstErr, secondErr)
-	case first.writes == second.writes+1:
-		return errCopyBehind
-	case first.writes != second.writes:
-		return fmt.Errorf("%w: one copy lacks the latest writes", errCorrupt)
+func (all replicas) close() {
+	for _, r := range all {
+		r.close()
 	}
-	t := &transaction{txs: []*bolt.Tx{first.tx, second.tx}, writes: first.writes}
-	err := t.run(func(t *transaction) {
-		work(t)
-		if t.wrote {
-			t.stamp(t.writes + 1)
-		}
-	})
-	if err != nil || !t.wrote {
-		return err
-	}
-	if err := first.commit(); err != nil {
-		return err
-	}
-	_ = second.commit()
-	return nil
 }
-
-// errCopyBehind follows a crash, or a disk that filled up, between the two commits. No work was run.
-var errCopyBehind = errors.New("the second copy is one write behind")

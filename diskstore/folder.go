@@ -83,10 +83,15 @@ func replace(root *os.Root, name string, data []byte) error {
 	if err := root.Rename(tempName, name); err != nil {
 		return err
 	}
+	return syncFolder(root.Name())
+}
+
+// syncFolder puts a folder's names on the disk.
+func syncFolder(path string) error {
 	if runtime.GOOS == "windows" { // which cannot flush a folder
 		return nil
 	}
-	dir, err := root.Open(".")
+	dir, err := os.Open(path) //nolint:gosec // the state folder
 	if err != nil {
 		return err
 	}

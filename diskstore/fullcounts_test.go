@@ -11,7 +11,7 @@ func TestOnAFullDiskLimitsGoOnAndAllIsSavedOnceThereIsRoom(t *testing.T) {
 	inSubprocess(t, func(t *testing.T, dir string) {
 		var roomy syscall.Rlimit
 		must(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &roomy))
-		fill := func() { must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 5000, Max: roomy.Max})) }
+		fill := func() { must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 100, Max: roomy.Max})) }
 		fill() // from the start, and then again when there is a database
 		s := serve(t, dir, monthly)
 		for _, key := range []string{"ann", "bob"} {

@@ -16,7 +16,7 @@ import (
 
 // repair builds the database anew from every record that either copy can still give, and says what it found.
 // Unless one copy was whole, the damaged files stay beside it.
-func (f folder) repair(damage error) (report string, err error) {
+func (f folder) repair(damage error, log *countsLog) (report string, err error) {
 	paths := f.databases()
 	var sources []*replica
 	for _, path := range paths {
@@ -35,13 +35,32 @@ func (f folder) repair(damage error) (report string, err error) {
 			return "", err
 		}
 	}
-	whole, err := f.replaceDatabase(sources)
+	slices.SortFunc(sources, func(a, b *replica) int { return cmp.Compare(a.writes, b.writes) })
+	var writes uint64
+	if len(sources) > 0 {
+		writes = sources[len(sources)-1].writes
+	}
+	if err := log.readOn(f, writes); err != nil {
+		return "", err
+	}
+	if log.loss() != nil {
+		for _, path := range f.logs() {
+			if err := copyFile(path, path+".damaged"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return "", err
+			}
+		}
+	}
+	whole, err := f.replaceDatabase(sources, log)
 	if err != nil {
+		return "", err
+	}
+	*log = countsLog{}
+	if err := f.replaceLogs(nil); err != nil {
 		return "", err
 	}
 	if !whole {
 		return fmt.Sprintf("both copies of the counts are damaged, so some counts and usage may be lost; "+
-			"what could be read was kept, and the files are in %s.damaged (%v)", paths[0], damage), nil
+			"what could be read was kept, and the files are in %s (%v)", filepath.Join(string(f), "*.damaged"), damage), nil
 	}
 	for _, r := range sources {
 		r.close()
@@ -61,14 +80,23 @@ func (f folder) createDatabase() error {
 			return nil
 		}
 	}
-	_, err := f.replaceDatabase(nil)
+	// The log comes first, so that a database without one is known to have lost it.
+	for _, path := range f.logs() {
+		if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err := replaceLog(path, nil); err != nil {
+			return err
+		}
+	}
+	_, err := f.replaceDatabase(nil, new(countsLog))
 	return err
 }
 
-func (f folder) replaceDatabase(sources []*replica) (whole bool, err error) {
+func (f folder) replaceDatabase(sources []*replica, log *countsLog) (whole bool, err error) {
 	rebuilt := filepath.Join(string(f), "counts.rebuilt.tmp")
 	defer os.Remove(rebuilt)
-	whole, err = rebuild(rebuilt, sources)
+	whole, err = rebuild(rebuilt, sources, log)
 	for _, path := range f.databases() {
 		if err == nil {
 			err = copyFile(rebuilt, path)
@@ -77,8 +105,9 @@ func (f folder) replaceDatabase(sources []*replica) (whole bool, err error) {
 	return whole, err
 }
 
-// rebuild writes a database with the records of the sources. It reports whether one of them was whole and up to date.
-func rebuild(path string, sources []*replica) (whole bool, err error) {
+// rebuild writes a database with the records of the sources, which come
+// oldest first, and then those of the log. It reports whether none was lost.
+func rebuild(path string, sources []*replica, log *countsLog) (whole bool, err error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
@@ -87,22 +116,19 @@ func rebuild(path string, sources []*replica) (whole bool, err error) {
 		return false, err
 	}
 	defer into.close()
-	slices.SortFunc(sources, func(a, b *replica) int { return cmp.Compare(a.writes, b.writes) })
-	var writes uint64
-	if len(sources) > 0 {
-		writes = sources[len(sources)-1].writes
-	}
-	t := &transaction{txs: []*bolt.Tx{into.tx}}
+	t := &tables{tx: into.tx}
 	for _, r := range sources { // the later copy's records replace the earlier's
 		complete := t.salvage(r.tx)
-		whole = whole || complete && r.writes > 0 && r.writes+1 >= writes
+		whole = whole || complete && r.writes > 0 && r.writes == log.base
 	}
+	whole = whole && log.loss() == nil
+	log.changes.writeTo(t, func() {})
 	for _, name := range t.buckets(countsPrefix) {
 		if !whole {
 			t.setSequence(name, 0) // so that running processes save all their counts again
 		}
 	}
-	t.stamp(writes + 1)
+	t.stamp(log.writes + 1)
 	if t.err != nil {
 		return false, t.err
 	}
@@ -110,8 +136,11 @@ func rebuild(path string, sources []*replica) (whole bool, err error) {
 }
 
 // buckets returns the names that begin with a prefix.
-func (t *transaction) buckets(prefix string) (names []string) {
-	cursor := t.txs[0].Cursor()
+func (t *tables) buckets(prefix string) (names []string) {
+	if t.tx == nil {
+		return nil
+	}
+	cursor := t.tx.Cursor()
 	for name, _ := cursor.Seek([]byte(prefix)); name != nil; name, _ = cursor.Next() {
 		if !strings.HasPrefix(string(name), prefix) {
 			break
@@ -122,7 +151,7 @@ func (t *transaction) buckets(prefix string) (names []string) {
 }
 
 // salvage copies the sound records of a database, and reports whether that was all of them.
-func (t *transaction) salvage(from *bolt.Tx) (complete bool) {
+func (t *tables) salvage(from *bolt.Tx) (complete bool) {
 	complete = true
 	err := catchDamage(func() error {
 		return from.ForEach(func(name []byte, b *bolt.Bucket) error {
@@ -134,7 +163,7 @@ func (t *transaction) salvage(from *bolt.Tx) (complete bool) {
 }
 
 // salvageBucket reads up to a damaged page, and then back to it from the end.
-func (t *transaction) salvageBucket(name string, b *bolt.Bucket) (complete bool) {
+func (t *tables) salvageBucket(name string, b *bolt.Bucket) (complete bool) {
 	complete = true
 	type record struct{ key, value []byte }
 	var found []record
@@ -144,7 +173,7 @@ func (t *transaction) salvageBucket(name string, b *bolt.Bucket) (complete bool)
 				value, ok := unseal(key, sealed)
 				complete = complete && ok
 				if ok {
-					found = append(found, record{key, slices.Clip(value)})
+					found = append(found, record{key, value})
 				}
 			}
 			return nil
@@ -167,30 +196,48 @@ func (t *transaction) salvageBucket(name string, b *bolt.Bucket) (complete bool)
 	return complete
 }
 
-// copyFile leaves the target wholly old or wholly new, whenever it is interrupted.
+// copyFile is [replaceFile] with the contents of another.
 func copyFile(from, to string) error {
 	source, err := os.Open(from) //nolint:gosec // a file of the state folder
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	temp := filepath.Join(filepath.Dir(to), "counts.tmp")
+	return replaceFile(to, source)
+}
+
+// replaceFile leaves a file wholly old or wholly new, whenever it is interrupted. It needs the counts lock.
+func replaceFile(path string, contents io.Reader) error {
+	temp := filepath.Join(filepath.Dir(path), "counts.tmp")
 	defer os.Remove(temp)
-	target, err := os.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode) //nolint:gosec // as above
+	if err := writeFile(temp, contents); err != nil {
+		return err
+	}
+	return moveFile(temp, path)
+}
+
+// writeFile returns once the file is on the disk.
+func writeFile(path string, contents io.Reader) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, fileMode) //nolint:gosec // in the state folder
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(target, source)
-	if err := errors.Join(err, target.Sync(), target.Close()); err != nil {
+	_, err = io.Copy(file, contents)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+// moveFile returns once the new name is on the disk.
+func moveFile(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	return os.Rename(temp, to)
+	return syncFolder(filepath.Dir(to))
 }
 
 // verify reads every record.
 func (r *replica) verify() error {
-	t := &transaction{txs: []*bolt.Tx{r.tx}}
-	return t.run(func(t *transaction) {
+	t := &tables{tx: r.tx}
+	return t.run(func() {
 		for _, name := range t.buckets("") {
 			t.scan(name, nil, func(_, _ []byte) bool { return true })
 		}

@@ -76,7 +76,7 @@ func (t *transaction) tally(bucket, key string) (tally store.Tally, known bool) 
 
 func (t *transaction) parseTally(value []byte) store.Tally {
 	tally, err := store.ParseTally(value)
-	t.err = cmp.Or(t.err, err)
+	t.db.err = cmp.Or(t.db.err, err)
 	return tally
 }
 

@@ -77,7 +77,7 @@ func TestThirteenMonthsAreKeptAndThenDropped(t *testing.T) {
 		wantError(t, err, "no longer kept")
 		must(t, s.Close())
 
-		_, err = folder(dir).read(func(tx *transaction) {
+		err = (&disk{folder: folder(dir)}).read(func(tx *transaction) {
 			counts := 0
 			tx.scan(countsPrefix+"l", nil, func(_, _ []byte) bool {
 				counts++
