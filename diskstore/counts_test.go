@@ -218,6 +218,18 @@ func TestAResetLastsWhetherOrNotTheKeyHasCalledSinceTheStart(t *testing.T) {
 	})
 }
 
+func TestAResetReachesTheOtherProcessInAFolder(t *testing.T) {
+	inFolder(t, func(t *testing.T, dir string) {
+		busy := serve(t, dir, monthly)
+		busy.admits(10, 11, "ann")
+		aSecondLater()
+		idle := serve(t, dir, monthly)
+		must(t, idle.Limiter("l").Reset(t.Context(), "ann"))
+		aSecondLater()
+		busy.admits(10, 11, "ann")
+	})
+}
+
 func TestProcessesThatOverlapLoseNoneOfEachOthersCalls(t *testing.T) {
 	inFolder(t, func(t *testing.T, dir string) {
 		const limit = "rate: 1000/month, by: user"

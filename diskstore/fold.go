@@ -47,15 +47,23 @@ func (d *disk) foldIfDue(from *replica) {
 	}
 	a.folding.running = true
 	source, base, frames := from.path, a.log.base, a.log.frames
-	d.polling.Go(func() {
-		err := d.fold(source, base, frames)
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.folding = folding{endedAt: time.Now(), err: err}
-		if errors.Is(err, errCorrupt) {
-			a.damage = err
-		}
-	})
+	d.polling.Go(func() { d.endFold(base, d.fold(source, base, frames)) })
+}
+
+// endFold starts another if the log has grown long meanwhile, so that the next start does not have to read it.
+func (d *disk) endFold(base uint64, err error) {
+	a := &d.archive
+	a.mu.Lock()
+	a.folding = folding{endedAt: time.Now(), err: err}
+	if errors.Is(err, errCorrupt) {
+		a.damage = err
+	}
+	folded := err == nil && a.log.base != base
+	a.mu.Unlock()
+	if folded {
+		// The next save meets any error again.
+		_ = d.access(context.Background(), func() error { return d.update(func(*transaction) {}) })
+	}
 }
 
 // fold adds frames to the database at source, whose last write is base. It does nothing if another process is first.

@@ -45,6 +45,22 @@ func TestUsageHasEveryTierAndOutlastsAReset(t *testing.T) {
 	})
 }
 
+func TestKeysThatWouldLookAlikeAreListedApart(t *testing.T) {
+	inFolder(t, func(t *testing.T, dir string) {
+		s := serve(t, dir, monthly)
+		for _, key := range []string{"ren\xe9", "ren\xe8", "(other keys)"} {
+			s.admits(1, 1, key)
+		}
+		shown := map[string]bool{}
+		for _, u := range s.usage("") {
+			shown[string([]rune(u.Key))] = true // as JSON has it
+		}
+		if len(shown) != 3 || shown["(other keys)"] {
+			t.Errorf("the keys are %v", shown)
+		}
+	})
+}
+
 func TestUsageLeavesOutCallsThatGaveUpAndHasThoseOfADryRun(t *testing.T) {
 	inFolder(t, func(t *testing.T, dir string) {
 		const daily = "rate: 2/d, by: user, algorithm: fixed-window"

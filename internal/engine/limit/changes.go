@@ -13,6 +13,8 @@ const (
 	maxChanges = 1 << 18
 	// sharedID stands for the shared counter, which has no text.
 	sharedID fingerprint.Sum = 1
+	// emptyLasts is how long an empty count stays saved, so that another process learns of a reset.
+	emptyLasts = int64(time.Minute)
 )
 
 // A Tracker makes a table list the keys that change. A call only adds to its key's entry in that list,
@@ -48,9 +50,10 @@ type Count struct {
 	State   []byte
 	Expires int64
 
-	key   Key
-	net   int64
-	reset bool
+	key    Key
+	net    int64
+	reset  bool
+	unused bool // it was reset before any call had brought its key
 }
 
 // Track starts listing changes or, with nil, stops that and forgets the counts that were restored and not used.
@@ -140,7 +143,7 @@ func (s *shard) moveChanges(next []shard) {
 
 // Changed reports whether [Table.Drain] has anything to return.
 func (t *Table) Changed() (changed bool) {
-	t.each(func(s *shard) { changed = changed || len(s.changes)+len(s.evicted) > 0 })
+	t.each(func(s *shard) { changed = changed || len(s.changes)+len(s.removed) > 0 })
 	if saved := t.saved.Load(); saved != nil {
 		return changed || saved.Changed()
 	}
@@ -168,10 +171,10 @@ func (t *Table) Drain(now int64) Drained {
 	d.Charges = make([]Charge, 0, changes) // here, where no call waits for the memory
 	d.Counts = make([]Count, 0, changes)
 	if saved := t.saved.Load(); saved != nil {
-		saved.each(d.addEvicted)
+		saved.each(func(s *shard) { d.addRemoved(s, now) })
 	}
 	t.each(func(s *shard) {
-		d.addEvicted(s)
+		d.addRemoved(s, now)
 		t.identifyChanged(s)
 		if restored {
 			t.mergeAll(s, now)
@@ -194,19 +197,19 @@ func (t *Table) Drain(now int64) Drained {
 	return d
 }
 
-func (d *Drained) addEvicted(s *shard) {
-	for _, id := range s.evicted {
-		d.Counts = append(d.Counts, Count{ID: id})
+func (d *Drained) addRemoved(s *shard, now int64) {
+	for _, count := range s.removed {
+		count.Expires = now + emptyLasts
+		d.Counts = append(d.Counts, count)
 	}
-	s.evicted = nil
+	s.removed = nil
 }
 
 func (d *Drained) addCount(id fingerprint.Sum, c *keyState, ch change, now int64) {
 	if id == 0 || c.spec == nil {
 		return
 	}
-	// An empty count stays for a moment, so that another process learns of a reset.
-	expires := max(c.refilledAt(), now+int64(time.Minute))
+	expires := max(c.refilledAt(), now+emptyLasts)
 	count := Count{ID: id, State: d.states.encode(c), Expires: expires, key: ch.key, net: ch.net, reset: ch.reset}
 	d.Counts = append(d.Counts, count)
 }
@@ -251,7 +254,9 @@ func (t *Table) Undrain(counts []Count) {
 			continue // it expires by itself
 		}
 		s := t.lock(count.key)
-		if c := t.lookUp(s, count.key); c != nil {
+		if count.unused {
+			s.removed = append(s.removed, count)
+		} else if c := t.lookUp(s, count.key); c != nil {
 			if ch := t.note(s, c, ""); ch != nil {
 				ch.net += count.net
 				ch.reset = ch.reset || count.reset

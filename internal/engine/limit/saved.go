@@ -149,12 +149,15 @@ func (t *Table) has(k Key) bool {
 
 // ResetSaved is [Table.Reset] for a count that was restored and not yet used.
 func (t *Table) ResetSaved(id fingerprint.Sum) {
-	if _, ok := t.takeSaved(id); !ok {
+	c, ok := t.takeSaved(id)
+	if !ok {
 		return
 	}
+	// Another process would not notice a count that was deleted, and would save its own again.
+	empty := keyState{spec: c.spec, at: c.at}
 	s := t.lock(0)
 	defer s.mu.Unlock()
-	s.evicted = append(s.evicted, id)
+	s.removed = append(s.removed, Count{ID: id, State: empty.encode(nil, c.spec.encode()), unused: true})
 }
 
 // A state is saved with its rule, so that it is adopted by a rule that has changed since, as on a reload.

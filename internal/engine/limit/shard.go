@@ -30,7 +30,7 @@ type shard struct {
 	// These are what the next [Table.Drain] reports.
 	tracked bool
 	changes []change
-	evicted []fingerprint.Sum
+	removed []Count  // of keys that were evicted, or reset before they were used
 	_       [24]byte // keeps neighbours off these cache lines
 }
 
@@ -139,8 +139,8 @@ func (s *shard) evict(now int64) {
 			least = spent
 		}
 	}
-	if id := s.id(victim); s.tracked && id != 0 && len(s.evicted) < maxChanges {
-		s.evicted = append(s.evicted, id)
+	if id := s.id(victim); s.tracked && id != 0 && len(s.removed) < maxChanges {
+		s.removed = append(s.removed, Count{ID: id})
 	}
 	s.remove(victim)
 }

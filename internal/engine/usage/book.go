@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/problem"
@@ -75,12 +76,12 @@ func NewBook(ledger store.Adder, remembers bool) *Book {
 	return &Book{ledger: ledger, remembers: remembers, writer: rand.Text(), sheets: map[store.Sheet]*sheet{}}
 }
 
-// StoredKey returns a key as a sheet has it.
+// StoredKey returns a key as a sheet has it. One that a list could not tell from another ends with its fingerprint.
 func StoredKey(key string) string {
-	if len(key) <= longestKey {
+	if len(key) <= longestKey && utf8.ValidString(key) && key != store.OtherKeys {
 		return key
 	}
-	return problem.Clip(key, longestKey) + " " + fingerprint.Of(key).String()
+	return problem.Clip(strings.ToValidUTF8(key, "\uFFFD"), longestKey) + " " + fingerprint.Of(key).String()
 }
 
 // Add collects an entry.
