@@ -1,10 +1,11 @@
 package adminapi
 
 import (
-	"encoding/csv"
+	"bufio"
+	"fmt"
 	"io"
-	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/fusebox/fusebox"
 )
@@ -18,30 +19,39 @@ type UsageHeading struct {
 }
 
 // A UsageCSV writes usage for a spreadsheet.
-type UsageCSV struct{ out *csv.Writer }
+type UsageCSV struct{ out *bufio.Writer }
 
 // NewUsageCSV writes the columns' names.
 func NewUsageCSV(w io.Writer) UsageCSV {
-	c := UsageCSV{csv.NewWriter(w)}
-	_ = c.out.Write([]string{"key", "tier", "spent"}) // the error stays, for Close
+	c := UsageCSV{bufio.NewWriter(w)}
+	_, _ = c.out.WriteString("key,tier,spent\n") // the error stays, for Close
 	return c
 }
 
 // Add writes one row.
 func (c UsageCSV) Add(u fusebox.KeyUsage) error {
-	return c.out.Write([]string{asText(u.Key), asText(u.Tier), strconv.FormatInt(u.Spent, 10)})
+	_, err := fmt.Fprintf(c.out, "%s,%s,%d\n", quoted(asText(u.Key)), quoted(asText(u.Tier)), u.Spent)
+	return err
 }
 
 // Close writes what is left.
-func (c UsageCSV) Close() error {
-	c.out.Flush()
-	return c.out.Error()
-}
+func (c UsageCSV) Close() error { return c.out.Flush() }
 
 // asText keeps a spreadsheet from running a client's text as a formula, which quotes alone do not.
 func asText(cell string) string {
-	if strings.IndexAny(strings.TrimSpace(cell), "=+-@＝＋－＠") == 0 || strings.IndexAny(cell, "\t\r\n") == 0 {
+	unseen := func(r rune) bool { return unicode.IsSpace(r) || !unicode.IsGraphic(r) }
+	seen := strings.TrimLeftFunc(cell, unseen)
+	if strings.IndexAny(seen, "=+-@＝＋－＠") == 0 || strings.IndexAny(cell, "\t\r\n") == 0 {
 		return "'" + cell
 	}
 	return cell
+}
+
+// quoted keeps a cell in one piece. Unlike encoding/csv, it reckons
+// with spreadsheets that also split a row at a semicolon or a tab.
+func quoted(cell string) string {
+	if !strings.ContainsAny(cell, ",;\t\r\n\"") && strings.TrimSpace(cell) == cell {
+		return cell
+	}
+	return `"` + strings.ReplaceAll(cell, `"`, `""`) + `"`
 }
