@@ -486,6 +486,9 @@ const (
 	// keyBurst outages at once, and one more every keyEvery.
 	keyBurst = 20
 	keyEvery = 5 * time.Minute
+	// A limit has one for the keys that reach a share of their quota.
+	noticeBurst = 500
+	noticeEvery = 30 * time.Minute
 	// maxOutages bounds the outages that are followed, since a breaker that is evicted or removed never closes.
 	maxOutages = 20_000
 )
@@ -497,15 +500,20 @@ const (
 // count has doubled, and when it is final. Readers keep the latest.
 type coalescer struct {
 	outages map[subject]*outage // breakers whose opening was journalled
-	floods  map[string]*flood   // by guard
+	floods  map[subject]*flood  // by guard or limit
 }
 
 func newCoalescer() coalescer {
-	return coalescer{outages: map[subject]*outage{}, floods: map[string]*flood{}}
+	return coalescer{outages: map[subject]*outage{}, floods: map[subject]*flood{}}
 }
 
 // add returns the entries to write for e.
 func (c *coalescer) add(e Event) (entries []Event) {
+	if e.Kind == KindQuota {
+		if f := c.floodOf(e, noticeBurst, noticeEvery); !f.spendAllowance(e.Time) {
+			return f.add(e, "a share was reached %d more times, as the log shows; the last: %s", e.Cause)
+		}
+	}
 	if e.Kind != KindBreaker || e.To == "" {
 		return []Event{e}
 	}
@@ -522,9 +530,10 @@ func (c *coalescer) add(e Event) (entries []Event) {
 		}
 	}
 	if e.Key != "" {
-		f := c.floodOf(e.Name)
+		f := c.floodOf(e, keyBurst, keyEvery)
 		if e.From != Closed || !f.spendAllowance(e.Time) {
-			return append(entries, f.add(e)...)
+			const cause = "their breakers changed state %d more times, as the log shows; the last: %s"
+			return append(entries, f.add(e, cause, string(e.To)+", "+e.Cause)...)
 		}
 	}
 	if e.To == Open {
@@ -534,11 +543,12 @@ func (c *coalescer) add(e Event) (entries []Event) {
 	return append(entries, e)
 }
 
-func (c *coalescer) floodOf(guard string) *flood {
-	if c.floods[guard] == nil {
-		c.floods[guard] = new(flood)
+func (c *coalescer) floodOf(e Event, burst int, every time.Duration) *flood {
+	about := subject{e.Kind, e.Name, ""}
+	if c.floods[about] == nil {
+		c.floods[about] = &flood{burst: burst, every: every}
 	}
-	return c.floods[guard]
+	return c.floods[about]
 }
 
 // makeRoom stops following outages until there is room for another. It returns what they held back.
@@ -595,33 +605,36 @@ func (o *outage) unwritten() []Event {
 	return append(o.failed.unwritten(), *o.trial)
 }
 
-// A flood keeps a guard with many failing keys from filling the journal.
+// A flood keeps a guard with many failing keys, or a limit with many customers, from filling the journal.
 type flood struct {
+	// Its allowance is burst entries at once, and one more after each every.
+	burst int
+	every time.Duration
+
 	refilledAt time.Time // when the allowance will be whole again
-	overflow   summary   // the transitions beyond the allowance
+	overflow   summary   // the events beyond the allowance
 }
 
-// spendAllowance reports whether one more key's outage may be journalled by itself, and counts it if so.
+// spendAllowance reports whether one more key may be journalled by itself, and counts it if so.
 func (f *flood) spendAllowance(now time.Time) bool {
-	refilledAt := later(f.refilledAt, now).Add(keyEvery)
-	if refilledAt.Sub(now) > keyBurst*keyEvery {
+	refilledAt := later(f.refilledAt, now).Add(f.every)
+	if refilledAt.Sub(now) > time.Duration(f.burst)*f.every {
 		return false
 	}
 	f.refilledAt = refilledAt
 	return true
 }
 
-// add counts a transition that gets no entry of its own, and returns the entries to write.
-func (f *flood) add(e Event) (entries []Event) {
-	if e.Time.Sub(f.overflow.Time) > keyEvery { // after a quiet spell, this is another flood
+// add counts an event that gets no entry of its own, and returns the entries to write.
+// Their cause has a format, which is given the count and what the last event was.
+func (f *flood) add(e Event, format, last string) (entries []Event) {
+	if e.Time.Sub(f.overflow.Time) > f.every { // after a quiet spell, this is another flood
 		entries = f.overflow.unwritten()
 		f.overflow = summary{}
 	}
-	const cause = "too many keys to list: their breakers changed state %d more times, as the log shows; " +
-		"the last: %s, %s"
 	all := Event{
 		Time: e.Time, Instance: e.Instance, Kind: e.Kind, Name: e.Name, Error: e.Error, RulesVersion: e.RulesVersion,
-		Cause: fmt.Sprintf(cause, f.overflow.Count+1, e.To, e.Cause),
+		Cause: "too many keys to list: " + fmt.Sprintf(format, f.overflow.Count+1, last),
 	}
 	return append(entries, f.overflow.add(all)...)
 }

@@ -97,6 +97,20 @@ func TestAFloodOfKeysLeavesTheRestOfTheJournal(t *testing.T) {
 	})
 }
 
+func TestAFloodOfQuotaNoticesLeavesTheRestOfTheJournal(t *testing.T) {
+	withAndWithoutAStore(t, "limits: {plan: {rate: 1/month, notify_at: [100%]}}", func(t *testing.T, r *rig) {
+		r.NoteReload("before the flood")
+		for i := range 1500 {
+			r.Limiter("plan").Allow(fmt.Sprint(i))
+		}
+		time.Sleep(time.Second)
+		equal(t, len(r.seen(fusebox.KindQuota)), 1500)
+		events := r.entries("", 502)
+		equal(t, events[0].Count, 1000)
+		equal(t, events[501].Cause, "before the flood")
+	})
+}
+
 func TestALocalOverrideIsJournalledWithItsInstance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
