@@ -106,6 +106,14 @@ type meteredBody interface {
 func (b *permitBody) costIsFinal() bool      { return b.watch.CostIsFinal() }
 func (b *idleTimeoutBody) costIsFinal() bool { return b.inner.costIsFinal() }
 
+type meteredKey struct{}
+
+// CountMetered returns a context under which each response whose cost is being looked for is
+// in open, until it is settled. That may be after its caller has left, so a server that stops waits for it.
+func CountMetered(ctx context.Context, open *sync.WaitGroup) context.Context {
+	return context.WithValue(ctx, meteredKey{}, open)
+}
+
 // A readOnBody lets its caller leave at once, by Close or by its context, and then reads on until the cost is known.
 // A goroutine does the reading, since a Read that is under way could not be left without ending the response.
 type readOnBody struct {
@@ -126,6 +134,10 @@ func newReadOnBody(ctx context.Context, inner meteredBody) *readOnBody {
 	b.from, b.to = io.Pipe()
 	ended, markEnded := context.WithCancel(context.Background())
 	b.ended = ended
+	if open, ok := ctx.Value(meteredKey{}).(*sync.WaitGroup); ok {
+		open.Add(1)
+		context.AfterFunc(ended, open.Done)
+	}
 	b.end = sync.OnceFunc(func() {
 		_ = inner.Close() // nobody is left to tell
 		markEnded()

@@ -72,6 +72,7 @@ type Proxy struct {
 	streams    context.Context
 	endStreams context.CancelFunc
 	tunnels    sync.WaitGroup // the server loses track of hijacked connections
+	metered    sync.WaitGroup // responses that are read on for their cost outlive their requests
 }
 
 type buffer [httpguard.ChunkSize]byte
@@ -139,8 +140,10 @@ func (p *Proxy) Listen(ctx context.Context) (net.Listener, error) {
 
 // Serve serves until ctx ends, and then lets the requests under way finish.
 func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
+	base := httpsend.CountMetered(context.Background(), &p.metered)
 	server := &http.Server{
 		Handler:           p,
+		BaseContext:       func(net.Listener) context.Context { return base },
 		ReadHeaderTimeout: p.opts.headerTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
 		IdleTimeout:       clientIdleTimeout,
@@ -176,6 +179,16 @@ func (p *Proxy) Serve(ctx context.Context, listener net.Listener) error {
 	return err
 }
 
+// awaitCosts returns when every response is settled, or ctx ends.
+func (p *Proxy) awaitCosts(ctx context.Context) {
+	ctx, settled := context.WithCancel(ctx)
+	go func() {
+		defer settled()
+		p.metered.Wait()
+	}()
+	<-ctx.Done()
+}
+
 func (p *Proxy) shutDown(ctx context.Context, server *http.Server) {
 	defer time.AfterFunc(p.opts.streamGrace, p.endStreams).Stop()
 	defer p.endStreams()
@@ -183,6 +196,7 @@ func (p *Proxy) shutDown(ctx context.Context, server *http.Server) {
 	defer cancel()
 	if server.Shutdown(ctx) == nil {
 		p.tunnels.Wait()
+		p.awaitCosts(ctx)
 	} else {
 		p.opts.Logger.Warn("cutting off requests that are still under way", "waited", p.opts.grace)
 		_ = server.Close() // its listener is closed already
