@@ -59,8 +59,9 @@ func (f folder) repair(damage error, log *countsLog) (report string, err error) 
 		return "", err
 	}
 	if !whole {
+		kept := filepath.Join(string(f), "*.damaged")
 		return fmt.Sprintf("both copies of the counts are damaged, so some counts and usage may be lost; "+
-			"what could be read was kept, and the files are in %s (%v)", filepath.Join(string(f), "*.damaged"), damage), nil
+			"what could be read was kept, and the files are in %s (%v)", kept, damage), nil
 	}
 	for _, r := range sources {
 		r.close()
