@@ -64,6 +64,7 @@ func losses(r apptest.Result) string {
 }
 
 // starterFront is the proxy of fusebox serve, with the rules that fusebox init writes.
+// Only the limit for each client is raised, since one address stands in for all users.
 func starterFront(ctx context.Context, upstream string, s settings) (http.Handler, error) {
 	starter, err := template.ParseFiles(s.starter)
 	if err != nil {
@@ -73,7 +74,8 @@ func starterFront(ctx context.Context, upstream string, s settings) (http.Handle
 	if err := starter.Execute(&text, map[string]string{"Listen": "127.0.0.1:0", "Upstream": upstream}); err != nil {
 		return nil, err
 	}
-	file, err := config.Parse(s.starter, text.Bytes())
+	rules := bytes.Replace(text.Bytes(), []byte("rate: 100/s"), []byte("rate: 100000/s"), 1)
+	file, err := config.Parse(s.starter, rules)
 	if err != nil {
 		return nil, err
 	}

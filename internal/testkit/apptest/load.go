@@ -28,7 +28,6 @@ type Result struct {
 // HealthyLoad sends the app at url a load that it has ample room for, but whose latency varies widely.
 // Health checks come first. Then, for the given time, users send 60 requests a second at random, and
 // every four seconds comes a burst of reports, slow uploads and slow downloads.
-// One client sends all of it, and stays under 100 requests a second.
 func HealthyLoad(ctx context.Context, url string, span time.Duration) Result {
 	transport := &http.Transport{MaxIdleConnsPerHost: 1000}
 	defer transport.CloseIdleConnections()
