@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	josejson "github.com/go-jose/go-jose/v4/json"
 	josejwt "github.com/go-jose/go-jose/v4/jwt"
 	"github.com/maypok86/otter/v2"
 
@@ -122,15 +123,23 @@ func (t *token) validAt(now time.Time) bool {
 	return !early && !expired
 }
 
+// checkedClaims decide whether a token is valid. The others may have any type: many issuers make sub a number.
+type checkedClaims struct {
+	Issuer    string               `json:"iss"`
+	Audience  josejwt.Audience     `json:"aud"`
+	NotBefore *josejwt.NumericDate `json:"nbf"`
+	Expiry    *josejwt.NumericDate `json:"exp"`
+}
+
 // verify checks all that does not depend on the time, and returns nil if anything is wrong.
 func (v *Verifier) verify(text string, keys *keySet) *token {
 	payload := v.signedPayload(text, keys)
-	var registered josejwt.Claims
-	if json.Unmarshal(payload, &registered) != nil {
+	var checked checkedClaims
+	if josejson.Unmarshal(payload, &checked) != nil { // unlike encoding/json, it does not take "Exp" for "exp"
 		return nil
 	}
-	otherIssuer := v.cfg.Issuer != "" && registered.Issuer != v.cfg.Issuer
-	otherAudience := v.cfg.Audience != "" && !registered.Audience.Contains(v.cfg.Audience)
+	otherIssuer := v.cfg.Issuer != "" && checked.Issuer != v.cfg.Issuer
+	otherAudience := v.cfg.Audience != "" && !checked.Audience.Contains(v.cfg.Audience)
 	if otherIssuer || otherAudience {
 		return nil
 	}
@@ -140,7 +149,7 @@ func (v *Verifier) verify(text string, keys *keySet) *token {
 	if decoder.Decode(&claims) != nil {
 		return nil
 	}
-	t := &token{labels: Labels{}, notBefore: registered.NotBefore, expires: registered.Expiry, checkedWith: keys}
+	t := &token{labels: Labels{}, notBefore: checked.NotBefore, expires: checked.Expiry, checkedWith: keys}
 	t.labels.add(label.JWTPrefix, claims)
 	return t
 }

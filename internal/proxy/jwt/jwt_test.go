@@ -75,6 +75,39 @@ func TestClaimsAreLabels(t *testing.T) {
 	}
 }
 
+func TestAClaimThatIsNotCheckedMayHaveAnyType(t *testing.T) {
+	key := jwttest.NewKey(t, "a")
+	v := fromFile(t, jwttest.Set(t, key))
+	for name, c := range map[string]struct {
+		claim any
+		want  string
+	}{
+		"sub": {42, "42"},
+		"jti": {7, "7"},
+		"iat": {"2030-01-01T00:00:00Z", "2030-01-01T00:00:00Z"},
+		"Exp": {"senior", "senior"},
+	} {
+		if got := labelsOf(v, key.Sign(t, claims{name: c.claim}))["jwt."+name]; got != c.want {
+			t.Errorf("jwt.%s is %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestASecretThatIsTooShortToCheckATokenIsAnError(t *testing.T) {
+	for _, c := range []struct {
+		algorithm  string
+		size, need int
+	}{{"", 31, 32}, {"HS256", 6, 32}, {"HS384", 47, 48}, {"HS512", 32, 64}} {
+		secret := base64.RawURLEncoding.EncodeToString(make([]byte, c.size))
+		set := fmt.Appendf(nil, `{"keys": [{"kty": "oct", "alg": %q, "k": %q}]}`, c.algorithm, secret)
+		_, err := Prepare(inFile(t, set), nil, true)
+		want := fmt.Sprintf("has %d bytes, and needs at least %d", c.size, c.need)
+		if !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q: got %v, want %q", c.algorithm, err, want)
+		}
+	}
+}
+
 func TestABadTokenGivesNoLabels(t *testing.T) {
 	private, err := rsa.GenerateKey(rand.Reader, 2048)
 	webtest.Must(t, err)

@@ -3,6 +3,8 @@ package jwt
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"crypto/sha512"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -190,9 +192,14 @@ func parseKeys(text []byte, private bool) ([]jose.JSONWebKey, error) {
 		if key.UnmarshalJSON(raw) != nil || key.Use != "" && key.Use != "sig" {
 			continue
 		}
-		if _, isSecret := key.Key.([]byte); !isSecret {
+		secret, isSecret := key.Key.([]byte)
+		switch need := minSecretBytes(key.Algorithm); {
+		case !isSecret:
 			keys = append(keys, key.Public())
-		} else if private {
+		case !private:
+		case len(secret) < need:
+			return nil, fmt.Errorf("a shared secret has %d bytes, and needs at least %d", len(secret), need)
+		default:
 			keys = append(keys, key)
 		}
 	}
@@ -200,4 +207,16 @@ func parseKeys(text []byte, private bool) ([]jose.JSONWebKey, error) {
 		return nil, errors.New("it has no key that can check a signature")
 	}
 	return keys, nil
+}
+
+// minSecretBytes is the size of an algorithm's hash. With a shorter secret no token verifies, as RFC 7518 asks.
+func minSecretBytes(algorithm string) int {
+	switch jose.SignatureAlgorithm(algorithm) {
+	case jose.HS512:
+		return sha512.Size
+	case jose.HS384:
+		return sha512.Size384
+	default:
+		return sha256.Size
+	}
 }
