@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,10 @@ const (
 	// maxIndexes bounds the work on a form's name such as a[b][c]. No app takes anything deeper for a plain value.
 	maxIndexes = 8
 )
+
+// pairedBrackets matches names such as a and a[b][]. Frameworks read any other in their own ways:
+// to Express, [user]x is user.
+var pairedBrackets = regexp.MustCompile(`^[^\[\]]*(\[[^\[\]]*\])*$`)
 
 // IsBodyLabel reports whether a label is a field of the request's body.
 func IsBodyLabel(name string) bool { return strings.HasPrefix(name, label.BodyPrefix) }
@@ -138,6 +143,8 @@ func (b *Body) Label(name string) (string, *Problem) {
 	switch {
 	case found.count > 1:
 		return "", problemf(http.StatusBadRequest, "The request names the field %s more than once.", path)
+	case found.unclear:
+		return "", problemf(http.StatusBadRequest, "A field's name has brackets in another form than a[b][c].")
 	case found.compound:
 		return "", problemf(http.StatusBadRequest, "The field %s must be one value, not a list or an object.", path)
 	case !b.isUTF8 && strings.ContainsFunc(value, isWide):
@@ -157,6 +164,7 @@ type mentions struct {
 	count    int
 	value    string
 	compound bool // one is a list or an object, or is in a list
+	unclear  bool // a name could stand for any field
 }
 
 func (m *mentions) inJSON(parent gjson.Result, path string) {
@@ -193,6 +201,9 @@ func (m *mentions) inForm(form, path string) {
 		name, value, _ := strings.Cut(pair, "=")
 		if plain, err := url.QueryUnescape(name); err == nil {
 			name = plain
+		}
+		if strings.ContainsAny(name, "[]") && !pairedBrackets.MatchString(name) {
+			m.unclear = true
 		}
 		// Each round drops an index, since user[] and user[0] are parts of user.
 		for indexes := 0; indexes <= maxIndexes; indexes++ {
