@@ -196,7 +196,8 @@ func (w *world) look() {
 				due = due && s.Time.Sub(o.third) > 8*time.Second
 			}
 			if (due || o.id != "") && (active || s.Time.Sub(o.last) < 15*time.Second) {
-				w.Fatalf("%s from %s does not show at %s: %s", o.fault, clockOf(o.first), clockOf(s.Time), headline)
+				w.Fatalf("%s from %s does not show at %s: %s; after %q",
+					o.fault, clockOf(o.first), clockOf(s.Time), headline, w.chat.texts())
 			}
 			continue
 		}

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/fusebox/fusebox/internal/engine/stats"
 )
 
 // A Meter is told how one subject's calls end. A quick success need not tell it, and so
@@ -17,7 +19,7 @@ type Meter struct {
 	counts      [outcomes]atomic.Int64
 	first, last atomic.Int64
 
-	keysMu sync.Mutex
+	keysMu stats.TallyLock
 	keys   Keys
 
 	mu     sync.Mutex
@@ -66,9 +68,9 @@ func (m *Meter) Bad(o Outcome, began, ended int64) {
 
 // Blame notes whose call was bad. It does not wait for another caller: an estimate is not worth a queue.
 func (m *Meter) Blame(label, value string) {
-	if m.keysMu.TryLock() {
+	if m.keysMu.TryWrite() {
 		m.keys.Add(label, value, 1)
-		m.keysMu.Unlock()
+		m.keysMu.EndWrite()
 	}
 }
 
@@ -113,10 +115,10 @@ func (m *Meter) Sample(now int64, read func() Totals) Sample {
 	} else {
 		s.First = 0
 	}
-	m.keysMu.Lock()
+	m.keysMu.Read()
 	s.Keys = m.keys
 	m.keys = nil
-	m.keysMu.Unlock()
+	m.keysMu.EndRead()
 
 	m.hangs.note(now, before, m.totals, s.Counts[TimedOut], mark)
 	m.hang = m.hangs.judge(now, m.totals)

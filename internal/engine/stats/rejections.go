@@ -2,7 +2,6 @@ package stats
 
 import (
 	"cmp"
-	"sync"
 	"time"
 )
 
@@ -11,7 +10,7 @@ const lull = int64(time.Minute)
 
 // Rejections remembers a limit's latest rejections and their commonest cause. The zero value is ready to use.
 type Rejections[C comparable] struct {
-	mu          sync.Mutex
+	mu          TallyLock
 	marks       [periods + 1]mark[C] // newest first
 	since, last int64
 }
@@ -33,10 +32,10 @@ type Totals func() (admitted, refused int64)
 
 // Add notes a rejection that totals includes already. It does not wait for another caller: the causes are an estimate.
 func (r *Rejections[C]) Add(now int64, cause C, totals Totals) {
-	if !r.mu.TryLock() {
+	if !r.mu.TryWrite() {
 		return
 	}
-	defer r.mu.Unlock()
+	defer r.mu.EndWrite()
 	if now-r.last > lull || now-r.last > window && r.marks[0].start > r.last {
 		r.since = now // after a lull, or after calls that were all admitted
 	}
@@ -77,8 +76,8 @@ type Rejected[C comparable] struct {
 
 // Recent describes the rejections up to now, given the limit's totals.
 func (r *Rejections[C]) Recent(now, admitted, refused int64) Rejected[C] {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.mu.Read()
+	defer r.mu.EndRead()
 	if newest := &r.marks[0]; now-newest.start >= period && admitted != newest.admitted {
 		r.push(mark[C]{start: now, admitted: admitted, refused: refused})
 	}
