@@ -176,7 +176,7 @@ func (b *Box) scene(m clock.Moment) *scene {
 func (r *recorder) sampleAll(s *scene) {
 	// A request ends at its upstream first. Reading its route first means that no effect is seen before its cause.
 	for _, routes := range []bool{true, false} {
-		for i := 0; i < len(r.active); i++ {
+		for i := 0; i < len(r.active); i++ { //nolint:intrange // a guard adds its replicas to the list
 			w := r.active[i]
 			if routes != (w.kind == IncidentOfGuard && s.upstreams.calledBy[w.name] != nil) {
 				continue
@@ -199,7 +199,7 @@ func (r *compiledGuard) totals(now int64) incident.Totals {
 	n, inFlight := r.stats.Calls()
 	t := incident.Totals{
 		Succeeded: n[stats.Succeeded] + n[stats.Checked], Cancelled: n[stats.Cancelled], Degraded: n[stats.Degraded],
-		Waiting: max(inFlight-r.stats.Parked.Load(), 0),
+		TimedOut: n[stats.TimedOut], Waiting: max(inFlight-r.stats.Parked.Load(), 0),
 	}
 	t.Returned = t.Succeeded + n[stats.Failed] + n[stats.TimedOut]
 	if t.Waiting > 0 && r.bulkhead != nil {
@@ -293,7 +293,7 @@ func (r *recorder) sampleReplica(w *watch, s *scene) {
 		}
 	}
 	replica := w.at
-	if replica == nil || guard == nil || guard.meter == nil { // it has left its pool, or had no call since a restart
+	if replica == nil || guard == nil || guard.meter == nil { // it is gone, or not called since a restart
 		w.describe = nil
 		r.observe(w, incident.Sample{At: s.Now}, s.Moment)
 		return
@@ -388,9 +388,23 @@ func (r *recorder) attribute(s *scene) {
 		if cause != nil && !w.Open() {
 			w.follow(cause, "guard", w.name)
 		}
+		if w.Record != nil && !w.Open() && s.Now-w.Record.Start < int64(awaitCause) && r.anyInDoubt(s, w.name) {
+			continue
+		}
 		r.attributeAmongReplicas(w, s.Moment)
 	}
 	r.attributeSwitches(s)
+}
+
+// awaitCause is how long trouble at a route waits for an upstream that is in doubt to be found its cause.
+const awaitCause = 5 * time.Second
+
+// anyInDoubt reports whether an upstream of the route has bad or late calls.
+func (r *recorder) anyInDoubt(s *scene, route string) bool {
+	return slices.ContainsFunc(s.upstreams.calledBy[route], func(name string) bool {
+		w := r.watches[incidentSubject{kind: IncidentOfGuard, name: name}]
+		return w != nil && w.active && (w.Suspect() || w.Latest.Hang.Since != 0)
+	})
 }
 
 // firstOpen returns the watch whose incident accounts for the first of these guards that is in trouble, or nil.

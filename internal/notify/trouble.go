@@ -33,6 +33,8 @@ type trouble struct {
 	seen     bool              // in this round
 	// silent is set for a switch that an incident has turned off, which is part of that.
 	silent bool
+	// early is set in a switch's first round, when the record may not yet have it as an incident's effect.
+	early bool
 	// shared is set if it began while Redis worked, so that its end comes from there.
 	shared bool
 	// unheld is set while Redis has not been told of its latest sighting.
@@ -111,15 +113,17 @@ func (n *Notifier) noteState(c health.Condition, s *fusebox.Status) {
 	switch {
 	case t != nil:
 		m.Since = t.Since
+		t.silent = t.silent || t.early && c.Incident != ""
+		t.early = false
 	case len(n.troubles) < maxTroubles:
-		t = &trouble{silent: c.Incident != ""}
+		t = &trouble{silent: c.Incident != "", early: c.Kind == health.KindSwitch}
 		n.troubles[c.ID()] = t
 	default:
 		return
 	}
 	t.message = m
 	t.seen = true
-	t.unheld = !t.silent
+	t.unheld = !t.silent && !t.early
 }
 
 // ofRedis reports whether Redis itself is the trouble. The instance that led before it failed speaks for all.
@@ -147,7 +151,7 @@ func (n *Notifier) notices() (notices []store.Notice) {
 func (n *Notifier) changes(held store.Held, shared bool) (begun, ended []message) {
 	for _, id := range slices.Sorted(maps.Keys(n.troubles)) {
 		t := n.troubles[id]
-		if !t.known && !t.silent {
+		if !t.known && !t.silent && !t.early {
 			t.known = true
 			t.shared = shared && !t.ofRedis()
 			t.announced = slices.Contains(held.Begun, id) || !shared && (!t.ofRedis() || !n.follower)

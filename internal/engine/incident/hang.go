@@ -71,10 +71,11 @@ func (h *hangs) overdue(quantile float32) time.Duration {
 }
 
 // note takes in a sample's totals, and starts a cohort if mark is set.
-func (h *hangs) note(now int64, before, t Totals, timedOut int64, mark bool) {
+func (h *hangs) note(now int64, before, t Totals, mark bool) {
 	h.fresh[0] += float32(max(t.Succeeded-before.Succeeded-h.freshLong, 0))
 	h.freshLong = 0
 
+	timedOut := t.TimedOut - before.TimedOut
 	if t.Returned-before.Returned > timedOut || h.silence.timedOut+timedOut > 1 {
 		h.silence = silence{}
 	} else if h.silence.since != 0 {

@@ -30,8 +30,8 @@ type Meter struct {
 
 // Totals are the counters that a subject keeps anyway.
 type Totals struct {
-	// These count from when the subject appeared. Returned includes Succeeded.
-	Succeeded, Returned, Cancelled, Degraded int64
+	// These count from when the subject appeared. Returned includes Succeeded and TimedOut.
+	Succeeded, TimedOut, Returned, Cancelled, Degraded int64
 	// Waiting is the calls that are waiting for the dependency now.
 	Waiting int64
 }
@@ -120,7 +120,7 @@ func (m *Meter) Sample(now int64, read func() Totals) Sample {
 	m.keys = nil
 	m.keysMu.EndRead()
 
-	m.hangs.note(now, before, m.totals, s.Counts[TimedOut], mark)
+	m.hangs.note(now, before, m.totals, mark)
 	m.hang = m.hangs.judge(now, m.totals)
 	s.Hang = m.hang
 	return s
