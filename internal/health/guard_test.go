@@ -205,6 +205,33 @@ func TestFailuresAreForgottenLongAfterTheLastCall(t *testing.T) {
 	})
 }
 
+func TestAHealedGuardWithNoTrafficStopsFailing(t *testing.T) {
+	for _, c := range []struct {
+		goodCalls int
+		headline  string
+		outcome   fusebox.State
+	}{
+		{0, "1 no calls", fusebox.OutcomeUnknown},
+		{3, "All clear", fusebox.Recovered},
+	} {
+		story(t, "guards: {g: {}}", func(r rig) {
+			eachSecond(20, func() { r.call(r.Guard("g"), 5, errRefused) })
+			r.want("1 failing")
+			r.call(r.Guard("g"), c.goodCalls, nil)
+			time.Sleep(70 * time.Second)
+			r.want(c.headline)
+			time.Sleep(5 * time.Minute)
+			r.want("All clear")
+
+			all, err := r.Incidents(r.Context())
+			r.must(err)
+			if len(all) != 1 || all[0].State != c.outcome || all[0].End.Sub(all[0].Start) != 19*time.Second {
+				r.Errorf("after %d good calls: %+v", c.goodCalls, all)
+			}
+		})
+	}
+}
+
 func TestSheddingSaysSinceWhenAndEnds(t *testing.T) {
 	story(t, "guards: {g: {bulkhead: {max: 1}}}", func(r rig) {
 		shed := func() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
@@ -135,14 +136,34 @@ func limitRows(s *fusebox.Status) (rows [][]string) {
 			shares = append(shares, units.FormatRatio(float64(share)))
 		}
 		rate := join(" ", l.Rate.String(), when(l.Overridden, "(override)"), when(l.DryRun, "(dry run)"))
+		rejected, mostRejected := rejections(l)
 		rows = append(rows, []string{
-			l.Name, rate, orNone(l.By), string(l.Scope), number(l.Admitted), number(l.Refused), orNone(topKeys(l.By, l.MostRefused)),
-			when(l.Spent > 0, units.FormatRatio(float64(l.Spent))), when(l.Unsettled > 0, number(l.Unsettled)),
+			l.Name, rate, orNone(l.By), string(l.Scope), number(l.Admitted), rejected, orNone(mostRejected),
+			spentShare(l), when(l.Unsettled > 0, number(l.Unsettled)),
 			join(", ", tiers...),
 			countsKept(l), join(", ", shares...),
 		})
 	}
 	return rows
+}
+
+// rejections tells a dry run's verdicts from real rejections, since its calls went through.
+func rejections(l fusebox.LimitStatus) (count, keys string) {
+	count = number(l.Refused)
+	keys = topKeys(l.By, l.MostRefused)
+	if !l.DryRun || l.Refused == 0 {
+		return count, keys
+	}
+	return "would reject " + count, when(keys != "", "would reject "+keys)
+}
+
+// spentShare is empty for a quota that comes back within moments, which looks unspent at any traffic below its rate.
+func spentShare(l fusebox.LimitStatus) string {
+	shortest := time.Minute
+	if l.Algorithm == fusebox.TokenBucket || l.Algorithm == fusebox.LeakyBucket {
+		shortest = time.Hour // a bucket refills all the time, not only at the end of its period
+	}
+	return when(l.Spent > 0 && l.Rate.Per >= shortest, units.FormatRatio(float64(l.Spent)))
 }
 
 // countsKept says nothing of Redis, which the scope implies.

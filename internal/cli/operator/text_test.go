@@ -196,6 +196,33 @@ func TestRefusedCallsThatLackTheLabelAreNamed(t *testing.T) {
 	wantParts(t, statusText(s, nil, false), "no ip (4)")
 }
 
+func TestADryRunsVerdictsAreNotShownAsRejections(t *testing.T) {
+	s := badNight()
+	s.Limits[0].DryRun = true
+	wantParts(t, statusText(s, nil, false), "900 would reject 4 would reject 192.0.2.1 (4)")
+}
+
+func TestTheSpentShareIsShownOnlyForAQuotaThatLasts(t *testing.T) {
+	for _, c := range []struct {
+		algorithm fusebox.Algorithm
+		per       time.Duration
+		shown     bool
+	}{
+		{fusebox.TokenBucket, time.Second, false},
+		{fusebox.TokenBucket, time.Minute, false},
+		{fusebox.TokenBucket, time.Hour, true},
+		{fusebox.FixedWindow, time.Second, false},
+		{fusebox.FixedWindow, time.Minute, true},
+	} {
+		s := badNight()
+		rate := fusebox.Rate{N: 20, Per: c.per}
+		s.Limits[0] = fusebox.LimitStatus{Name: "cart", Rate: rate, Algorithm: c.algorithm, Spent: 0.35}
+		if text := statusText(s, nil, false); strings.Contains(text, "35%") != c.shown {
+			t.Errorf("%+v gives:\n%s", c, text)
+		}
+	}
+}
+
 func TestWhyGivesTheStateTheRulesAndTheFigures(t *testing.T) {
 	s := badNight()
 	rules := adminapi.Rules{Guards: map[string][]string{"pay": {"It opens at 50%."}, "cart": {"Not this."}}}
