@@ -344,6 +344,7 @@ func (in *Incident) add(other *Incident) {
 	if other.ID != in.ID {
 		in.Aliases = union(in.Aliases, []string{other.ID})
 	}
+	in.States = mergeStates(in.States, other.States, in.LastBad)
 	in.LastBad = later(in.LastBad, other.LastBad)
 	in.Severity = in.Severity.Worse(other.Severity)
 	in.Error = cmp.Or(in.Error, other.Error)
@@ -351,7 +352,6 @@ func (in *Incident) add(other *Incident) {
 	in.Counts.add(other.Counts)
 	in.Instances = slices.Sorted(slices.Values(union(in.Instances, other.Instances)))
 	in.Effects = union(in.Effects, other.Effects)
-	in.States = mergeStates(in.States, other.States)
 	in.Actions = mergeActions(in.Actions, other.Actions)
 
 	var keys incident.Keys
@@ -384,11 +384,12 @@ func union[T comparable](list, more []T) []T {
 // sameWithin is how far apart instances may see one state or one action.
 const sameWithin = 30 * time.Second
 
-func mergeStates(own, others []IncidentState) []IncidentState {
+// mergeStates leaves out the others that own has too. Those after ownEnd are new, as after a restart.
+func mergeStates(own, others []IncidentState, ownEnd time.Time) []IncidentState {
 	all := slices.Clone(own)
 	for _, s := range others {
 		same := func(t IncidentState) bool { return t.State == s.State && t.Time.Sub(s.Time).Abs() < sameWithin }
-		if !slices.ContainsFunc(own, same) {
+		if s.Time.After(ownEnd) || !slices.ContainsFunc(own, same) {
 			all = append(all, s)
 		}
 	}

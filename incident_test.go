@@ -73,6 +73,33 @@ func TestAnIncidentContinuesAfterACrash(t *testing.T) {
 	})
 }
 
+func TestATimelineKeepsTheStatesThatComeAgainAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		for range 2 {
+			r := onDisk(t, dir, "guards: {g: {breaker: {min_calls: 30}}}")
+			r.traffic(6, false)
+			must(t, r.Close())
+		}
+		var states []fusebox.State
+		for _, s := range onDisk(t, dir, "guards: {g: {}}").incidents()[0].States {
+			states = append(states, s.State)
+		}
+		equal(t, fmt.Sprint(states), "[failing open failing open]")
+	})
+}
+
+func TestASurgesCauseNamesWhoseCallsWereRejected(t *testing.T) {
+	story(t, "{limits: {l: {rate: 2/s, by: user}}, guards: {g: {limits: [l]}}}", func(t *testing.T, r *rig) {
+		for range 5 {
+			passes(r.Guard("g").By("user", "bob"), 10, succeed)
+			time.Sleep(time.Second)
+		}
+		_, why, _ := strings.Cut(r.incidents()[0].Cause, "; ")
+		equal(t, why, `all from user "bob", over the rate of 2/s`)
+	})
+}
+
 func TestReplicasHaveTheirOwnIncidentsUnlessAllFail(t *testing.T) {
 	for down, want := range map[string]string{"a": "replica p a", "abc": "guard p "} {
 		story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {

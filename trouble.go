@@ -61,7 +61,8 @@ func (w *watch) describeLimit(m clock.Moment) trouble {
 	}
 	recent := w.Recent()
 	cause := "it rejected " + words.OfTheLast(recent[incident.Limited], recent.Total())
-	why := w.limit.Status(m.Now, func(rate admission.Rate) string { return Rate(rate).String() }).Recent.Cause
+	s := w.limit.Status(m.Now, func(rate admission.Rate) string { return Rate(rate).String() })
+	why := words.Rejected(w.limit.By, s.RecentKey, s.Recent.Count, s.Recent.Refused, s.Recent.Cause)
 	return trouble{state: Rejecting, severity: SeverityWarning, cause: words.Clauses(cause, why)}
 }
 

@@ -120,14 +120,8 @@ func (j *judge) rejections(l *fusebox.LimitStatus, level Level) {
 	if r.Refused == 0 {
 		return
 	}
-	calls, cause := r.Admitted+r.Refused, r.Cause
-	if r.Key != "" {
-		who := "the most from "
-		if r.KeyRefused >= r.Refused {
-			who = "all from "
-		}
-		cause = who + words.Caller(cmp.Or(l.By, "key"), r.Key) + when(cause != "", ", "+cause)
-	}
+	calls := r.Admitted + r.Refused
+	cause := words.Rejected(l.By, r.Key, r.KeyRefused, r.Refused, r.Cause)
 	if l.DryRun {
 		j.add(c, Note, "would reject", clauses("a dry run: it would have rejected "+words.OfTheLast(r.Refused, calls), cause))
 		return

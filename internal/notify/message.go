@@ -61,6 +61,9 @@ func (m message) resolution() message {
 // endOf is the resolution of an incident, given the message that announced it.
 func (m message) endOf(in *fusebox.Incident) message {
 	from := cmp.Or(m.To, m.From)
+	if from == fusebox.NoCalls || from == fusebox.Recovering { // a restart has hidden the state that was announced
+		from = in.Worst().State
+	}
 	lasted := max(in.LastBad.Sub(in.Start).Round(time.Second), time.Second)
 	subject := health.OfIncident(in).Subject()
 	m.Cause = fmt.Sprintf("%s has recovered after %s", subject, units.FormatDuration(lasted))

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/diskstore"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 	"github.com/fusebox/fusebox/redisstore"
 	"github.com/fusebox/fusebox/rules"
@@ -129,6 +130,33 @@ func TestAnOutageIsOneMessageAndItsEndAnother(t *testing.T) {
 			}
 		}
 		c.want(t, "bank is down", `Resolved: guard "pay" has recovered after 5m`)
+	})
+}
+
+func TestTheEndOfAnOutageSaysWhatItWasAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const yaml = "guards: {pay: {}}"
+		dir, c := t.TempDir(), new(chat)
+		traffic := func(box *fusebox.Box, outcome error) {
+			for range 200 {
+				call(box, "pay", outcome)
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		before := must(fusebox.New(must(rules.Parse([]byte(yaml))), &fusebox.Options{Store: must(diskstore.Open(dir))}))
+		traffic(before, errDown)
+		if err := before.Close(); err != nil {
+			t.Fatal(err)
+		}
+		box := start(t, "https://chat.example/SECRET", c, yaml, must(diskstore.Open(dir)))
+		time.Sleep(2 * time.Second)
+		traffic(box, nil)
+		c.want(t, "Resolved")
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if from := c.messages[0].From; from != fusebox.Failing {
+			t.Errorf("it has recovered from %q", from)
+		}
 	})
 }
 

@@ -2,6 +2,7 @@
 package words
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -48,6 +49,18 @@ func When(condition bool, text string) string {
 		return text
 	}
 	return ""
+}
+
+// Rejected puts the key that a limit rejected most, if there is one, before the cause. It had keyCount of the total.
+func Rejected(label, key string, keyCount, total int64, cause string) string {
+	if key == "" {
+		return cause
+	}
+	who := "the most from "
+	if keyCount >= total {
+		who = "all from "
+	}
+	return who + Caller(cmp.Or(label, "key"), key) + When(cause != "", ", "+cause)
 }
 
 // Caller names a key of a label. The empty key stands for the calls that lack the label.
