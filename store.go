@@ -157,9 +157,7 @@ func (h *storeHost) Report() json.RawMessage {
 	s.Instance = h.rosterName()
 	s.trimForReport()
 
-	timeless := s
-	timeless.Time = time.Time{}
-	text, _ := json.Marshal(timeless) // a Status holds nothing that JSON cannot
+	text, _ := json.Marshal(s.timeless()) // a Status holds nothing that JSON cannot
 	last := &h.report
 	if digest := sha256.Sum256(text); digest != last.digest {
 		last.digest = digest
@@ -172,6 +170,17 @@ func (h *storeHost) Report() json.RawMessage {
 		last.data, _ = json.Marshal(s)
 	}
 	return last.data
+}
+
+// timeless returns a copy without the times that move on while nothing happens.
+func (s Status) timeless() Status {
+	s.Time = time.Time{}
+	s.Requests.Recent.Until = time.Time{}
+	s.Guards = slices.Clone(s.Guards)
+	for i := range s.Guards {
+		s.Guards[i].Recent.Until = time.Time{}
+	}
+	return s
 }
 
 // trimForReport drops the rules that have nothing to tell, and the overrides that other instances report.

@@ -27,7 +27,9 @@ func TestAReportStaysTheSameWhileNothingHappens(t *testing.T) {
 	settle := func() []byte {
 		t.Helper()
 		for range 100 {
-			if report := box.store.Report(); bytes.Equal(report, box.store.Report()) {
+			report := box.store.Report()
+			time.Sleep(2 * time.Millisecond) // a report's times are whole milliseconds
+			if bytes.Equal(report, box.store.Report()) {
 				return report
 			}
 		}
