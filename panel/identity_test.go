@@ -70,6 +70,7 @@ func TestSupportChangesOneKeyOfALimitAndNothingElse(t *testing.T) {
 		{"sms", "2001:db8::/64", true},
 		{"plan", "", false},
 		{"plan", fingerprint.Of("").String(), false},
+		{"plan", " " + fingerprint.Of("").String(), false},
 		{"sms", " ", false},
 		{"sms", "192.0.2.6/31", false},
 		{"sms", "::ffff:192.0.2.0/120", false},
@@ -134,4 +135,19 @@ func supportRole(t *testing.T, open opener) {
 	b.visit("guard?name=payment")
 	b.see("h1", "payment")
 	b.none(`[aria-label^="Override"], [aria-label^="Drill"]`)
+}
+
+func TestAnAccountIsFoundInAnySpellingThatItsRequestsMayHave(t *testing.T) {
+	box := newBox(t, "limits: {logins: {rate: 1/h, by: body.email}}", fusebox.Options{})
+	box.Limiter("logins").Allow("\u00e9@shop.example") // as the proxy reads it from any of them
+	h, typed := byRole(box), `{"name": "logins", "key": "E\u0301@shop.example"}`
+	spent := func() int64 {
+		w := request(h, http.MethodPost, adminapi.KeyPath, typed, "Cookie: support")
+		return decode[adminapi.KeyUsage](t, w, http.StatusOK).Spent
+	}
+	before := spent()
+	request(h, http.MethodPost, adminapi.ResetPath, typed, "Cookie: support")
+	if after := spent(); before != 1 || after != 0 {
+		t.Errorf("it had spent %d, and %d after a reset", before, after)
+	}
 }

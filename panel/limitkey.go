@@ -5,11 +5,15 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
@@ -23,6 +27,7 @@ func (p *panel) showKey(w http.ResponseWriter, r *http.Request) *adminapi.Proble
 	if failure != nil {
 		return failure
 	}
+	req.Key = p.asCounted(req.Name, req.Key)
 	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
 	defer cancel()
 	d, err := p.box.Limiter(req.Name).Peek(ctx, req.Key)
@@ -50,6 +55,7 @@ func (p *panel) resetKey(w http.ResponseWriter, r *http.Request) *adminapi.Probl
 	if failure != nil {
 		return failure
 	}
+	req.Key = p.asCounted(req.Name, req.Key)
 	change := fusebox.Override{Kind: fusebox.KindLimit, Name: req.Name, Key: req.Key, Author: req.Author}
 	if failure := p.authorise(r, &change); failure != nil {
 		return failure
@@ -64,6 +70,16 @@ func (p *panel) resetKey(w http.ResponseWriter, r *http.Request) *adminapi.Probl
 	}
 	w.WriteHeader(http.StatusNoContent)
 	return nil
+}
+
+// asCounted spells a key of a limit by a body's field as requests have it: with plain letters for their look-alikes.
+// The Box does the rest of that, but has only the standard library.
+func (p *panel) asCounted(limit, key string) string {
+	s := p.history.current().Status
+	if l := health.LimitNamed(&s, limit); l != nil && strings.Contains(l.By, label.BodyPrefix) {
+		return norm.NFKC.String(key)
+	}
+	return key
 }
 
 // limitNamed comes before [fusebox.Box.Limiter], which would list a mistyped name in the status for good.

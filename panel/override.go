@@ -22,6 +22,7 @@ func (p *panel) override(w http.ResponseWriter, r *http.Request) *adminapi.Probl
 	if failure != nil {
 		return failure
 	}
+	req.Key = p.asCounted(req.Name, req.Key)
 	override, faults := parseOverride(req, time.Now())
 	if faults != nil {
 		return badInput(faults)
@@ -55,6 +56,7 @@ func (p *panel) undo(w http.ResponseWriter, r *http.Request) *adminapi.Problem {
 	if failure != nil {
 		return failure
 	}
+	req.Key = p.asCounted(req.Name, req.Key)
 	undo := fusebox.Override{Kind: keyword(req.Kind), Name: req.Name, Key: req.Key, Author: req.Author, Reason: req.Reason, Local: req.Local}
 	if failure := p.authorise(r, &undo); failure != nil {
 		return failure

@@ -10,6 +10,7 @@ import (
 // IsOneKey reports whether what an operator typed names one caller of a limit with this label:
 // not a range of addresses, and not the counter of calls without a key.
 func IsOneKey(by, key string) bool {
+	key = strings.TrimSpace(key)
 	if sum, ok := fingerprint.Parse(key); ok {
 		return sum != fingerprint.Of("")
 	}
