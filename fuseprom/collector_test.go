@@ -97,7 +97,7 @@ func everything() prometheus.Collector {
 				Name: "bank", Rate: fusebox.Rate{N: 30, Per: time.Minute}, Admitted: 12, Refused: 5, Keys: 1,
 				KeptIn: fusebox.KeptInMemory,
 			},
-			{Name: "trial", Rate: fusebox.Rate{Unlimited: true}, DryRun: true, Refused: 13},
+			{Name: "trial", Rate: fusebox.Rate{Unlimited: true}, DryRun: true, Refused: 13, Settle: "llm", Unsettled: 18},
 		},
 		Switches:      []fusebox.SwitchStatus{{Name: "odd\xff\"", State: fusebox.Off}},
 		Overrides:     []fusebox.Override{{Kind: fusebox.KindLimit, Name: "bank", Until: time.Unix(1000, 0)}},
@@ -135,6 +135,7 @@ func TestEachFigureOfTheStatusHasItsMetric(t *testing.T) {
 		bulkhead_shedding{guard="pay"} 1
 		limit_admitted_total{limit="bank"} 12
 		limit_refused_total{limit="bank"} 5
+		limit_unsettled_total{limit="trial"} 18
 		limit_would_refuse_total{limit="trial"} 13
 		limit_keys{limit="bank"} 1
 		limit_rate{limit="bank"} 0.5
