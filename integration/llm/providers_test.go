@@ -45,7 +45,7 @@ func (p *provider) serve(w http.ResponseWriter, r *http.Request) {
 	account := cmp.Or(r.Header.Get("X-Api-Key"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 	status := int(p.status.Load())
 	switch {
-	case invalid, request.Options != nil && !(isChat && request.Stream):
+	case invalid, request.Options != nil && (!isChat || !request.Stream):
 		status = http.StatusBadRequest
 	case account == "backup":
 		p.backupCalls.Add(1)
