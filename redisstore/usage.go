@@ -77,7 +77,7 @@ func (f *fleet) addUsage(ctx context.Context, batch store.Batch) ([]store.Added,
 		keys: []string{sheet + "by-" + batch.Writer},
 		args: []string{
 			sequence, strconv.FormatInt(batch.Expires.UnixMilli(), 10), milliseconds(replyLife),
-			strconv.Itoa(store.MaxSheetKeys / sheetParts), store.OtherKeys,
+			strconv.Itoa(store.MaxSheetKeys / sheetParts), store.OtherKeys, strconv.FormatInt(batch.Follows, 10),
 		},
 	}
 	for _, a := range batch.Additions {
@@ -88,6 +88,9 @@ func (f *fleet) addUsage(ctx context.Context, batch store.Batch) ([]store.Added,
 	reply, err := f.list(ctx, addUsageScript, r)
 	if err != nil {
 		return nil, err
+	}
+	if len(reply) == 1 {
+		return nil, store.ErrUsageLost
 	}
 	if len(reply) != 2*len(batch.Additions) {
 		return nil, fmt.Errorf("redis: the usage script replied with %d items for %d keys",

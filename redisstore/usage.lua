@@ -2,23 +2,27 @@
 --
 -- KEYS[1] has the writer's latest sequence and the reply that it got; the other keys are the parts of the sheet.
 -- ARGV is the sequence, or nothing if the batch is safe to repeat, when the sheet expires, how long the reply is
--- kept, how many keys a part holds, and the field for further ones. Then each addition has its part's place in
--- KEYS, its field, and its numbers followed by its floor.
+-- kept, how many keys a part holds, the field for further ones, and the sequence that it follows.
+-- Then each addition has its part's place in KEYS, its field, and its numbers followed by its floor.
 --
 -- The reply has two items for each addition: the tally before it, and the tally after it.
--- Both are empty for a key that found no room.
+-- Both are empty for a key that found no room. If the batch before it has been lost, the reply is 'lost' alone.
 
 local TALLY, TALLY_SIZE, AMOUNTS, AMOUNTS_SIZE = '<ddddd', 40, '<Bdd', 17
 local max, call = math.max, redis.call
 local sequence, expires, replyLife, room, otherKeys = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5]
 
 local latest = sequence ~= '' and call('GET', KEYS[1])
+local latestSequence = 0
 if latest then
   local itsSequence, itsReply = cmsgpack.unpack(latest)
+  latestSequence = tonumber(itsSequence)
   if itsSequence == sequence then return itsReply end
   -- It has been overtaken on its way, so its writer has had the reply to a copy of it.
-  if tonumber(itsSequence) > tonumber(sequence) then return {} end
+  if latestSequence > tonumber(sequence) then return {} end
 end
+-- Added now, the batch would be covered by the higher tallies that other instances are about to write back.
+if latestSequence < tonumber(ARGV[6]) then return { 'lost' } end
 
 local function add(stored, amounts, floor)
   local setsLabel, charge, refund = struct.unpack(AMOUNTS, amounts)
@@ -33,7 +37,7 @@ end
 
 -- A script has no rollback, so everything is read and worked out before anything is written.
 local reply, writes, others = {}, {}, {}
-for i = 6, #ARGV, 3 do
+for i = 7, #ARGV, 3 do
   local part, field, amounts = KEYS[tonumber(ARGV[i])], ARGV[i + 1], ARGV[i + 2]
   local before, after = call('HGET', part, field), ''
   if field ~= otherKeys and (before or call('HLEN', part) < room) then

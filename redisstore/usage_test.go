@@ -154,6 +154,20 @@ func TestUsageIsWrittenBackWhenRedisLosesIt(t *testing.T) {
 	s.wantNotices("ann 0.8")
 }
 
+func TestUsageIsNotAddedToTalliesThatRedisHasJustLost(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	s := newSellers(t, redis.URL(), soldPlans, 2)
+	s.call(20, "cy", "max")
+	s.awaitUsage("[{cy max 20}]")
+	s.call(1, "cy", "max") // so that the second instance knows a lower tally than the first
+	s.awaitUsage("[{cy max 21}]")
+	redis.Do("FLUSHALL")
+	s.boxes[0], s.boxes[1] = s.boxes[1], s.boxes[0]
+	s.call(1, "cy", "max")
+	s.awaitUsage("[{cy max 22}]")
+}
+
 // The value is what format v1 stores for a key that was charged 12 and refunded 2, in the tier pro.
 func TestUsageOfFormat1StillOpens(t *testing.T) {
 	t.Parallel()

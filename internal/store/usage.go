@@ -73,10 +73,16 @@ type Batch struct {
 	Sheet
 	Expires time.Time
 	// Writer and Sequence tell a batch that is sent again from a new one. A batch without a Writer is safe to repeat.
-	Writer    string
-	Sequence  int64
+	Writer   string
+	Sequence int64
+	// Follows is the Sequence of the writer's last batch that this sheet confirmed, or zero.
+	// A ledger that lacks that one adds nothing, and reports [ErrUsageLost].
+	Follows   int64
 	Additions []Addition
 }
+
+// ErrUsageLost says that a ledger has lost a batch that it had confirmed.
+var ErrUsageLost = errors.New("the store has lost usage")
 
 // An Addition changes a key's Tally.
 type Addition struct {

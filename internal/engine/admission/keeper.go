@@ -194,7 +194,12 @@ func (k *Keeper) sendUsage(ctx context.Context, mayHold bool) (held bool, err er
 	if mayHold && k.clock.Now() < k.holdUntil {
 		return true, nil
 	}
-	return false, k.book.Flush(ctx)
+	err = k.book.Flush(ctx)
+	if errors.Is(err, store.ErrUsageLost) { // Redis came back so soon that nothing else has noticed
+		k.lostData.Store(true)
+		return k.sendUsage(ctx, mayHold)
+	}
+	return false, err
 }
 
 // report tells of a state folder's troubles. Redis's are told by the store.

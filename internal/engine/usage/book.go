@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -69,6 +70,8 @@ type sheet struct {
 	sent    *store.Batch
 	entries []*Entry
 	known   map[string]store.Tally
+	// confirmed is the sequence of the last batch that the ledger confirmed.
+	confirmed int64
 }
 
 // NewBook returns an empty book. One that remembers can [Book.WriteBack].
@@ -130,8 +133,12 @@ func (b *Book) Flush(ctx context.Context) error {
 		var failure error
 		for i, result := range b.ledger.AddUsage(ctx, batches) {
 			failure = cmp.Or(failure, result.Err)
+			s := b.sheets[batches[i].Sheet]
 			if result.Err == nil {
-				b.confirm(b.sheets[batches[i].Sheet], result.Added)
+				b.confirm(s, result.Added)
+			} else if errors.Is(result.Err, store.ErrUsageLost) {
+				failure = result.Err
+				b.forgetConfirmed()
 			}
 		}
 		if failure != nil {
@@ -145,7 +152,7 @@ func (b *Book) nextBatch(id store.Sheet, s *sheet) store.Batch {
 		return *s.sent
 	}
 	b.sequence++
-	s.sent = &store.Batch{Sheet: id, Expires: s.period.Expires, Writer: b.writer, Sequence: b.sequence}
+	s.sent = &store.Batch{Sheet: id, Expires: s.period.Expires, Writer: b.writer, Sequence: b.sequence, Follows: s.confirmed}
 	for key, e := range s.pending {
 		if len(s.entries) == b.ledger.BatchSize() {
 			break
@@ -182,8 +189,19 @@ func (b *Book) confirm(s *sheet, results []store.Added) {
 			s.remember(e.Key, added.Tally)
 		}
 	}
+	s.confirmed = s.sent.Sequence
 	s.sent = nil
 	s.entries = nil
+}
+
+// forgetConfirmed follows a loss that has been noticed, so that the next batches are taken.
+func (b *Book) forgetConfirmed() {
+	for _, s := range b.sheets {
+		s.confirmed = 0
+		if s.sent != nil {
+			s.sent.Follows = 0
+		}
+	}
 }
 
 // remember makes room by dropping the key that has spent least among a few.
@@ -208,6 +226,7 @@ func (s *sheet) remember(key string, t store.Tally) {
 
 // WriteBack raises the ledger's tallies to those that it last reported, because it has lost data.
 func (b *Book) WriteBack(ctx context.Context) error {
+	b.forgetConfirmed()
 	for id, s := range b.sheets {
 		for keys := range slices.Chunk(slices.Collect(maps.Keys(s.known)), b.ledger.BatchSize()) {
 			batch := store.Batch{Sheet: id, Expires: s.period.Expires}
