@@ -115,17 +115,18 @@ func (c *Context) Err() error {
 	if c.started.Load() == nil && c.parent.Err() == nil && c.running() {
 		return nil
 	}
-	err := c.start().ctx.Err()
-	if err == nil {
-		return nil
-	}
-	// The cause cannot tell: a caller may cancel with another call's ErrTimeout.
+	s := c.start()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// A socket that was given this deadline may notice it before the timer does.
+	if s.ctx.Err() == nil && c.due(c.clock.Now()) {
+		c.schedule(s)
+	}
+	// The cause cannot tell: a caller may cancel with another call's ErrTimeout.
 	if c.fired {
 		return context.DeadlineExceeded
 	}
-	return err
+	return s.ctx.Err()
 }
 
 // Value exposes the inner context only once it has ended, for [context.Cause]. A derived

@@ -142,3 +142,16 @@ func TestTheEarlierOfTwoDeadlinesCounts(t *testing.T) {
 		}
 	})
 }
+
+func TestItHasEndedForWhoeverWakesAtItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 100 { // timers of one instant fire in any order
+			ctx, _ := within(t.Context(), time.Second, true)
+			ctx.Done()
+			time.Sleep(time.Second)
+			if err := ctx.Err(); !errors.Is(err, context.DeadlineExceeded) {
+				t.Fatalf("got %v", err)
+			}
+		}
+	})
+}
