@@ -51,6 +51,7 @@ func TestAnOperatorInspectsBansAndResetsOneKey(t *testing.T) {
 		t.Errorf("the secret shows:\n%s", shown)
 	}
 	o.expect(2, `limit set checkout 0/s --key ""`, "--key is empty")
+	o.expect(2, "limit set checkout 0/s --key Jos\xe9 --key GET", "not text in UTF-8")
 
 	o.expect(0, "breaker open payment --key acme", "for the key")
 	o.wantStatus("/pay?shop=acme", http.StatusServiceUnavailable)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -142,6 +143,8 @@ func (o *overrider) target() (client *operator.Client, key string, err error) {
 	switch {
 	case slices.Contains(o.keys, ""):
 		return nil, "", usagef("--key is empty; leave it out to mean the whole %s", o.kind)
+	case !utf8.ValidString(strings.Join(o.keys, " ")): // JSON would turn it into another key
+		return nil, "", usagef("--key is not text in UTF-8; give such a key as its fingerprint")
 	case len(o.keys) > 1 && o.kind != fusebox.KindLimit:
 		return nil, "", usagef("give one --key at a time")
 	case len(o.keys) > 1:
