@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5"
@@ -112,6 +113,31 @@ func testOutage(t *testing.T, db database) {
 	}
 }
 
+// testFreeze leaves calls hanging, since not every driver returns when its context ends.
+func testFreeze(t *testing.T, connect func(address string) driver.Connector, server string) {
+	t.Helper()
+	relay := newRelay(t, server)
+	db := open(t, connect(relay.address), "1s")
+	var conns [2]*sql.Conn
+	for i := range conns {
+		var err error
+		conns[i], err = db.Conn(t.Context())
+		must(t, err)
+	}
+	relay.frozen.Store(true)
+	for _, conn := range conns {
+		go func() {
+			defer conn.Close()
+			conn.ExecContext(context.Background(), "SELECT 1")
+		}()
+	}
+	select {
+	case <-db.opened:
+	case <-time.After(30 * time.Second):
+		t.Fatal("the breaker is still closed")
+	}
+}
+
 func TestOnPostgreSQL(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Start(t)
@@ -141,6 +167,7 @@ func TestOnPostgreSQL(t *testing.T) {
 				statement{"SELECT ?::jsonb", "{"},
 				statement{"SELECT ?::inet", "nonsense"},
 				statement{"SELECT ?::uuid", "nonsense"})
+			testFreeze(t, connect, direct.Host)
 		})
 	}
 	server.Stop()
@@ -165,6 +192,7 @@ func TestOnMariaDB(t *testing.T) {
 		statement{"INSERT INTO users (id) VALUES (?) RETURNING id", "nonsense"},
 		statement{"INSERT INTO users (id) VALUES (?) RETURNING id", 3_000_000_000},
 		statement{"INSERT INTO users (id, name) VALUES (3, ?) RETURNING id", "\xff"})
+	testFreeze(t, connect, address)
 	stop()
 	testOutage(t, db)
 }
