@@ -245,7 +245,8 @@ func groupParts(parts []*part) (groups []group) {
 		if c := a.Start.Compare(b.Start); c != 0 {
 			return c
 		}
-		return cmp.Or(cmp.Compare(a.ID, b.ID), a.Updated.Compare(b.Updated))
+		// Of two parts from one instant, the one that has only just taken the incident over has seen no state.
+		return cmp.Or(cmp.Compare(a.ID, b.ID), a.Updated.Compare(b.Updated), cmp.Compare(len(b.States), len(a.States)))
 	})
 	latest := map[incidentSubject]int{}
 	for _, p := range parts {
