@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
 	"github.com/fusebox/fusebox/internal/engine/limit"
@@ -270,6 +271,7 @@ func (a *attempt) awaitSlot(c *call, key string, arrived int64) bool {
 	rejection := r.reject(ErrFull, "bulkhead", retryFull)
 	rejection.detail = c.outOfTime(err, until)
 	r.countKey(&r.bulkhead.MostShed, key, a.began)
+	chain.Of(c.ctx).NoteShed()
 	return a.reject(stats.Full, rejection)
 }
 

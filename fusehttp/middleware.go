@@ -9,6 +9,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -80,6 +81,7 @@ type middleware struct {
 	opts  Options
 	cors  httpguard.CORS
 	next  http.Handler
+	lots  chain.Lots
 }
 
 func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -88,6 +90,9 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if m.opts.Priority != nil {
 		ctx = fusebox.WithPriority(ctx, m.opts.Priority(r))
 	}
+	out := new(writer)
+	out.chain.Begin(ctx, &m.lots)
+	ctx = &out.chain
 	guard, r, problem := m.guardFor(w, r)
 	if problem != nil {
 		m.cors.Allow(w.Header(), r)
@@ -106,7 +111,7 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	outcome := drive.ErrPanicked
 	defer func() { permit.Done(outcome) }()
 	httpguard.SetPermitQuota(w.Header(), permit)
-	out, inner := newWriter(m, w, r, permit)
+	inner := out.start(m, w, r, permit)
 	defer func() {
 		if out.markReturned(); out.clientFault() != nil {
 			outcome = httpguard.ClientFault(out.clientFault())

@@ -15,6 +15,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpwatch"
 )
@@ -25,6 +26,8 @@ import (
 // expect. At a timeout it is another goroutine that responds. Whichever of the two
 // first claims the response under mu has the ResponseWriter to itself from then on.
 type writer struct {
+	chain chain.Request // is here to share the allocation
+
 	middleware *middleware
 	base       http.ResponseWriter
 	control    http.ResponseController
@@ -49,8 +52,8 @@ type writer struct {
 	panicked any  // what Options.Refuse panicked with
 }
 
-// newWriter returns the ResponseWriter and the request to give to the handler.
-func newWriter(m *middleware, base http.ResponseWriter, r *http.Request, permit fusebox.Permit) (*writer, *http.Request) {
+// start makes w the ResponseWriter of an admitted request, and returns the request to give to the handler.
+func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request, permit fusebox.Permit) *http.Request {
 	ctx := permit.Context()
 	readStall, writeStall := m.stallTimeouts(ctx)
 	clientStreams, serverStreams := rpcStreams(r)
@@ -63,10 +66,15 @@ func newWriter(m *middleware, base http.ResponseWriter, r *http.Request, permit 
 	} else if serverStreams {
 		permit.Pause() // for good
 	}
-	w := &writer{
-		middleware: m, base: base, control: *http.NewResponseController(base), request: r, permit: permit, sources: m.guard.SettleFrom(),
-		upload: httpguard.NewUpload(base, r, readStall), header: base.Header(), quotaLeft: base.Header()["X-Ratelimit-Remaining"],
-	}
+	w.middleware = m
+	w.base = base
+	w.control = *http.NewResponseController(base)
+	w.request = r
+	w.permit = permit
+	w.sources = m.guard.SettleFrom()
+	w.upload = httpguard.NewUpload(base, r, readStall)
+	w.header = base.Header()
+	w.quotaLeft = w.header["X-Ratelimit-Remaining"]
 	w.stall.Store(int64(writeStall))
 	inner := r.WithContext(ctx)
 	if _, timed := permit.Deadline(); timed {
@@ -77,7 +85,7 @@ func newWriter(m *middleware, base http.ResponseWriter, r *http.Request, permit 
 	if w.upload != nil {
 		inner.Body = pausedBody{w.upload, permit}
 	}
-	return w, inner
+	return inner
 }
 
 // onTimeout sends the timeout response, unless the handler has begun its own.

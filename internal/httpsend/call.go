@@ -247,6 +247,9 @@ func (c *Call) attempts(
 		movesOn := permits.alternative && got.err == nil && httpguard.RateLimited(got.res)
 		return c.judge(permit, &last, rules.sources, permits.sources, made < rules.attempts && !movesOn)
 	})
+	if last.err == nil {
+		httpguard.Hear(ctx, last.res.Header)
+	}
 	if meters && last.err == nil {
 		c.meter(ctx, last.res, permits.sources)
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/receipt"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
@@ -47,6 +48,7 @@ type exchange struct {
 
 	match      route.Match
 	route      *compiledRoute
+	chain      chain.Request
 	call       httpsend.Call
 	out        http.Request                      // what upstreams are sent, before their own settings apply
 	upstream   atomic.Pointer[upstream.Upstream] // the last one tried
@@ -114,7 +116,8 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer x.release()
 	ctx, cancel := httpguard.WithRPCDeadline(r.Context(), r)
 	defer cancel()
-	x.respond(x.forward(receipt.With(ctx, x.receipt)))
+	x.chain.Begin(receipt.With(ctx, x.receipt), &p.lots)
+	x.respond(x.forward(&x.chain))
 }
 
 // readBodyLabels waits for a body that the route's rules need, before the request holds anything of its guards'.

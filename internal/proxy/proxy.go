@@ -15,6 +15,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/problem"
@@ -64,6 +65,7 @@ type Proxy struct {
 	bodies  httpsend.BodyBudget
 	clients clients
 	methods grpcMethods
+	lots    chain.Lots
 
 	reloading sync.Mutex
 	snapshot  atomic.Pointer[snapshot]

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/limit"
 )
 
@@ -287,9 +288,9 @@ func (b *Bulkhead) arrive(ctx context.Context, now int64, key string, priority P
 		class := classOf(priority(ctx))
 		b.heldBack[class] = now + rememberFor*int64(b.usual())
 		l := &b.queue.key(key).lines[class]
-		if b.queue.len < room || b.queue.displaces(l) {
-			w := &waiter{line: l, since: now, waitLimit: b.waitLimit(l, now), done: make(chan struct{})}
-			b.queue.push(w)
+		// In a full queue, a request's call may still outrank the last of its own line.
+		if b.queue.len < room || b.queue.displaces(l) || l.Len() > 0 && chain.Of(ctx) != nil {
+			w := b.join(ctx, l, now)
 			b.fastLimit.Store(0)
 			b.expire(l, now)
 			b.dispatch(now)

@@ -7,14 +7,6 @@ import (
 	"time"
 )
 
-// How long a call waits at a bulkhead whose wait follows the latency.
-const (
-	minBurstWait = 50 * time.Millisecond
-	minShedWait  = 5 * time.Millisecond
-	pauseWait    = 500 * time.Millisecond // outlasts a pause of the machine
-	coldWait     = time.Second            // before any latency is known
-)
-
 // askAgainAfter is how often a call that has waited its time asks whether it may be shed yet.
 const askAgainAfter = 100 * time.Millisecond
 
@@ -40,7 +32,7 @@ func (b *Bulkhead) dispatch(now int64) {
 			continue
 		}
 		slot, ok := b.admit(now, l.key, request{kind: kind{class: l.class}, rank: b.rank(l, now)})
-		w := l.oldest()
+		w := l.first()
 		if !ok && !b.admitPastLimit(w, now) {
 			break
 		}
@@ -54,7 +46,7 @@ func (b *Bulkhead) dispatch(now int64) {
 		b.queue.finish(w, now, slot, nil)
 	}
 	for b.queue.len > b.room(now) {
-		b.reject(b.queue.last().newest(), now, ErrFull)
+		b.reject(b.queue.last().last(), now, ErrFull)
 	}
 	if b.auto != nil && b.queue.len > 0 && b.batcher.state == Open { // otherwise the next batch dispatches
 		b.wakeBy(now, max(b.auto.opensAt(now), now+1))
@@ -98,15 +90,6 @@ func (b *Bulkhead) wakeBy(now, at int64) {
 			b.dispatch(b.clock())
 		}
 	})
-}
-
-// expire sheds the calls of a line whose wait has been cut short, and reports whether there were any.
-func (b *Bulkhead) expire(l *line, now int64) (expired bool) {
-	for b.adaptiveWait && l.Len() > 0 && b.mayExpire(now) && time.Duration(now-l.oldest().since) > b.waitLimit(l, now) {
-		b.reject(l.oldest(), now, ErrFull)
-		expired = true
-	}
-	return expired
 }
 
 // rank counts the kinds of call that give way to those of l: lower classes, and a key that is being shed.
@@ -198,25 +181,4 @@ func (b *Bulkhead) usual() time.Duration {
 		return b.auto.latency()
 	}
 	return b.holdTimes.mean
-}
-
-// waitLimit is how long a call may wait in l. As in CoDel, a line that drains is absorbing a burst
-// and is worth a long wait. A line that is losing calls anyway only adds delay, so it is kept just
-// long enough to leave no slot idle.
-func (b *Bulkhead) waitLimit(l *line, now int64) time.Duration {
-	usual := b.usual()
-	switch {
-	case !b.adaptiveWait:
-		return b.maxWait
-	case usual == 0:
-		return coldWait
-	case l.beingShed():
-		return max(usual, minShedWait)
-	}
-	least := pauseWait // no call is shed for one pause of the machine
-	if now < l.shedUntil {
-		least = minBurstWait
-	}
-	// Another key's slow calls may hold every slot, and one of them has to end first.
-	return max(10*usual, 2*b.holdTimes.longest, least)
 }

@@ -2,7 +2,6 @@ package bulkhead
 
 import (
 	"container/heap"
-	"container/list"
 	"time"
 )
 
@@ -11,21 +10,17 @@ const classes = 4
 
 func classOf(priority int) int { return min(max(priority+1, 0), classes-1) }
 
-// toleratedLosses is how many calls a line may lose, to cancellations for example, before it counts as being shed.
-const toleratedLosses = 2
-
-// forgivenAfter is how many calls a line that never empties must serve in a row for its losses to be forgotten.
-const forgivenAfter = 64
-
 // spareKeys bounds the idle key states that are kept for reuse.
 const spareKeys = 64
 
 // A waiter is a call in the queue. Its last three fields are set before done is closed.
 type waiter struct {
+	standing
+
 	line      *line
 	since     int64
 	waitLimit time.Duration
-	place     *list.Element // nil once the wait is over
+	place     *line // nil once the wait is over
 	done      chan struct{}
 	inBatch   bool // of the batcher
 
@@ -41,40 +36,16 @@ type keyState struct {
 	lines            [classes]line
 }
 
-// A line holds the waiting calls of one key and one class, in order of arrival.
-type line struct {
-	list.List
-	key       *keyState
-	class     int
-	lost      int    // calls that left without a slot, since the line was last served to its end or forgiven
-	served    int    // calls in a row since the last of those
-	shedUntil int64  // until when it counts as having been shed lately
-	turn      uint64 // when it formed or was last served: lines whose keys hold as much take turns
-	index     [2]int // in the two orders of its class
-}
-
-func (l *line) oldest() *waiter { return waiterAt(l.Front()) }
-func (l *line) newest() *waiter { return waiterAt(l.Back()) }
-func (l *line) lose()           { l.lost, l.served = l.lost+1, 0 }
-func (l *line) beingShed() bool { return l.lost > toleratedLosses }
-
-func waiterAt(e *list.Element) *waiter {
-	if e == nil {
-		return nil
-	}
-	w, _ := e.Value.(*waiter)
-	return w
-}
-
 // A queue holds waiting calls. It serves the highest class first and, within a class,
 // the key with the fewest calls running, which is max-min fair.
 type queue struct {
-	len    int
-	turns  uint64
-	orders [classes][2]order
-	shared keyState // of calls without a key
-	keys   map[string]*keyState
-	spare  []*keyState
+	len      int
+	turns    uint64
+	arrivals uint64
+	orders   [classes][2]order
+	shared   keyState // of calls without a key
+	keys     map[string]*keyState
+	spare    []*keyState
 }
 
 func (q *queue) init() {
@@ -120,7 +91,7 @@ func (q *queue) forget(k *keyState) {
 	delete(q.keys, k.name)
 	k.name = ""
 	for class := range k.lines {
-		k.lines[class].lost, k.lines[class].shedUntil = 0, 0
+		k.lines[class].reset()
 	}
 	if len(q.spare) < spareKeys {
 		q.spare = append(q.spare, k)
@@ -148,7 +119,11 @@ func (q *queue) count(k *keyState, running, waiting int) {
 
 func (q *queue) push(w *waiter) {
 	l := w.line
-	if w.place = l.PushBack(w); l.Len() == 1 {
+	q.arrivals++
+	w.arrival = q.arrivals
+	w.place = l
+	l.insert(w)
+	if l.Len() == 1 {
 		q.turns++
 		l.turn = q.turns
 		heap.Push(&q.orders[l.class][toServe], l)
@@ -161,7 +136,8 @@ func (q *queue) push(w *waiter) {
 // finish ends w's wait with a slot or an error.
 func (q *queue) finish(w *waiter, now int64, slot Slot, err error) {
 	l, running := w.line, 0
-	if l.Remove(w.place); l.Len() == 0 {
+	l.remove(w)
+	if l.Len() == 0 {
 		heap.Remove(&q.orders[l.class][toServe], l.index[toServe])
 		heap.Remove(&q.orders[l.class][toShed], l.index[toShed])
 	}
@@ -170,7 +146,8 @@ func (q *queue) finish(w *waiter, now int64, slot Slot, err error) {
 	} else {
 		q.turns++
 		l.turn, running, slot.key = q.turns, 1, l.key
-		if l.served++; l.Len() == 0 || l.served >= forgivenAfter {
+		l.served++
+		if l.Len() == 0 || l.served >= forgivenAfter {
 			l.lost = 0
 		}
 	}
