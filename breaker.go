@@ -214,6 +214,43 @@ func onTransition(b *Box, e Event) {
 
 func stateOf(s breaker.State) State { return [...]State{Closed, Open, HalfOpen}[s] }
 
+// State returns the state of the breaker that a call would meet now: that of the guard's key, if the breaker has
+// a By. It is [Closed] without a breaker and in a dry run, unless an override says otherwise.
+//
+// An open breaker is [HalfOpen] once its wait is over, so code that makes no calls while it is [Open] lets it recover.
+func (g Guard) State() State {
+	r, now := g.handle.ruleNow()
+	if r == nil {
+		return Closed
+	}
+	key := g.labels.Get(r.breakerBy)
+	if o := r.overrideFor(key); o != nil {
+		return o.State
+	}
+	b := r.enforcingBreaker(key)
+	if b == nil || b.IsClosed() {
+		return Closed
+	}
+	snap := b.Snapshot(now)
+	if snap.Last.To == breaker.Open && !snap.Refusing {
+		return HalfOpen
+	}
+	return stateOf(snap.Last.To)
+}
+
+// enforcingBreaker returns the breaker that may reject a key's calls, or nil if there is none.
+func (r *compiledGuard) enforcingBreaker(key string) *breaker.Breaker {
+	switch {
+	case r.breaker == nil || r.policy.Breaker.DryRun:
+		return nil
+	case key != "":
+		return r.breakerKeys.breaker(key)
+	case r.pool != nil:
+		return nil // the replicas' breakers take its place
+	}
+	return r.breaker
+}
+
 // overrideFor returns the override of a key's breaker, or else that of the guard's.
 func (s *guardState) overrideFor(key string) *Override {
 	return cmp.Or(s.keyOverride(key), s.override.Load())

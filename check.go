@@ -89,6 +89,7 @@ func (parts checkParts) run(
 	for i := range parts {
 		p := &parts[i]
 		p.rules = p.guard.handle.rule()
+		p.guard.handle.countIfUnknown()
 		p.decision.Allowed = true
 		p.outcome = stats.Checked
 	}
@@ -350,19 +351,11 @@ func (g *Guard) notReadyFor(ctx context.Context) (time.Duration, error) {
 
 // openFor returns how long the breakers will reject a key's calls at least, or zero if they do not.
 func (r *compiledGuard) openFor(key string, now int64) time.Duration {
-	b := r.breaker
-	switch {
-	case b == nil || r.policy.Breaker.DryRun:
-		return 0
-	case key != "":
-		b = r.breakerKeys.breaker(key)
-	case r.pool != nil:
-		b = nil // the replicas' breakers take its place
+	wait := refusingFor(r.enforcingBreaker(key), now)
+	if r.pool != nil && r.breaker != nil && !r.policy.Breaker.DryRun {
+		return max(wait, r.pool.outFor(r, nil, now))
 	}
-	if r.pool != nil {
-		return max(refusingFor(b, now), r.pool.outFor(r, nil, now))
-	}
-	return refusingFor(b, now)
+	return wait
 }
 
 // refusingFor returns how long b will reject calls at least, or zero if it does not.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
+	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/units"
 )
 
@@ -129,27 +130,23 @@ func Unsent(err error) error { return mark(err, errUnsent, 0) }
 // max_backoff and within, or would outlast a deadline, there is no retry.
 func RetryAfter(err error, d time.Duration) error { return mark(err, errHinted, d) }
 
-// A classError is what [errors.Is] finds in an error that has one of the marks above.
-type classError string
-
-func (c classError) Error() string { return string(c) }
-
+// The marks above, as [errors.Is] finds them.
 const (
-	errBenign     classError = "benign"
-	errNeutral    classError = "neutral"
-	errPermanent  classError = "permanent"
-	errUnsent     classError = "unsent"
-	errOverloaded classError = "overloaded"
-	errHinted     classError = "hinted"
+	errBenign                = stats.MarkBenign
+	errNeutral    stats.Mark = "neutral"
+	errPermanent  stats.Mark = "permanent"
+	errUnsent     stats.Mark = "unsent"
+	errOverloaded stats.Mark = "overloaded"
+	errHinted     stats.Mark = "hinted"
 )
 
 type markedError struct {
 	error
-	class classError
+	class stats.Mark
 	hint  time.Duration
 }
 
-func mark(err error, class classError, hint time.Duration) error {
+func mark(err error, class stats.Mark, hint time.Duration) error {
 	if err == nil {
 		return nil
 	}

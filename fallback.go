@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/coalesce"
 	"github.com/fusebox/fusebox/internal/engine/fetch"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 )
@@ -58,6 +59,7 @@ type LastGood[K comparable, V any] struct {
 	maxAge  time.Duration
 	maxKeys int
 	fetches fetch.Tracker[K]
+	flights *coalesce.Group[K, fetched[V]] // nil unless calls are coalesced
 
 	mu     sync.Mutex
 	byKey  map[K]*list.Element
@@ -76,6 +78,17 @@ func NewLastGood[K comparable, V any](maxAge time.Duration, maxKeys int) *LastGo
 	return &LastGood[K, V]{maxAge: maxAge, maxKeys: max(maxKeys, 0), byKey: map[K]*list.Element{}}
 }
 
+// Coalesce makes concurrent calls of Get for one key, and of one [Priority], share one call. It returns l,
+// and must come before l is used.
+//
+// The first caller makes the call, and only that is counted and charged. If its context ends, the caller who has waited
+// longest starts again. If it panics, the others see a failure. If it is rejected, so are those who have the
+// same guard, labels and cost, and the rest make calls of their own.
+func (l *LastGood[K, V]) Coalesce() *LastGood[K, V] {
+	l.flights = new(coalesce.Group[K, fetched[V]])
+	return l
+}
+
 // Get is [GetOr] with the key's last good value as the fallback. The age is zero for
 // a fresh value. A [Benign] error, such as "not found", makes it forget the key,
 // along with the values of the calls for it that are still under way.
@@ -87,21 +100,64 @@ func NewLastGood[K comparable, V any](maxAge time.Duration, maxKeys int) *LastGo
 func (l *LastGood[K, V]) Get(
 	ctx context.Context, g Guard, key K, fn func(context.Context) (V, error),
 ) (value V, age time.Duration, err error) {
-	own := l.fetches.Begin(key)
-	defer own.End()
-	value, outcome, err := runHedged(ctx, g, fn)
-	switch {
-	case err == nil:
-		l.remember(own, key, value)
-	case outcome == stats.Succeeded:
-		l.forget(own, key)
-	case outcome != stats.Cancelled:
+	var got fetched[V]
+	if l.flights != nil {
+		got = l.fetchShared(ctx, g, key, fn)
+	} else {
+		got = l.fetch(ctx, g, key, fn)
+	}
+	if got.outcome != stats.Succeeded && got.outcome != stats.Cancelled {
 		if old, ok := l.find(key); ok {
-			g.ReportFallback(ctx, err)
+			g.ReportFallback(ctx, got.err)
 			return old.value, max(time.Since(old.at), 1), nil // an age of zero would say that it is fresh
 		}
 	}
-	return value, 0, err
+	return got.value, 0, got.err
+}
+
+// fetched is how a call through a guard ended.
+type fetched[V any] struct {
+	value   V
+	err     error
+	outcome stats.Outcome
+	guard   Guard
+}
+
+// fetch makes the call, and remembers or forgets the key by its result.
+func (l *LastGood[K, V]) fetch(ctx context.Context, g Guard, key K, fn func(context.Context) (V, error)) fetched[V] {
+	own := l.fetches.Begin(key)
+	defer own.End()
+	value, outcome, err := runHedged(ctx, g, fn)
+	if err == nil {
+		l.remember(own, key, value)
+	} else if outcome == stats.Succeeded {
+		l.forget(own, key)
+	}
+	return fetched[V]{value, err, outcome, g}
+}
+
+// fetchShared is fetch, unless another caller's result will do.
+func (l *LastGood[K, V]) fetchShared(
+	ctx context.Context, g Guard, key K, fn func(context.Context) (V, error),
+) fetched[V] {
+	got, shared, err := l.flights.Do(ctx, key, coalesce.Call[fetched[V]]{
+		Priority: int(PriorityOf(ctx)),
+		Run: func() (fetched[V], bool) {
+			got := l.fetch(ctx, g, key, fn)
+			// A network's deadline can fire a moment before the context's own timer.
+			deadline, timed := ctx.Deadline()
+			left := ctx.Err() != nil || timed && time.Until(deadline) <= 0
+			return got, got.outcome == stats.Succeeded || !left
+		},
+		IfPanicked: fetched[V]{err: stats.ErrPanicked, outcome: stats.Failed},
+	})
+	switch {
+	case err != nil:
+		return fetched[V]{err: err, outcome: outcomeOf(ctx, err, false)}
+	case shared && errors.Is(got.err, ErrRejected) && got.guard != g:
+		return l.fetch(ctx, g, key, fn) // one user's spent quota says nothing of another's
+	}
+	return got
 }
 
 func (l *LastGood[K, V]) find(key K) (old remembered[K, V], ok bool) {

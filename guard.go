@@ -97,6 +97,9 @@ func (g *Guard) run(ctx context.Context, fn func(context.Context) error) (stats.
 // address before it calls fn. It never stores fn, which would make that escape to the heap.
 func (g *Guard) runAt(ctx context.Context, fn func(context.Context) error, replica *string) (stats.Outcome, error) {
 	rules, now := g.handle.ruleNow()
+	if rules == nil || rules.pool != nil {
+		g.handle.countIfUnknown()
+	}
 	if rules == nil {
 		err := fn(ctx)
 		return outcomeOf(ctx, err, false), afterRunning(err)
@@ -133,9 +136,7 @@ func (g *Guard) runAt(ctx context.Context, fn func(context.Context) error, repli
 // do. Overrides still apply. It is for adapters that reload routes together with
 // the rules, so that no request finds its guard renamed or removed.
 func (g Guard) Pin() Guard {
-	if g.handle.ref != nil {
-		g.handle.ref = pinnedRef(g.Name(), g.handle.rule())
-	}
+	g.handle = g.handle.pinned()
 	return g
 }
 

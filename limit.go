@@ -377,6 +377,7 @@ func (l Limit) admissionRule(name string) admission.Rule {
 func (c *compiler) limit(name string, l Limit) *compiledLimit {
 	b := c.box
 	rule := l.admissionRule(name)
+	rule.KeepsDebt = b.alone // only SetRate changes such a limit
 	if l.Scope == ScopeFleet {
 		rule.Fleet = b.store.fleet
 		warned := c.previous.rules.Limits[name].Scope == ScopeFleet

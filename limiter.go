@@ -2,8 +2,10 @@ package fusebox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
@@ -49,7 +51,11 @@ func NewLimiter(l Limit, opts *Options) (Limiter, error) {
 // Allow takes one permit if there is one. It never queues.
 func (l Limiter) Allow(key string) bool {
 	r, now := l.handle.ruleNow()
-	if r == nil || r.Try(key, r.CostOf(1), now) {
+	if r == nil {
+		l.handle.countIfUnknown()
+		return true
+	}
+	if r.Try(key, r.CostOf(1), now) {
 		return true
 	}
 	// The only error is the context's.
@@ -63,6 +69,7 @@ func (l Limiter) Take(ctx context.Context, key string, cost int) (Decision, erro
 	decision := Decision{Allowed: true, Rate: Rate{Unlimited: true}, Remaining: math.MaxInt64}
 	r, now := l.handle.ruleNow()
 	if r == nil {
+		l.handle.countIfUnknown()
 		return decision, nil
 	}
 	reservation, err := admission.Reserve(ctx, now, r.requestFor(key, cost, 0), admission.Options{})
@@ -82,9 +89,13 @@ func (l Limiter) Take(ctx context.Context, key string, cost int) (Decision, erro
 // as ctx allows. If ctx's deadline would pass first, it returns a [*Rejection]
 // at once and takes nothing.
 func (l Limiter) Wait(ctx context.Context, key string, cost int) error {
-	r, now := l.handle.ruleNow()
-	if err := ctx.Err(); r == nil || err != nil {
+	if err := ctx.Err(); err != nil {
 		return err
+	}
+	r, now := l.handle.ruleNow()
+	if r == nil {
+		l.handle.countIfUnknown()
+		return nil
 	}
 	timeLeft := deadline.TimeLeft(ctx, now, clock.Never)
 	reservation, err := admission.Reserve(ctx, now, r.requestFor(key, cost, timeLeft), admission.Options{})
@@ -96,6 +107,81 @@ func (l Limiter) Wait(ctx context.Context, key string, cost int) error {
 	}
 	_, err = awaitTurn(ctx, &l.handle.box.clock, &reservation)
 	return err
+}
+
+// Reserve takes cost permits now, for the earliest turn that is free, and leaves the waiting to the caller.
+// That must act after the reservation's Delay, or else cancel it. [Limiter.Wait] does all of this.
+func (l Limiter) Reserve(key string, cost int) *Reservation {
+	r, now := l.handle.ruleNow()
+	if r == nil {
+		l.handle.countIfUnknown()
+		return &Reservation{ok: true}
+	}
+	// The only error is the context's.
+	turn, _ := admission.Reserve(context.Background(), now, r.requestFor(key, cost, clock.Never), admission.Options{})
+	reservation := &Reservation{ok: turn.OK}
+	if turn.OK && turn.Wait > 0 {
+		reservation.pending = &pendingTurn{clock: &l.handle.box.clock, turn: turn}
+	}
+	return reservation
+}
+
+// A Reservation is a turn that [Limiter.Reserve] has taken. It is safe for concurrent use.
+type Reservation struct {
+	ok      bool
+	pending *pendingTurn // nil if the turn was due at once
+}
+
+type pendingTurn struct {
+	clock     *clock.Clock
+	turn      admission.Reservation
+	cancelled atomic.Bool
+}
+
+// OK reports whether there is a turn. There is none if the cost can never fit, at a rate of zero, or if
+// a fleet limit refuses calls while Redis is unavailable. A calendar window gives turns one period ahead at most.
+func (r *Reservation) OK() bool { return r.ok }
+
+// Delay returns how long from now the caller must wait: zero once its turn has come, and the longest duration unless OK.
+func (r *Reservation) Delay() time.Duration {
+	if !r.ok {
+		return math.MaxInt64
+	}
+	p := r.pending
+	if p == nil {
+		return 0
+	}
+	return max(p.turn.Wait-time.Duration(p.clock.Now()-p.turn.At), 0)
+}
+
+// Cancel gives up a turn that has not come yet. Later reservations keep their turns, so
+// a bucket has the permits back only if there are none, or once those are cancelled too.
+func (r *Reservation) Cancel() {
+	if p := r.pending; p != nil && r.Delay() > 0 && !p.cancelled.Swap(true) {
+		p.turn.Cancel(p.clock.Now())
+	}
+}
+
+// SetRate changes the rate of a limiter from [NewLimiter], from now on. The burst stays as it is, what each
+// key has spent or reserved still counts, and turns that were given out do not move.
+//
+// It is an error for the limiter of a Box, whose rules [Box.Apply] and [Box.Override] change.
+func (l Limiter) SetRate(rate Rate) error {
+	b := l.handle.box
+	if b == nil || !b.alone {
+		return errors.New("fusebox: SetRate is for a limiter from NewLimiter: use Box.Apply or Box.Override")
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	name := l.handle.ref.name
+	limit := b.snapshot.Load().rules.Limits[name]
+	limit.Rate = rate
+	next := Rules{Limits: map[string]Limit{name: limit}}
+	if err := next.Validate(); err != nil {
+		return err
+	}
+	b.install(next.withDefaults(), "") // with no event, since a client may adjust its rate at every response
+	return nil
 }
 
 func (r *compiledLimit) requestFor(key string, cost int, maxWait time.Duration) []admission.Request {

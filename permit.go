@@ -43,6 +43,9 @@ func (g Guard) Acquire(ctx context.Context) (Permit, error) { return g.acquire(c
 
 func (g *Guard) acquire(ctx context.Context, from *Source) (Permit, error) {
 	rules, now := g.handle.ruleNow()
+	if rules == nil || rules.pool != nil {
+		g.handle.countIfUnknown()
+	}
 	if rules == nil {
 		return Permit{ctx: ctx}, nil
 	}

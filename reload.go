@@ -127,7 +127,7 @@ func versionOf(data []byte) string {
 	return hex.EncodeToString(sum[:6])
 }
 
-// install compiles r and puts it in force. The cause is empty for the first rules. The caller holds b.mu.
+// install compiles r and puts it in force. An empty cause is not journalled. The caller holds b.mu.
 func (b *Box) install(r Rules, cause string) {
 	encoded, _ := json.Marshal(r.withoutSecrets()) // valid rules hold nothing that JSON cannot
 	version := versionOf(encoded)

@@ -9,6 +9,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
 	"github.com/fusebox/fusebox/internal/engine/registry"
+	"github.com/fusebox/fusebox/internal/engine/unknown"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/problem"
 )
@@ -235,6 +236,8 @@ type ref[R any] struct {
 type found[R any] struct {
 	generation uint64
 	rule       *R // nil if the name has none
+	// unknownCalls counts the calls to a name that has no rule, even if adapt has supplied one.
+	unknownCalls *atomic.Int64
 }
 
 func guardsOf(s *snapshot) (map[string]*compiledGuard, Kind)    { return s.guards, KindBreaker }
@@ -293,13 +296,46 @@ func (h handle[R]) lookUp() *R {
 	snap := h.box.snapshot.Load()
 	all, kind := h.ref.among(snap)
 	rule := all[h.ref.name]
-	if rule == nil && h.box.unknown.add(kind, h.ref.name) {
-		name := problem.Clip(h.ref.name, maxName)
-		h.box.log.Warn("fusebox: no rules have this name, so everything passes", kind.noun(), name)
+	var unknownCalls *atomic.Int64
+	if rule == nil {
+		unknownCalls = h.box.noteUnknown(kind, h.ref.name)
 	}
 	if h.ref.adapt != nil {
 		rule = h.ref.adapt(rule)
 	}
-	h.ref.cached.Store(&found[R]{snap.generation, rule})
+	h.ref.cached.Store(&found[R]{snap.generation, rule, unknownCalls})
 	return rule
 }
+
+// noteUnknown reports a name that has no rule, once, and returns the counter of its calls.
+func (b *Box) noteUnknown(kind Kind, name string) *atomic.Int64 {
+	calls, added := b.unknown.Add(kind, name[:min(len(name), maxName)])
+	if added {
+		b.log.Warn("fusebox: no rules have this name, so everything passes", kind.noun(), problem.Clip(name, maxName))
+	}
+	return calls
+}
+
+// countIfUnknown counts a call that has just looked for its rule, if the rules lack the name.
+func (h handle[R]) countIfUnknown() {
+	if h.ref == nil {
+		return
+	}
+	if calls := h.ref.cached.Load().unknownCalls; calls != nil {
+		calls.Add(1)
+	}
+}
+
+// pinned returns a handle that always finds what h finds now.
+func (h handle[R]) pinned() handle[R] {
+	if h.ref == nil {
+		return h
+	}
+	h.rule() // brings the cache up to date
+	r := &ref[R]{name: h.ref.name}
+	r.cached.Store(h.ref.cached.Load())
+	return handle[R]{h.box, r}
+}
+
+// unknownNames are the names that code has used and the rules lacked.
+type unknownNames = unknown.Names[Kind]

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
@@ -35,11 +33,20 @@ type Status struct {
 	Incidents []Incident `json:"incidents,omitempty"`
 	// DroppedEvents counts events that a listener, the log or the journal was too slow or too broken to take.
 	DroppedEvents int64 `json:"dropped_events"`
+	// NoRulesCalls counts the calls that passed because the rules lacked their name.
+	NoRulesCalls NoRulesCalls `json:"no_rules_calls,omitzero"`
 	// Requests is zero unless an adapter calls [Box.CountRequest].
 	Requests RequestStatus `json:"requests,omitzero"`
 	Webhook  WebhookStatus `json:"webhook,omitzero"`
 	// JWKS lists the key sets that cannot be read.
 	JWKS []JWKSStatus `json:"jwks,omitempty"`
+}
+
+// NoRulesCalls are calls to names that had no rule, since the Box began. The status lists the first 100 such names.
+type NoRulesCalls struct {
+	Guards   int64 `json:"guards"`
+	Limits   int64 `json:"limits"`
+	Switches int64 `json:"switches"`
 }
 
 // RequestStatus counts each request once, however many guards it passed.
@@ -95,8 +102,9 @@ type StoreStatus struct {
 // GuardStatus describes one [Guard].
 type GuardStatus struct {
 	Name string `json:"name"`
-	// NoRules marks a name that code uses and the rules lack. Nothing is counted for it.
-	NoRules bool `json:"no_rules,omitempty"`
+	// NoRules marks a name that code uses and the rules lack. Only NoRulesCalls is counted for it.
+	NoRules      bool  `json:"no_rules,omitempty"`
+	NoRulesCalls int64 `json:"no_rules_calls,omitempty"`
 	// Upstream marks an upstream that has no guard. Its calls are counted, and no rule applies.
 	Upstream bool `json:"upstream,omitempty"`
 	// Breaker and Bulkhead are zero for a guard without one.
@@ -212,8 +220,9 @@ type ReplicaStatus struct {
 // LimitStatus describes one limit.
 type LimitStatus struct {
 	Name string `json:"name"`
-	// NoRules marks a name that code uses and the rules lack. Nothing is counted for it.
-	NoRules bool `json:"no_rules,omitempty"`
+	// NoRules marks a name that code uses and the rules lack. Only NoRulesCalls is counted for it.
+	NoRules      bool  `json:"no_rules,omitempty"`
+	NoRulesCalls int64 `json:"no_rules_calls,omitempty"`
 	// Rate is the rate in force.
 	Rate       Rate      `json:"rate"`
 	Overridden bool      `json:"overridden,omitempty"`
@@ -333,8 +342,9 @@ type KeyCount struct {
 // SwitchStatus describes one [Switch].
 type SwitchStatus struct {
 	Name string `json:"name"`
-	// NoRules marks a name that code uses and the rules lack. It is on.
-	NoRules bool `json:"no_rules,omitempty"`
+	// NoRules marks a name that code uses and the rules lack. It is on, and NoRulesCalls counts its uses.
+	NoRules      bool  `json:"no_rules,omitempty"`
+	NoRulesCalls int64 `json:"no_rules_calls,omitempty"`
 	// State is [On] or [Off].
 	State      State     `json:"state"`
 	Since      time.Time `json:"since,omitzero"`
@@ -374,6 +384,11 @@ func (b *Box) Status() Status {
 	for _, p := range s.Pools {
 		p.showInGuard(s.Guards)
 	}
+	s.NoRulesCalls = NoRulesCalls{
+		Guards:   b.unknown.Of(KindBreaker).Total,
+		Limits:   b.unknown.Of(KindLimit).Total,
+		Switches: b.unknown.Of(KindSwitch).Total,
+	}
 	requests, _ := b.requests.Calls()
 	s.Requests = RequestStatus{
 		Outcomes:  outcomesOf(requests),
@@ -384,28 +399,33 @@ func (b *Box) Status() Status {
 }
 
 func (b *Box) switchStatuses(snap *snapshot) []SwitchStatus {
-	noRules := func(name string) SwitchStatus { return SwitchStatus{Name: name, NoRules: true, State: On} }
-	return listed(snap.switches, b.unknown.of(KindSwitch), (*compiledSwitch).status, noRules)
+	unknown := b.unknown.Of(KindSwitch)
+	noRules := func(name string) SwitchStatus {
+		return SwitchStatus{Name: name, NoRules: true, NoRulesCalls: unknown.ByName[name], State: On}
+	}
+	return listed(snap.switches, unknown.Names(), (*compiledSwitch).status, noRules)
 }
 
 func (b *Box) guardStatuses(snap *snapshot, bare map[string]*compiledGuard, m clock.Moment) []GuardStatus {
 	bounds := stats.Bounds()
 	describe := func(r *compiledGuard) GuardStatus { return r.status(m, bounds[:]) }
+	unknown := b.unknown.Of(KindBreaker)
 	noRules := func(name string) GuardStatus {
 		if r := bare[name]; r != nil {
 			return describe(r)
 		}
-		return GuardStatus{Name: name, NoRules: true}
+		return GuardStatus{Name: name, NoRules: true, NoRulesCalls: unknown.ByName[name]}
 	}
-	return listed(snap.guards, slices.AppendSeq(b.unknown.of(KindBreaker), maps.Keys(bare)), describe, noRules)
+	return listed(snap.guards, slices.AppendSeq(unknown.Names(), maps.Keys(bare)), describe, noRules)
 }
 
 func (b *Box) limitStatuses(snap *snapshot, m clock.Moment) []LimitStatus {
 	describe := func(r *compiledLimit) LimitStatus { return r.status(m) }
+	unknown := b.unknown.Of(KindLimit)
 	noRules := func(name string) LimitStatus {
-		return LimitStatus{Name: name, NoRules: true, Rate: Rate{Unlimited: true}}
+		return LimitStatus{Name: name, NoRules: true, NoRulesCalls: unknown.ByName[name], Rate: Rate{Unlimited: true}}
 	}
-	return listed(snap.limits, b.unknown.of(KindLimit), describe, noRules)
+	return listed(snap.limits, unknown.Names(), describe, noRules)
 }
 
 // CountRequest is for an adapter whose requests may pass several guards. It counts one in
@@ -537,54 +557,6 @@ func (r *RecentCalls) noteHang(hang incident.Hang, m clock.Moment) {
 		r.Waiting = hang.Waiting
 		r.HangSince = m.ToWall(hang.Since)
 	}
-}
-
-// maxUnknown bounds the names without rules that are remembered, since they may come from requests.
-const maxUnknown = 100
-
-// unknownNames are the names that code has used and the rules lacked.
-type unknownNames struct {
-	mu    sync.RWMutex
-	names map[subject]bool
-}
-
-// add reports whether the name is new and there was room for it.
-func (s *unknownNames) add(kind Kind, name string) bool {
-	key := subject{kind: kind, name: name[:min(len(name), maxName)]}
-	// Every call under an unknown name may come here, so the usual case takes only the shared lock.
-	s.mu.RLock()
-	wanted := s.wants(key)
-	s.mu.RUnlock()
-	if !wanted {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.wants(key) {
-		return false
-	}
-	if s.names == nil {
-		s.names = map[subject]bool{}
-	}
-	// Without the copy, the whole of a long name would stay in memory.
-	s.names[subject{kind: kind, name: strings.Clone(key.name)}] = true
-	return true
-}
-
-func (s *unknownNames) wants(key subject) bool {
-	return !s.names[key] && len(s.names) < maxUnknown
-}
-
-// of returns the names of one kind, in no order.
-func (s *unknownNames) of(kind Kind) (names []string) {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	for key := range s.names {
-		if key.kind == kind {
-			names = append(names, key.name)
-		}
-	}
-	return names
 }
 
 // listed describes the rules and the unknown names together, in order of name.

@@ -27,6 +27,7 @@ type Switch struct{ handle handle[compiledSwitch] }
 func (s Switch) On() bool {
 	r := s.handle.rule()
 	if r == nil {
+		s.handle.countIfUnknown()
 		return true
 	}
 	// Reading the clock is most of the cost, so it is skipped while no override or schedule can fall due.

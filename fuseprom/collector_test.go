@@ -202,7 +202,10 @@ func TestKeysAndUnknownNamesAddNoSeries(t *testing.T) {
 	if after := testutil.CollectAndCount(c); after != before {
 		t.Errorf("%d series became %d", before, after)
 	}
-	wantSamples(t, page(t, c), `guard_limited_total{guard="users",limit="each"} 100001`)
+	wantSamples(t, page(t, c), `guard_limited_total{guard="users",limit="each"} 100001
+		no_rules_calls_total{kind="guard"} 100001
+		no_rules_calls_total{kind="limit"} 100001
+		no_rules_calls_total{kind="switch"} 100001`)
 }
 
 func TestScrapingChangesNoTransition(t *testing.T) {

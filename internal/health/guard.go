@@ -17,7 +17,7 @@ const lately = time.Minute
 func (j *judge) guard(g *fusebox.GuardStatus) {
 	about := Condition{Kind: KindGuard, Name: g.Name}
 	if g.NoRules {
-		j.unruled(about)
+		j.unruled(about, g.NoRulesCalls)
 		return
 	}
 	before := len(j.list)

@@ -66,8 +66,9 @@ func (j *judge) add(c Condition, level Level, state, cause string) {
 	j.list = append(j.list, c)
 }
 
-func (j *judge) unruled(c Condition) {
-	j.add(c, Note, NoRules, "the code uses this name and the rules lack it, so everything passes")
+func (j *judge) unruled(c Condition, calls int64) {
+	cause := "the code uses this name and the rules lack it, so everything passes"
+	j.add(c, Note, NoRules, cause+when(calls > 0, ": "+units.FormatCount(calls, "call")+" so far"))
 }
 
 func (j *judge) store() {
@@ -115,7 +116,7 @@ func (j *judge) limit(l *fusebox.LimitStatus) {
 func (j *judge) rejections(l *fusebox.LimitStatus, level Level) {
 	c, r := Condition{Kind: KindLimit, Name: l.Name, Since: l.Recent.Since}, &l.Recent
 	if l.NoRules {
-		j.unruled(c)
+		j.unruled(c, l.NoRulesCalls)
 	}
 	if r.Refused == 0 {
 		return
@@ -171,7 +172,7 @@ func named[R any](sorted []R, name string, nameOf func(*R) string) *R {
 func (j *judge) featureSwitch(s *fusebox.SwitchStatus) {
 	c := Condition{Kind: KindSwitch, Name: s.Name, Since: s.Since}
 	if s.NoRules {
-		j.unruled(c)
+		j.unruled(c, s.NoRulesCalls)
 	} else if s.State == fusebox.Off && !s.Overridden {
 		c.Next = steps(flip(s))
 		j.add(c, Warn, string(fusebox.Off), s.Cause)

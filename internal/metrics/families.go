@@ -38,7 +38,7 @@ type Set struct {
 	limitUnsettled                                                                    *Family
 	poolCulprits                                                                      *Family
 	switchOn, overrideExpiry, keyOverrides                                            *Family
-	rulesInfo, rulesRefused, reloads                                                  *Family
+	rulesInfo, rulesRefused, reloads, noRulesCalls                                    *Family
 	storeUp, fleetInstances, fleetMixedRules, droppedEvents                           *Family
 	jwksFailing, webhookFailing, requests                                             *Family
 }
@@ -90,6 +90,7 @@ func New() *Set {
 	f.rulesInfo = f.add(Gauge, "rules_info", "Always 1, with the version of the rules in force.", "version")
 	f.rulesRefused = f.add(Gauge, "rules_refused", "1 from a refused reload until one is applied.")
 	f.reloads = f.add(Counter, "rules_reloads_total", "Reloads, applied or refused.", "result")
+	f.noRulesCalls = f.add(Counter, "no_rules_calls_total", "Calls that passed because no rule has their name.", "kind")
 
 	f.storeUp = f.add(Gauge, "store_up", "1 while the store works.", "kind")
 	f.fleetInstances = f.add(Gauge, "fleet_instances", "Instances last seen, this one included.")

@@ -56,6 +56,30 @@ func (p *page) figures(s *fusebox.Status, counts adminapi.RuleCounts) {
 	add(counts.Limits, limitRows(s), "LIMIT", "RATE", "BY", "SCOPE", "ADMITTED", "REFUSED", "MOST REFUSED", "QUOTA SPENT", "UNSETTLED", "TIERS",
 		"COUNTS KEPT", "NOTIFY AT")
 	add(counts.Switches, switchRows(s), "SWITCH", "STATE", "NEXT CHANGE", "OVERRIDE ENDS")
+	p.unprotected(s)
+}
+
+// unprotected counts the calls to names that the rules lack, if any of those listed has had one.
+func (p *page) unprotected(s *fusebox.Status) {
+	var names []string
+	add := func(kind, name string, calls int64) {
+		if calls > 0 {
+			names = append(names, fmt.Sprintf("%s %s (%s)", kind, name, units.FormatCount(calls, "call")))
+		}
+	}
+	for _, g := range s.Guards {
+		add("guard", g.Name, g.NoRulesCalls)
+	}
+	for _, l := range s.Limits {
+		add("limit", l.Name, l.NoRulesCalls)
+	}
+	for _, sw := range s.Switches {
+		add("switch", sw.Name, sw.NoRulesCalls)
+	}
+	if len(names) > 0 {
+		p.line("")
+		p.line("Unprotected, since the rules lack the name: " + join(", ", names...))
+	}
 }
 
 // withoutUnused leaves out the columns whose cells are all empty, as those of a feature that no rule uses are.

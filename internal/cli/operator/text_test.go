@@ -292,3 +292,13 @@ func TestCompletionOffersOnlyWhatTheCommandTakes(t *testing.T) {
 func TestACommandLineIsSafeToPaste(t *testing.T) {
 	wantText(t, CommandLine([]string{"auto", "it's $HOME", "--panel", "[::1]:8081"}), `auto 'it'\''s $HOME' --panel '[::1]:8081'`)
 }
+
+func TestAStatusCountsTheCallsToNamesWithoutRules(t *testing.T) {
+	s := badNight()
+	s.Guards[len(s.Guards)-1].NoRulesCalls = 12
+	s.Switches = append(s.Switches, fusebox.SwitchStatus{Name: "old", NoRules: true, NoRulesCalls: 1})
+	const want = "Unprotected, since the rules lack the name: guard typo (12 calls), switch old (1 call)"
+	if got := statusText(s, nil, false); !strings.Contains(got, want) {
+		t.Error(got)
+	}
+}

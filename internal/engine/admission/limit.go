@@ -42,6 +42,8 @@ type Rule struct {
 	Fleet *Fleet
 	// Fingerprinted says that requests carry a secret key's fingerprint in its place, as access logs do.
 	Fingerprinted bool
+	// KeepsDebt is [limit.Rule.KeepsDebt], for a limit whose rate is set by its own callers. It is never stored.
+	KeepsDebt bool
 }
 
 // A State is what a limit keeps through reloads.

@@ -141,6 +141,7 @@ func (r *Rule) spec(rate Rate, temporary bool, previous *limit.Spec, now int64) 
 		return nil
 	}
 	rule := limit.Rule{N: rate.N, Per: rate.Per, Burst: rate.N, WarmUp: r.WarmUp, Temporary: temporary}
+	rule.KeepsDebt = r.KeepsDebt
 	switch {
 	case rate.Monthly:
 		rule.Kind, rule.Monthly, rule.Zone, rule.WarmUp = limit.FixedWindow, true, cmp.Or(r.Zone, time.UTC), 0

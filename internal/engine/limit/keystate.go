@@ -62,7 +62,7 @@ func (c *keyState) advance(s *Spec, now int64) {
 
 // adopt moves the state to another rule and keeps what was spent. A bucket
 // keeps at most its new burst, or a lowered rate would shut the key out for
-// many periods.
+// many periods. See [Rule.KeepsDebt] for the exception.
 func (c *keyState) adopt(s *Spec, now int64) {
 	old := c.spec
 	if old == nil {
@@ -95,7 +95,9 @@ func (c *keyState) adopt(s *Spec, now int64) {
 	} else if c.more != nil {
 		c.more.keep, c.more.shadow = 0, 0
 	}
-	permits = min(permits, float64(s.Burst))
+	if !s.KeepsDebt || s.IsWindow() {
+		permits = min(permits, float64(s.Burst))
+	}
 	c.used = 0
 	if c.more != nil {
 		c.more.log, c.more.head = nil, 0

@@ -39,6 +39,9 @@ type Rule struct {
 	Monthly bool
 	// Temporary marks a rule that keys come to and leave, as a tier's. What they spent before still counts when they leave.
 	Temporary bool
+	// KeepsDebt makes a key that comes to this bucket owe all that it did, even beyond the burst.
+	// The turns that were given out under another rate are then not given out again.
+	KeepsDebt bool
 }
 
 // A Spec is a Rule made ready for use. It does not change.
