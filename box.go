@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
+	"github.com/fusebox/fusebox/internal/engine/recorder"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/switches"
 	"github.com/fusebox/fusebox/internal/store"
@@ -71,8 +72,7 @@ type Box struct {
 	keepers   keepers
 	alone     bool // it is behind a guard or a limiter that stands alone
 	events    eventLog
-	incidents recorder
-	archive   archive
+	incidents *recorder.Recorder
 	probes    probes
 	unknown   unknownNames
 	requests  stats.Counters // of CountRequest
@@ -125,10 +125,9 @@ func newBox(r Rules, o Options, alone bool) (*Box, error) {
 	b.store.open(b, o.Store)
 	b.keepers.open(b, o.LocalStore)
 	b.events.open(life, cmp.Or(o.Instance, defaultInstance()), b.log, o.OnEvent, b.store.backend)
-	b.incidents.open(b)
-	b.archive.open(b.store.backend)
+	b.incidents = b.newRecorder()
 	if !alone {
-		b.events.subscribe(b.incidents.noteEvent)
+		b.events.subscribe(b.noteAction)
 	}
 	b.probes.box = b
 	b.overrides.box = b
@@ -139,7 +138,7 @@ func newBox(r Rules, o Options, alone bool) (*Box, error) {
 	b.mu.Unlock()
 	if b.store.backend != nil {
 		b.store.backend.Start(&b.store)
-		b.incidents.resume(b.archive.leftOpen(b.events.instance, b.store.fleet != nil))
+		b.incidents.Resume(b.store.fleet != nil)
 	}
 	b.switches.started.Store(true)
 	return b, nil
@@ -172,7 +171,7 @@ func (b *Box) shutDown(endLife context.CancelFunc) error {
 	b.mu.Unlock()
 	err := b.keepers.close()
 	b.events.flush()
-	b.incidents.close()
+	b.incidents.Close()
 	return errors.Join(err, b.store.close())
 }
 

@@ -1,14 +1,11 @@
 package fusebox
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/incident"
-	"github.com/fusebox/fusebox/internal/store"
+	"github.com/fusebox/fusebox/internal/engine/recorder"
 )
 
 // An Incident is trouble with one guard, upstream, replica, limit or store. It begins with the first bad call. It ends
@@ -92,11 +89,7 @@ const (
 
 // Worse returns the more urgent of the two.
 func (s Severity) Worse(t Severity) Severity {
-	order := []Severity{SeverityInfo, SeverityWarning, SeverityCritical}
-	if slices.Index(order, t) > slices.Index(order, s) {
-		return t
-	}
-	return s
+	return Severity(recorder.Severity(s).Worse(recorder.Severity(t)))
 }
 
 // IncidentCounts are the calls from an incident's start to its last bad call, by outcome.
@@ -113,18 +106,6 @@ type IncidentCounts struct {
 	Limited   int64 `json:"limited"`
 	// Degraded calls met a switch that the incident had turned off. They do not count as affected.
 	Degraded int64 `json:"degraded"`
-}
-
-func (c *IncidentCounts) add(more IncidentCounts) {
-	c.Success += more.Success
-	c.Slow += more.Slow
-	c.Failure += more.Failure
-	c.Timeout += more.Timeout
-	c.Abandoned += more.Abandoned
-	c.Open += more.Open
-	c.Full += more.Full
-	c.Limited += more.Limited
-	c.Degraded += more.Degraded
 }
 
 // An IncidentState is a state that an incident entered.
@@ -164,166 +145,14 @@ type IncidentChart struct {
 	Points [][4]uint32 `json:"points"`
 }
 
-func chartOf(c incident.Chart, start time.Time) IncidentChart {
-	chart := IncidentChart{Start: start, Step: time.Duration(c.Step), Points: make([][4]uint32, len(c.Points))}
-	for i, p := range c.Points {
-		chart.Points[i] = [4]uint32{p.Succeeded, p.Failed, p.Rejected, p.Waiting}
-	}
-	return chart
-}
-
-func (c IncidentChart) engine() incident.Chart {
-	chart := incident.Chart{Start: c.Start.UnixNano(), Step: int64(c.Step)}
-	for _, p := range c.Points {
-		point := incident.Point{Succeeded: p[0], Failed: p[1], Rejected: p[2], Waiting: p[3]}
-		chart.Points = append(chart.Points, point)
-	}
-	return chart
-}
-
-// The bounds of the record.
-const (
-	keptIncidents = 1000
-	maxStates     = 20
-	maxActions    = 20
-	maxEffects    = 20
-	incidentKeys  = 10
-)
-
 // Incidents returns the last 1,000 incidents of the last 30 days, newest first. With a store they include earlier
 // runs and the whole fleet, and what several instances saw of one thing is one incident, with their counts summed.
 // If the store fails, it returns those that this instance knows together with the error.
 // The caller must not change their lists.
 func (b *Box) Incidents(ctx context.Context) ([]Incident, error) {
 	b.now() // ends what is overdue
-	err := b.archive.read(ctx)
-	parts := b.archive.with(b.incidents.parts())
-	return mergeParts(parts, clock.Wall()), err
-}
-
-// A part is what one process saw of an incident. It is the form that is stored.
-type part struct {
-	Incident
-	// Run names the process, and Updated is when it last looked.
-	Run     string    `json:"run"`
-	Updated time.Time `json:"updated"`
-	// Interrupted is set if the process stopped while the incident was open.
-	Interrupted bool `json:"interrupted,omitempty"`
-	// Usual is the latency that was usual before it, so that the next process knows a slow spell for what it is.
-	Usual time.Duration `json:"usual_ns,omitempty"`
-}
-
-const (
-	// A process that has not saved an open incident for silentAfter is taken to have stopped.
-	silentAfter = 3 * saveEvery
-	// An incident that its process left open can be continued for resumeWithin.
-	resumeWithin = 5 * time.Minute
-)
-
-func (p *part) key() string { return p.ID + "/" + p.Run }
-
-// silent reports whether the part is open, and its process has stopped.
-func (p *part) silent(now time.Time) bool {
-	return p.End.IsZero() && (p.Interrupted || now.Sub(p.Updated) > silentAfter)
-}
-
-// reach is the time until which other trouble with the same subject is the same incident.
-func (p *part) reach() time.Time {
-	const wellFor = 15 * time.Second
-	if p.End.IsZero() {
-		return p.Updated.Add(resumeWithin)
-	}
-	return p.End.Add(wellFor)
-}
-
-// A group is the parts of one incident, in order of their start.
-type group []*part
-
-// groupParts returns the groups in order of their start.
-func groupParts(parts []*part) (groups []group) {
-	slices.SortFunc(parts, func(a, b *part) int {
-		if c := a.Start.Compare(b.Start); c != 0 {
-			return c
-		}
-		// Of two parts from one instant, the one that has only just taken the incident over has seen no state.
-		return cmp.Or(cmp.Compare(a.ID, b.ID), a.Updated.Compare(b.Updated), cmp.Compare(len(b.States), len(a.States)))
-	})
-	latest := map[incidentSubject]int{}
-	for _, p := range parts {
-		subject := subjectOf(&p.Incident)
-		if i, ok := latest[subject]; ok && groups[i].takes(p) {
-			groups[i] = append(groups[i], p)
-			continue
-		}
-		latest[subject] = len(groups)
-		groups = append(groups, group{p})
-	}
-	return groups
-}
-
-func (g group) takes(p *part) bool {
-	return slices.ContainsFunc(g, func(earlier *part) bool {
-		// One process has decided by itself that these are two incidents.
-		return earlier.ID == p.ID || earlier.Run != p.Run && p.Start.Before(earlier.reach()) && !g.outlives(earlier)
-	})
-}
-
-// outlives reports whether p was left open by a process that stopped, and another has since seen the incident end.
-func (g group) outlives(p *part) bool {
-	return p.End.IsZero() && slices.ContainsFunc(g, func(q *part) bool {
-		later := q.Updated.Sub(p.Updated)
-		return !q.End.IsZero() && (q.ID == p.ID && later > 0 || later > silentAfter)
-	})
-}
-
-// open returns the parts that are still open, or may yet be continued.
-func (g group) open(now time.Time) (parts []*part) {
-	for _, p := range g {
-		if p.End.IsZero() && now.Before(p.reach()) && !g.outlives(p) {
-			parts = append(parts, p)
-		}
-	}
-	return parts
-}
-
-func mergeParts(parts []*part, now time.Time) []Incident {
-	list := []Incident{}
-	for _, g := range slices.Backward(groupParts(parts)) {
-		in := g.merge(now)
-		if len(list) < keptIncidents && now.Sub(in.LastBad) < store.KeepIncidentsFor {
-			list = append(list, in)
-		}
-	}
-	return list
-}
-
-// merge makes one incident of the parts.
-func (g group) merge(now time.Time) Incident {
-	in := g[0].Incident
-	for _, p := range g[1:] {
-		in.add(&p.Incident)
-	}
-	if open := g.open(now); len(open) > 0 {
-		// It stands as the instance that has most lately had a bad call says.
-		latest := slices.MaxFunc(open, func(a, b *part) int {
-			return cmp.Or(a.LastBad.Compare(b.LastBad), a.Updated.Compare(b.Updated))
-		})
-		in.End = time.Time{}
-		in.State = latest.State
-		in.Cause = latest.Cause
-		if latest.silent(now) {
-			in.State = NoCalls
-			in.Cause = "the instance that saw it has stopped"
-		}
-		return in
-	}
-	in.End = in.LastBad
-	in.State = OutcomeUnknown
-	if slices.ContainsFunc(g, func(p *part) bool { return p.State == Recovered && !p.Updated.Before(in.End) }) {
-		in.State = Recovered
-	}
-	in.Cause = in.Worst().Cause
-	return in
+	all, err := b.incidents.All(ctx)
+	return incidentsOf(all), err
 }
 
 // HasID reports whether id is the incident's ID, or one of its aliases.
@@ -331,84 +160,43 @@ func (in *Incident) HasID(id string) bool { return in.ID == id || slices.Contain
 
 // Worst returns the gravest of the incident's states.
 func (in *Incident) Worst() IncidentState {
-	order := []State{Rejecting, RampingUp, PartlyOpen, Slow, Shedding, Hanging, Failing, NoResponse, Open, Down}
 	if len(in.States) == 0 {
 		return IncidentState{Time: in.Start, State: in.State, Cause: in.Cause}
 	}
 	return slices.MaxFunc(in.States, func(a, b IncidentState) int {
-		return slices.Index(order, a.State) - slices.Index(order, b.State)
+		return recorder.State(a.State).Gravity() - recorder.State(b.State).Gravity()
 	})
 }
 
-// add merges another part into in, whose lists it replaces and never changes.
-func (in *Incident) add(other *Incident) {
-	if other.ID != in.ID {
-		in.Aliases = union(in.Aliases, []string{other.ID})
-	}
-	in.States = mergeStates(in.States, other.States, in.LastBad)
-	in.LastBad = later(in.LastBad, other.LastBad)
-	in.Severity = in.Severity.Worse(other.Severity)
-	in.Error = cmp.Or(in.Error, other.Error)
-	in.Affected += other.Affected
-	in.Counts.add(other.Counts)
-	in.Instances = slices.Sorted(slices.Values(union(in.Instances, other.Instances)))
-	in.Effects = union(in.Effects, other.Effects)
-	in.Actions = mergeActions(in.Actions, other.Actions)
-
-	var keys incident.Keys
-	for _, k := range slices.Concat(in.Keys, other.Keys) {
-		keys.Add(k.Label, k.Key, k.Count)
-	}
-	in.Keys = topKeysOf(&keys)
-	chart := in.Chart.engine()
-	chart.Merge(other.Chart.engine())
-	in.Chart = chartOf(chart, time.Unix(0, chart.Start).In(in.Start.Location()))
+// incidentsOf gives the recorder's incidents their public types.
+func incidentsOf(all []recorder.Incident) []Incident {
+	return convertAll(all, func(in *recorder.Incident) Incident {
+		return Incident{
+			ID: in.ID, Aliases: in.Aliases, Kind: IncidentKind(in.Kind), Name: in.Name, Replica: in.Replica,
+			Start: in.Start, End: in.End, LastBad: in.LastBad,
+			State: State(in.State), Severity: Severity(in.Severity), Cause: in.Cause, Error: in.Error,
+			Affected: in.Affected, Counts: IncidentCounts(in.Counts),
+			Instances: in.Instances, Chart: IncidentChart(in.Chart),
+			Effects: convertAll(in.Effects, func(e *recorder.Effect) IncidentEffect { return IncidentEffect(*e) }),
+			Keys:    convertAll(in.Keys, func(k *recorder.Key) IncidentKey { return IncidentKey(*k) }),
+			States: convertAll(in.States, func(s *recorder.Stage) IncidentState {
+				return IncidentState{Time: s.Time, State: State(s.State), Cause: s.Cause}
+			}),
+			Actions: convertAll(in.Actions, func(a *recorder.Action) IncidentAction {
+				return IncidentAction{Time: a.Time, Kind: Kind(a.Kind), Name: a.Name, Text: a.Text}
+			}),
+		}
+	})
 }
 
-func topKeysOf(keys *incident.Keys) (list []IncidentKey) {
-	for _, k := range keys.Top(incidentKeys) {
-		list = append(list, IncidentKey{Label: k.Label, Key: k.Value, Count: k.Count})
+// convertAll keeps a nil list nil.
+func convertAll[From, To any](list []From, convert func(*From) To) []To {
+	if list == nil {
+		return nil
 	}
-	return list
-}
-
-func union[T comparable](list, more []T) []T {
-	list = slices.Clip(list)
-	for _, item := range more {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
+	converted := make([]To, len(list))
+	for i := range list {
+		converted[i] = convert(&list[i])
 	}
-	return list
-}
-
-// sameWithin is how far apart instances may see one state or one action.
-const sameWithin = 30 * time.Second
-
-// mergeStates leaves out the others that own has too. Those after ownEnd are new, as after a restart.
-func mergeStates(own, others []IncidentState, ownEnd time.Time) []IncidentState {
-	all := slices.Clone(own)
-	for _, s := range others {
-		same := func(t IncidentState) bool { return t.State == s.State && t.Time.Sub(s.Time).Abs() < sameWithin }
-		if s.Time.After(ownEnd) || !slices.ContainsFunc(own, same) {
-			all = append(all, s)
-		}
-	}
-	slices.SortStableFunc(all, func(a, b IncidentState) int { return a.Time.Compare(b.Time) })
-	all = slices.CompactFunc(all, func(a, b IncidentState) bool { return a.State == b.State })
-	return slices.Delete(all, min(len(all), maxStates), max(len(all)-1, min(len(all), maxStates)))
-}
-
-func mergeActions(own, others []IncidentAction) []IncidentAction {
-	all := slices.Clone(own)
-	for _, a := range others {
-		same := func(b IncidentAction) bool {
-			return a.Name == b.Name && a.Text == b.Text && a.Time.Sub(b.Time).Abs() < sameWithin
-		}
-		if !slices.ContainsFunc(own, same) {
-			all = append(all, a)
-		}
-	}
-	slices.SortStableFunc(all, func(a, b IncidentAction) int { return a.Time.Compare(b.Time) })
-	return all[:min(len(all), maxActions)]
+	return converted
 }

@@ -323,15 +323,8 @@ func (j *eventLog) heldBack() []Event {
 	return j.coalescer.unwritten()
 }
 
-// sampleOf returns the text of an error, fit for a status or an event: short, and without a URL's secrets.
-func sampleOf(err error) string {
-	const longest = 500
-	if err == nil {
-		return ""
-	}
-	// Sprint, unlike Error, survives an error that is a nil pointer.
-	return problem.Clip(problem.HideURLSecrets(fmt.Sprint(err)), longest)
-}
+// sampleOf returns the text of an error, fit for a status or an event.
+func sampleOf(err error) string { return problem.Sample(err) }
 
 // read returns the store's newest n events, oldest first. One that cannot be decoded is left zero.
 func (j *eventLog) read(ctx context.Context, name string, n int) ([]Event, error) {

@@ -12,6 +12,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
+	"github.com/fusebox/fusebox/internal/engine/recorder"
 	"github.com/fusebox/fusebox/internal/engine/schedule"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/fingerprint"
@@ -388,7 +389,7 @@ func (c *compiler) limit(name string, l Limit) *compiledLimit {
 	c.assignKeeper(&rule)
 	state := b.states.limits.Get(name, c.now, func() *limitState {
 		counts := admission.NewState(b.life, &b.clock, b.log)
-		counts.OnWake = func() { b.incidents.wake(incidentSubject{kind: IncidentOfLimit, name: name}, nil) }
+		counts.OnWake = func() { b.watch(recorder.OfLimit, name, nil) }
 		return &limitState{ref: newRef(name, limitsOf), counts: counts}
 	})
 	// It starts with its overrides, so that no key is counted at the rule's own rate even for an instant.

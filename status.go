@@ -3,6 +3,7 @@ package fusebox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/stripe"
+	"github.com/fusebox/fusebox/internal/words"
 )
 
 // A Status is a snapshot of a [Box]. Its lists are sorted by name, and its
@@ -194,6 +196,16 @@ type BulkheadStatus struct {
 	PerKeyScope Scope `json:"per_key_scope,omitempty"`
 }
 
+// String describes a bulkhead's slots, as in "8 of 10 in use". It is empty if there is no bulkhead.
+func (b BulkheadStatus) String() string {
+	if b == (BulkheadStatus{}) {
+		return ""
+	}
+	use := fmt.Sprint(b.InUse, words.When(b.Max > 0, fmt.Sprint(" of ", b.Max)), " in use")
+	use += words.When(b.Queued > 0, fmt.Sprint(", ", b.Queued, " queued"))
+	return use + words.When(b.Auto, ", auto") + words.When(b.State != "", " ("+string(b.State)+")")
+}
+
 // PoolStatus describes one [Pool].
 type PoolStatus struct {
 	Name  string `json:"name"`
@@ -357,7 +369,7 @@ type SwitchStatus struct {
 // Status returns a snapshot. Reading it changes nothing.
 func (b *Box) Status() Status {
 	b.now() // ends what is overdue, such as an override that has run out
-	incidents := b.incidents.summaries()
+	incidents := incidentsOf(b.incidents.Summaries())
 
 	b.mu.Lock()
 	m := b.clock.Moment()

@@ -17,6 +17,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/diff"
+	"github.com/fusebox/fusebox/internal/engine/recorder"
 	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/store"
 )
@@ -97,7 +98,7 @@ func (h *storeHost) Health(err error) {
 	s.State = state
 	s.Since = clock.Wall()
 	h.box.events.emit(e, true)
-	h.box.incidents.wake(incidentSubject{kind: IncidentOfStore, name: s.Kind}, nil)
+	h.box.watch(recorder.OfStore, s.Kind, nil)
 }
 
 // reportedRules is how many guards, and how many limits, an instance describes to the others.

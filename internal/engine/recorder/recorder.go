@@ -1,13 +1,17 @@
-package fusebox
+// Package recorder keeps the record of a Box's incidents. It samples the subjects that are in use, decides whose
+// trouble follows from whose, puts that into words, stores it, and merges what several processes saw.
+package recorder
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/pool"
@@ -16,36 +20,37 @@ import (
 
 const lookEvery = time.Second
 
-// An incidentSubject is what an incident is about. An upstream counts as a guard.
-type incidentSubject struct {
-	kind          IncidentKind
-	name, replica string
+// A Subject is what an incident is about. An upstream counts as a guard.
+type Subject struct {
+	Kind          Kind
+	Name, Replica string
 }
 
-func subjectOf(in *Incident) incidentSubject {
-	if in.Kind == IncidentOfUpstream {
-		return incidentSubject{kind: IncidentOfGuard, name: in.Name}
+func subjectOf(in *Incident) Subject {
+	if in.Kind == OfUpstream {
+		return Subject{Kind: OfGuard, Name: in.Name}
 	}
-	return incidentSubject{in.Kind, in.Name, in.Replica}
+	return Subject{in.Kind, in.Name, in.Replica}
 }
 
-// A recorder keeps the incidents of a Box. It looks at the subjects that are in use: once a
+// A Recorder keeps the incidents of a Box. It looks at the subjects that are in use: once a
 // second while there are any, and whenever someone reads. A call only wakes its subject's meter.
-type recorder struct {
-	box   *Box
-	run   string
-	began int64
-	timer *time.Timer
+type Recorder struct {
+	box     Box
+	archive archive
+	run     string
+	began   int64
+	timer   *time.Timer
 
 	// wakeMu is all that a call may wait for. It is never held during other work.
 	wakeMu  sync.Mutex
 	woken   []waking
 	ticking bool
-	actions []IncidentAction // the latest
+	actions []Action // the latest
 
-	// mu is taken before Box.mu, and is never held while the store is called.
+	// mu is taken before the Box's own lock, and is never held while the store is called.
 	mu       sync.Mutex
-	watches  map[incidentSubject]*watch
+	watches  map[Subject]*watch
 	active   []*watch
 	ended    []*part // oldest first
 	kept     int     // open incidents that are listed and stored
@@ -55,25 +60,24 @@ type recorder struct {
 
 // A waking names a subject whose meter has woken.
 type waking struct {
-	subject incidentSubject
-	guard   *compiledGuard
+	subject Subject
+	guard   Guard
 }
 
 // A watch follows one subject.
 type watch struct {
 	incident.Watch
-	incidentSubject
+	Subject
 	active bool
 	meter  *incident.Meter // nil until the subject is found
 	cause  *watch          // whose incident accounts for this subject's trouble, if any does
 
 	// What the latest look found of the subject. A guard is kept when its rule has been removed.
-	guard      *compiledGuard
-	breaker    BreakerStatus
-	pools      []*poolState
+	guard      Guard
+	breaker    Breaker
 	replicas   []*watch
 	at         *pool.Replica
-	limit      *compiledLimit
+	limit      *admission.Limit
 	storeError string
 	// describe says how the subject stands, as of the latest look.
 	describe func(*watch, clock.Moment) trouble
@@ -84,22 +88,22 @@ type watch struct {
 	usual   time.Duration // the latency that an earlier process knew to be usual
 }
 
-func (r *recorder) open(b *Box) {
-	r.box = b
+// New returns a recorder that sets no timer until a subject wakes.
+func New(b Box) *Recorder {
+	r := &Recorder{box: b}
+	r.archive.open(b.Store)
 	r.run = randomName()
-	r.began = b.clock.Now()
-	r.watches = map[incidentSubject]*watch{}
+	r.began = b.Clock.Now()
+	r.watches = map[Subject]*watch{}
 	r.timer = time.AfterFunc(time.Hour, r.tick)
 	r.timer.Stop() // until a subject wakes
+	return r
 }
 
 func randomName() string { return strings.ToLower(rand.Text()[:8]) }
 
-// wake has the subject looked at from now on. A guard or a limiter that stands alone has nobody to read its record.
-func (r *recorder) wake(subject incidentSubject, guard *compiledGuard) {
-	if r.box.alone || r.box.life.Err() != nil {
-		return
-	}
+// Wake has the subject looked at from now on. The guard may be nil.
+func (r *Recorder) Wake(subject Subject, guard Guard) {
 	r.wakeMu.Lock()
 	defer r.wakeMu.Unlock()
 	r.woken = append(r.woken, waking{subject, guard})
@@ -109,24 +113,16 @@ func (r *recorder) wake(subject incidentSubject, guard *compiledGuard) {
 	}
 }
 
-// noteEvent remembers what operators do, for the incidents that are open or soon will be.
-func (r *recorder) noteEvent(e Event) {
+// NoteAction remembers what an operator did, for the incidents that are open or soon will be.
+func (r *Recorder) NoteAction(action Action) {
 	const remembered, longest = 5 * maxActions, 400
-	byOperator := e.Kind == KindOverride || e.Kind == KindReload || e.Kind == KindLimit
-	if !byOperator {
-		return
-	}
-	text := e.Cause
-	for _, c := range e.Changes[:min(len(e.Changes), maxActions)] {
-		text += "; " + c.String()
-	}
-	action := IncidentAction{Time: e.Time, Kind: e.Kind, Name: e.Name, Text: problem.Clip(text, longest)}
+	action.Text = problem.Clip(action.Text, longest)
 	r.wakeMu.Lock()
 	defer r.wakeMu.Unlock()
 	r.actions = append(r.actions[max(len(r.actions)-remembered, 0):], action)
 }
 
-func (r *recorder) tick() {
+func (r *Recorder) tick() {
 	began := time.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -137,11 +133,11 @@ func (r *recorder) tick() {
 	for _, w := range r.active {
 		if w.kept && m.Now-w.savedAt >= int64(saveEvery-lookEvery/2) {
 			w.savedAt = m.Now
-			r.box.archive.queue(r.partOf(w, w.Record, m))
+			r.archive.queue(r.partOf(w, w.Record, m))
 		}
 	}
 	r.active = slices.DeleteFunc(r.active, r.rest)
-	unsaved := r.box.archive.save()
+	unsaved := r.archive.save()
 
 	r.wakeMu.Lock()
 	defer r.wakeMu.Unlock()
@@ -152,24 +148,24 @@ func (r *recorder) tick() {
 }
 
 // rest stops looking at a subject that has nothing going on, and reports whether it did.
-func (r *recorder) rest(w *watch) bool {
+func (r *Recorder) rest(w *watch) bool {
 	if w.Record != nil || w.Latest.Total() > 0 || !w.sleep() {
 		return false
 	}
 	w.active = false
-	if w.describe == nil || w.kind == IncidentOfReplica { // addresses come and go
-		delete(r.watches, w.incidentSubject)
+	if w.describe == nil || w.Kind == OfReplica { // addresses come and go
+		delete(r.watches, w.Subject)
 	}
 	return true
 }
 
 // watchOf returns the subject's watch, and makes it active.
-func (r *recorder) watchOf(subject incidentSubject) *watch {
+func (r *Recorder) watchOf(subject Subject) *watch {
 	w := r.watches[subject]
 	if w == nil {
-		w = &watch{incidentSubject: subject}
-		w.OnlyLimits = subject.kind == IncidentOfLimit
-		w.Uncalled = subject.kind == IncidentOfStore
+		w = &watch{Subject: subject}
+		w.OnlyLimits = subject.Kind == OfLimit
+		w.Uncalled = subject.Kind == OfStore
 		r.watches[subject] = w
 	}
 	if !w.active {
@@ -180,8 +176,8 @@ func (r *recorder) watchOf(subject incidentSubject) *watch {
 }
 
 // look brings every active watch up to date. The caller holds r.mu.
-func (r *recorder) look() clock.Moment {
-	m := r.box.clock.Moment()
+func (r *Recorder) look() clock.Moment {
+	m := r.box.Clock.Moment()
 	r.wakeMu.Lock()
 	woken := r.woken
 	r.woken = nil
@@ -195,9 +191,9 @@ func (r *recorder) look() clock.Moment {
 		return m
 	}
 	r.lookedAt = m.Now
-	scene := r.box.scene(m)
-	r.sampleAll(scene)
-	r.attribute(scene)
+	s := &scene{r.box.Scene(m), m}
+	r.sampleAll(s)
+	r.attribute(s)
 	for _, w := range r.active {
 		if w.Open() {
 			r.update(w, m, actions)
@@ -210,14 +206,14 @@ func (r *recorder) look() clock.Moment {
 }
 
 // observe gives a watch its sample, and files the incident if that has ended.
-func (r *recorder) observe(w *watch, s incident.Sample, m clock.Moment) {
+func (r *Recorder) observe(w *watch, s incident.Sample, m clock.Moment) {
 	record := w.Observe(s)
 	if record == nil {
 		return
 	}
 	p := r.partOf(w, record, m)
 	p.End = p.LastBad
-	p.Cause = p.Worst().Cause
+	p.Cause = p.worst().Cause
 	p.State = OutcomeUnknown
 	if record.Recovered {
 		p.State = Recovered
@@ -225,26 +221,26 @@ func (r *recorder) observe(w *watch, s incident.Sample, m clock.Moment) {
 	if w.kept {
 		r.kept--
 		r.ended = append(r.ended[max(len(r.ended)+1-keptIncidents, 0):], p)
-		r.box.archive.queue(p)
+		r.archive.queue(p)
 	}
 	w.open = nil
 	w.kept = false
 }
 
 // declare opens an incident.
-func (r *recorder) declare(w *watch, m clock.Moment) {
+func (r *Recorder) declare(w *watch, m clock.Moment) {
 	w.Declare()
 	w.open = &Incident{
-		ID: randomName(), Kind: w.kind, Name: w.name, Replica: w.replica,
-		Start: m.ToWall(w.Record.Start), Severity: SeverityInfo,
+		ID: randomName(), Kind: w.Kind, Name: w.Name, Replica: w.Replica,
+		Start: m.ToWall(w.Record.Start), Severity: Info,
 	}
-	if w.kind == IncidentOfGuard && w.guard != nil && w.guard.bare {
-		w.open.Kind = IncidentOfUpstream
+	if w.Kind == OfGuard && w.guard != nil && w.guard.Traits().Upstream {
+		w.open.Kind = OfUpstream
 	}
 }
 
 // update puts an open incident into words.
-func (r *recorder) update(w *watch, m clock.Moment, actions []IncidentAction) {
+func (r *Recorder) update(w *watch, m clock.Moment, actions []Action) {
 	in := w.open
 	if !w.kept && r.kept < keptIncidents {
 		r.kept++
@@ -257,7 +253,7 @@ func (r *recorder) update(w *watch, m clock.Moment, actions []IncidentAction) {
 	in.Error = cmp.Or(t.sample, in.Error)
 	in.Severity = in.Severity.Worse(t.severity)
 	if t.state != Recovering && t.state != NoCalls {
-		in.enter(IncidentState{Time: m.Wall.Round(time.Millisecond), State: t.state, Cause: t.cause}, w.Record)
+		in.enter(Stage{Time: m.Wall.Round(time.Millisecond), State: t.state, Cause: t.cause}, w.Record)
 	}
 	if w.kept {
 		in.noteActions(actions)
@@ -265,7 +261,7 @@ func (r *recorder) update(w *watch, m clock.Moment, actions []IncidentAction) {
 }
 
 // enter adds a state to the list, or brings the cause of the latest up to date.
-func (in *Incident) enter(s IncidentState, record *incident.Record) {
+func (in *Incident) enter(s Stage, record *incident.Record) {
 	last := len(in.States) - 1
 	switch {
 	case last < 0:
@@ -284,7 +280,7 @@ func (in *Incident) enter(s IncidentState, record *incident.Record) {
 	}
 }
 
-func (in *Incident) noteActions(all []IncidentAction) {
+func (in *Incident) noteActions(all []Action) {
 	from := in.Start.Add(-time.Minute)
 	for _, a := range all {
 		if len(in.Actions) < maxActions && !a.Time.Before(from) && !slices.Contains(in.Actions, a) {
@@ -294,7 +290,7 @@ func (in *Incident) noteActions(all []IncidentAction) {
 }
 
 func (in *Incident) noteEffect(kind, name string) {
-	effect := IncidentEffect{Kind: kind, Name: name}
+	effect := Effect{Kind: kind, Name: name}
 	if len(in.Effects) < maxEffects && !slices.Contains(in.Effects, effect) {
 		in.Effects = append(in.Effects, effect)
 	}
@@ -305,13 +301,13 @@ func (w *watch) summary(record *incident.Record, m clock.Moment) Incident {
 	in, n := *w.open, &record.Counts
 	in.States = nil
 	if in.State == Recovering || in.State == NoCalls {
-		in.States = []IncidentState{w.open.Worst()}
+		in.States = []Stage{w.open.worst()}
 	}
 	in.Actions = nil
 	in.Effects = slices.Clip(in.Effects)
 	in.LastBad = m.ToWall(record.End)
 	in.Affected = n.Affected()
-	in.Counts = IncidentCounts{
+	in.Counts = Counts{
 		Success: n[incident.Succeeded], Slow: n[incident.Slow], Failure: n[incident.Failed],
 		Timeout: n[incident.TimedOut], Abandoned: n[incident.Abandoned], Open: n[incident.Open],
 		Full: n[incident.Full], Limited: n[incident.Limited], Degraded: n[incident.Degraded],
@@ -319,14 +315,14 @@ func (w *watch) summary(record *incident.Record, m clock.Moment) Incident {
 	return in
 }
 
-func (r *recorder) partOf(w *watch, record *incident.Record, m clock.Moment) *part {
+func (r *Recorder) partOf(w *watch, record *incident.Record, m clock.Moment) *part {
 	p := &part{Incident: w.summary(record, m), Run: r.run, Updated: m.Wall}
 	p.States = slices.Clone(w.open.States)
 	p.Actions = slices.Clip(w.open.Actions)
 	p.Keys = topKeysOf(&record.Keys)
 	p.Chart = chartOf(record.Chart, m.ToWall(record.Chart.Start))
 	if len(p.States) > 0 { // else it only continues what another process saw
-		p.Instances = []string{r.box.events.instance}
+		p.Instances = []string{r.box.Instance}
 	}
 	if w.meter != nil {
 		p.Usual = w.meter.Usual()
@@ -334,8 +330,8 @@ func (r *recorder) partOf(w *watch, record *incident.Record, m clock.Moment) *pa
 	return p
 }
 
-// summaries returns the open incidents, in order of name.
-func (r *recorder) summaries() []Incident {
+// Summaries returns the open incidents, in order of name.
+func (r *Recorder) Summaries() []Incident {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := r.look()
@@ -349,7 +345,7 @@ func (r *recorder) summaries() []Incident {
 		return nil
 	}
 	slices.SortFunc(open, func(a, b *watch) int {
-		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.kind, b.kind), cmp.Compare(a.replica, b.replica))
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Replica, b.Replica))
 	})
 	list := make([]Incident, len(open))
 	for i, w := range open {
@@ -358,11 +354,17 @@ func (r *recorder) summaries() []Incident {
 	return list
 }
 
+// All returns the whole record, newest first. If the store fails, it returns what is known, with the error.
+func (r *Recorder) All(ctx context.Context) ([]Incident, error) {
+	err := r.archive.read(ctx)
+	return mergeParts(r.archive.with(r.parts()), clock.Wall()), err
+}
+
 // parts returns this process's incidents.
-func (r *recorder) parts() []*part {
+func (r *Recorder) parts() []*part {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m := r.box.clock.Moment()
+	m := r.box.Clock.Moment()
 	// With many subjects, a look costs too much to take for every reader.
 	if len(r.active) <= keptIncidents || m.Now-r.lookedAt > int64(lookEvery) {
 		m = r.look()
@@ -376,11 +378,12 @@ func (r *recorder) parts() []*part {
 	return parts
 }
 
-// resume continues the incidents that an earlier process left open. Each keeps its ID and its start.
-func (r *recorder) resume(left []*part) {
+// Resume continues the incidents that an earlier process left open. Each keeps its ID and its start.
+func (r *Recorder) Resume(inFleet bool) {
+	left := r.archive.leftOpen(r.box.Instance, inFleet)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m := r.box.clock.Moment()
+	m := r.box.Clock.Moment()
 	for _, p := range left {
 		subject := subjectOf(&p.Incident)
 		w := r.watchOf(subject)
@@ -393,12 +396,12 @@ func (r *recorder) resume(left []*part) {
 			ID: p.ID, Kind: p.Kind, Name: p.Name, Replica: p.Replica,
 			Start: p.Start, Severity: p.Severity, Error: p.Error,
 		}
-		r.wake(subject, nil)
+		r.Wake(subject, nil)
 	}
 }
 
-// close saves the open incidents for the next process to continue.
-func (r *recorder) close() {
+// Close saves the open incidents for the next process to continue.
+func (r *Recorder) Close() {
 	r.mu.Lock()
 	m := r.look()
 	r.closed = true
@@ -407,9 +410,9 @@ func (r *recorder) close() {
 		if w.kept {
 			p := r.partOf(w, w.Record, m)
 			p.Interrupted = true
-			r.box.archive.queue(p)
+			r.archive.queue(p)
 		}
 	}
 	r.mu.Unlock()
-	r.box.archive.flush()
+	r.archive.flush()
 }

@@ -1,14 +1,13 @@
-package fusebox
+package recorder
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/incident"
+	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/units"
 	"github.com/fusebox/fusebox/internal/words"
 )
@@ -52,18 +51,18 @@ func (w *watch) describeStore(clock.Moment) trouble {
 	if w.Latest.OutSince == 0 {
 		return trouble{}
 	}
-	return trouble{Down, SeverityCritical, "the " + w.name + " store fails", w.storeError}
+	return trouble{Down, Critical, "the " + w.Name + " store fails", w.storeError}
 }
 
-func (w *watch) describeLimit(m clock.Moment) trouble {
+func (r *Recorder) describeLimit(w *watch, m clock.Moment) trouble {
 	if !w.Signs().Limited {
 		return trouble{}
 	}
 	recent := w.Recent()
 	cause := "it rejected " + words.OfTheLast(recent[incident.Limited], recent.Total())
-	s := w.limit.Status(m.Now, func(rate admission.Rate) string { return Rate(rate).String() })
+	s := w.limit.Status(m.Now, r.box.FormatRate)
 	why := words.Rejected(w.limit.By, s.RecentKey, s.Recent.Count, s.Recent.Refused, s.Recent.Cause)
-	return trouble{state: Rejecting, severity: SeverityWarning, cause: words.Clauses(cause, why)}
+	return trouble{state: Rejecting, severity: Warning, cause: words.Clauses(cause, why)}
 }
 
 func (w *watch) describeReplica(clock.Moment) trouble {
@@ -71,11 +70,11 @@ func (w *watch) describeReplica(clock.Moment) trouble {
 	if t.state == "" {
 		t = w.badCalls(w.at.Breaker.Snapshot(w.Latest.At).Last.At)
 	}
-	if t.severity == SeverityCritical {
-		t.severity = SeverityWarning // the other replicas serve
+	if t.severity == Critical {
+		t.severity = Warning // the other replicas serve
 	}
 	if err := w.at.LastError.Load(); err != nil {
-		t.sample = sampleOf(*err)
+		t.sample = problem.Sample(*err)
 	}
 	return t
 }
@@ -84,24 +83,18 @@ func (w *watch) describeGuard(m clock.Moment) trouble {
 	g := w.guard
 	t := w.openBreaker()
 	if t.state == "" {
-		var closedAt int64
-		if b := &w.breaker; b.State == Closed && !b.Overridden {
-			closedAt = m.FromWall(b.Since)
-		}
-		t = worstOf(w.badCalls(closedAt), w.shedding(m), w.partlyOpen(), w.limited(m))
+		t = worstOf(w.badCalls(w.breaker.ClosedAt), w.shedding(m), w.partlyOpen(), w.limited(m))
 	}
-	if at, err := g.stats.LastFailure(); at >= w.Record.Start {
-		t.sample = sampleOf(err)
+	if at, err := g.LastFailure(); at >= w.Record.Start {
+		t.sample = problem.Sample(err)
 	}
-	drill := g.fault.Load() != nil
-	if drill && t.state != "" {
+	traits := g.Traits()
+	if traits.Drill && t.state != "" {
 		t.cause = words.Clauses("during a drill", t.cause)
 	}
-	// Without a breaker, a guard whose limit counts failures expects them: they are wrong passwords and the like.
-	countsFailures := func(l *admission.Limit) bool { return slices.Contains(l.ChargeOn, "failure") }
-	expected := t.state == Failing && g.breaker == nil && slices.ContainsFunc(g.limits, countsFailures)
-	if t.severity == SeverityCritical && (drill || expected) {
-		t.severity = SeverityWarning
+	expected := t.state == Failing && traits.ExpectsFailures
+	if t.severity == Critical && (traits.Drill || expected) {
+		t.severity = Warning
 	}
 	return t
 }
@@ -120,15 +113,15 @@ func worstOf(all ...trouble) (t trouble) {
 
 func (w *watch) openBreaker() trouble {
 	b := &w.breaker
-	if !b.isOut() {
+	if b.OpenSince == 0 {
 		return trouble{}
 	}
-	t := trouble{state: Open, severity: SeverityCritical, cause: b.OpenCause, sample: b.LastError}
+	t := trouble{state: Open, severity: Critical, cause: b.Cause, sample: b.Error}
 	if b.FailedTrials > 0 {
 		t.cause = words.Clauses(t.cause, words.Count(int64(b.FailedTrials), "trial")+" failed since")
 	}
 	if b.Overridden {
-		t.severity = SeverityWarning
+		t.severity = Warning
 	}
 	return t
 }
@@ -142,28 +135,28 @@ func (w *watch) badCalls(closedAt int64) trouble {
 		words.When(hang.Partial, "at least "+words.Count(hang.Waiting, "call")+" in flight for over 5s"),
 		words.When(gaveUp > 0, "callers gave up on "+words.Count(gaveUp, "call")))
 	ran := recent[incident.Succeeded] + recent[incident.Slow] + recent.Errors()
-	severity := SeverityWarning
+	severity := Warning
 	if w.Record.MostlyBad() || 2*recent.Errors() > ran {
-		severity = SeverityCritical
+		severity = Critical
 	}
 	switch {
 	case hang.Certain && !hang.Partial:
-		return trouble{state: NoResponse, severity: SeverityCritical, cause: "no call returns: " + stuck}
+		return trouble{state: NoResponse, severity: Critical, cause: "no call returns: " + stuck}
 	case signs.Failing && w.FailedAt() >= closedAt:
 		how := " failed"
 		if recent[incident.Failed] == 0 {
 			how = " timed out"
 		}
 		if w.Record.Counts.Affected() < fewCalls {
-			severity = SeverityInfo
+			severity = Info
 		}
 		cause := words.Clauses(words.OfTheLast(recent.Errors(), ran)+how, words.When(hang.Certain, stuck))
 		return trouble{state: Failing, severity: severity, cause: cause}
 	case signs.Slow:
 		cause := words.OfTheLast(recent[incident.Slow], ran) + " were slow"
-		return trouble{state: Slow, severity: SeverityWarning, cause: words.Clauses(cause, stuck)}
+		return trouble{state: Slow, severity: Warning, cause: words.Clauses(cause, stuck)}
 	case hang.Certain || signs.Abandoned:
-		return trouble{state: Hanging, severity: SeverityWarning, cause: "some calls do not return: " + stuck}
+		return trouble{state: Hanging, severity: Warning, cause: "some calls do not return: " + stuck}
 	}
 	return trouble{}
 }
@@ -173,35 +166,29 @@ func (w *watch) shedding(m clock.Moment) trouble {
 	if recent[incident.Full] == 0 {
 		return trouble{}
 	}
-	var s GuardStatus
-	w.guard.describeBulkhead(&s, m.Now)
-	b := &s.Bulkhead
-	full := b.Max > 0 && b.InUse >= b.Max
-	if !b.Shedding && !full && w.Latest.Counts[incident.Full] == 0 {
+	b := w.guard.Bulkhead(m.Now)
+	if !b.Full && w.Latest.Counts[incident.Full] == 0 {
 		return trouble{}
 	}
-	cause := words.Clauses(b.String(), "it shed "+words.OfTheLast(recent[incident.Full], recent.Total()))
-	cause = words.Clauses(cause, words.When(b.State == Limiting, b.Evidence))
-	if len(s.MostShed) > 0 {
-		cause = words.Clauses(cause, "most in the last minutes from "+words.Caller(b.By, s.MostShed[0].Key))
-	}
-	return trouble{state: Shedding, severity: SeverityCritical, cause: cause}
+	cause := words.Clauses(b.Use, "it shed "+words.OfTheLast(recent[incident.Full], recent.Total()), b.Evidence,
+		words.When(b.MostShed != "", "most in the last minutes from "+b.MostShed))
+	return trouble{state: Shedding, severity: Critical, cause: cause}
 }
 
 // partlyOpen accounts for calls that are rejected as open, though the guard's breaker is closed.
 func (w *watch) partlyOpen() trouble {
-	if share := w.breaker.RampShare; share > 0 && !w.breaker.DryRun {
-		cause := "its share of calls has grown to " + units.FormatRatio(float64(share))
-		return trouble{state: RampingUp, severity: SeverityWarning, cause: cause}
+	if share := w.breaker.RampShare; share > 0 {
+		cause := "its share of calls has grown to " + units.FormatRatio(share)
+		return trouble{state: RampingUp, severity: Warning, cause: cause}
 	}
 	recent := w.Recent()
-	wasOpen := func(s IncidentState) bool { return s.State == Open || s.State == RampingUp }
+	wasOpen := func(s Stage) bool { return s.State == Open || s.State == RampingUp }
 	if recent[incident.Open] == 0 || slices.ContainsFunc(w.open.States, wasOpen) {
 		return trouble{}
 	}
 	cause := "the breakers of single keys, clients or paths rejected " +
 		words.OfTheLast(recent[incident.Open], recent.Total())
-	return trouble{state: PartlyOpen, severity: SeverityWarning, cause: cause}
+	return trouble{state: PartlyOpen, severity: Warning, cause: cause}
 }
 
 // limited judges the calls that were limited by max_per_key or obey_retry_after, which no limit accounts for.
@@ -209,23 +196,11 @@ func (w *watch) limited(m clock.Moment) trouble {
 	if !w.Signs().Limited {
 		return trouble{}
 	}
-	var s GuardStatus
-	w.guard.describeBulkhead(&s, m.Now)
 	why := "the dependency asked for a pause with Retry-After"
-	if len(s.MostLimited) > 0 {
-		why = "over max_per_key, most from " + words.Caller(s.Bulkhead.By, s.MostLimited[0].Key)
+	if caller := w.guard.Bulkhead(m.Now).MostLimited; caller != "" {
+		why = "over max_per_key, most from " + caller
 	}
 	recent := w.Recent()
 	cause := "it limited " + words.OfTheLast(recent[incident.Limited], recent.Total())
-	return trouble{state: Rejecting, severity: SeverityWarning, cause: words.Clauses(cause, why)}
-}
-
-// String describes a bulkhead's slots, as in "8 of 10 in use". It is empty if there is no bulkhead.
-func (b BulkheadStatus) String() string {
-	if b == (BulkheadStatus{}) {
-		return ""
-	}
-	use := fmt.Sprint(b.InUse, words.When(b.Max > 0, fmt.Sprint(" of ", b.Max)), " in use")
-	use += words.When(b.Queued > 0, fmt.Sprint(", ", b.Queued, " queued"))
-	return use + words.When(b.Auto, ", auto") + words.When(b.State != "", " ("+string(b.State)+")")
+	return trouble{state: Rejecting, severity: Warning, cause: words.Clauses(cause, why)}
 }

@@ -1,4 +1,4 @@
-package fusebox
+package recorder
 
 import (
 	"context"
@@ -17,6 +17,7 @@ const (
 	saveEvery = 5 * time.Second
 	// savesAtOnce bounds a write, of which there is at most one a second.
 	savesAtOnce = keptIncidents / int(saveEvery/time.Second)
+	storeWait   = 2 * time.Second
 	// maxParts bounds the stored parts that are kept in memory.
 	maxParts = 10 * keptIncidents
 )
