@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"log/slog"
 	"math"
 	"slices"
@@ -42,8 +41,8 @@ type Event struct {
 	Ended bool `json:"ended,omitempty"`
 	// Changes are the values that a reload changed. If some are left out for their size, Cause says so.
 	Changes []Change `json:"changes,omitempty"`
-	// Count is set if this journal entry stands for that many events, such as failed trials.
-	// The first was at Since, and the last at Time. Options.OnEvent gets each of them separately.
+	// Count is set if this stands for that many events, as in a notification of several, or in a stored entry
+	// for failed trials. The first was at Since, and the last at Time.
 	Count int       `json:"count,omitempty"`
 	Since time.Time `json:"since,omitzero"`
 	// RulesVersion is that of the rules in force after it.
@@ -106,7 +105,7 @@ func (b *Box) Journal(ctx context.Context, name string, n int) ([]Event, error) 
 		if err != nil {
 			return newest(name, b.events.remembered(), n), err
 		}
-		events := newest(name, append(stored, b.events.heldBack()...), n)
+		events := newest(name, stored, n)
 		if len(events) == n || len(stored) < most {
 			return events, nil
 		}
@@ -131,11 +130,11 @@ type eventLog struct {
 	caughtUp atomic.Pointer[chan struct{}] // closed when catchUp has ended
 	dropped  atomic.Int64
 
-	mu        sync.Mutex
-	recent    []Event // oldest first
-	coalescer coalescer
-	latest    time.Time     // when the last event happened
-	waiting   chan struct{} // closed by the next event
+	mu      sync.Mutex
+	recent  []Event // oldest first
+	gate    floodGate
+	latest  time.Time     // when the last event happened
+	waiting chan struct{} // closed by the next event
 }
 
 // open sets up the queues. The listener and the backend may be nil.
@@ -144,7 +143,7 @@ func (j *eventLog) open(
 ) {
 	j.instance = instance
 	j.backend = backend
-	j.coalescer = newCoalescer()
+	j.gate = floodGate{allowances: map[allowanceID]*journal.Allowance{}, open: map[subject]bool{}}
 	j.subscribe(func(e Event) { logEvent(log, e) })
 	if listener != nil {
 		j.subscribe(func(e Event) {
@@ -173,7 +172,7 @@ func (j *eventLog) emit(e Event, isNew bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.stamp(&e)
-	for _, entry := range j.coalescer.add(e) {
+	if entry, ok := j.gate.entryFor(e); ok {
 		if len(j.recent) == recentEvents {
 			j.recent = j.recent[1:]
 		}
@@ -234,15 +233,10 @@ func (j *eventLog) next() <-chan struct{} {
 	return j.waiting
 }
 
-// flush stores the entries that were held back, and waits briefly for every queue to empty.
+// flush waits briefly for every queue to empty.
 func (j *eventLog) flush() {
 	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
 	defer cancel()
-	if j.stored != nil {
-		for _, e := range j.heldBack() {
-			j.stored.Push(e)
-		}
-	}
 	j.awaitStored(ctx)
 	for _, q := range j.local {
 		q.Wait(ctx)
@@ -313,14 +307,7 @@ func (j *eventLog) save(life context.Context, events []Event) {
 func (j *eventLog) remembered() []Event {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return slices.Concat(j.recent, j.coalescer.unwritten())
-}
-
-// heldBack returns the entries that the store has not been given yet.
-func (j *eventLog) heldBack() []Event {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.coalescer.unwritten()
+	return slices.Clone(j.recent)
 }
 
 // sampleOf returns the text of an error, fit for a status or an event.
@@ -375,7 +362,7 @@ func (e *Event) id() (id entryID, repeats bool) {
 	switch {
 	case e.Ended && o != nil && !o.Local: // several instances may journal the end of a stored override
 		return entryID{subject: o.subject(), since: o.Since.UnixNano()}, true
-	case e.Count > 0: // a summary is written again as its count grows
+	case e.Count > 0: // a stored count of trials has a copy for each time that it doubled
 		return entryID{subject: subject{e.Kind, e.Name, e.Key}, instance: e.Instance, since: e.Since.UnixNano()}, true
 	}
 	return entryID{}, false
@@ -474,188 +461,72 @@ func (e *Event) endsOverride() bool {
 	return undone || strings.HasSuffix(e.Cause, ") ran out")
 }
 
-const (
-	// A guard has an allowance for journalling its keys and replicas one by one:
-	// keyBurst outages at once, and one more every keyEvery.
-	keyBurst = 20
-	keyEvery = 5 * time.Minute
-	// A limit has one for the keys that reach a share of their quota.
-	noticeBurst = 500
-	noticeEvery = 30 * time.Minute
-	// maxOutages bounds the outages that are followed, since a breaker that is evicted or removed never closes.
-	maxOutages = 20_000
-)
-
-// A coalescer turns the transitions of breakers into fewer journal entries. One entry stands for all of
-// an outage's failed trials, and one for the transitions of a guard's keys beyond its allowance.
-//
-// A journal only grows at its end, so such an entry is written again whenever its
-// count has doubled, and when it is final. Readers keep the latest.
-type coalescer struct {
-	outages map[subject]*outage // breakers whose opening was journalled
-	floods  map[subject]*flood  // by guard or limit
+// A floodGate keeps a breaker that flaps, a guard with many failing keys, or a limit with many customers from
+// filling the journal. It counts nothing: an outage's trials and calls are in its incident.
+type floodGate struct {
+	allowances map[allowanceID]*journal.Allowance
+	open       map[subject]bool // the breakers whose opening was journalled, so that their closing is too
 }
 
-func newCoalescer() coalescer {
-	return coalescer{outages: map[subject]*outage{}, floods: map[subject]*flood{}}
+// An allowanceID names a guard or a limit. A guard has one allowance for its own breaker, and one for all its keys.
+type allowanceID struct {
+	kind  Kind
+	name  string
+	keyed bool
 }
 
-// add returns the entries to write for e.
-func (c *coalescer) add(e Event) (entries []Event) {
-	if e.Kind == KindQuota {
-		if f := c.floodOf(e, noticeBurst, noticeEvery); !f.spendAllowance(e.Time) {
-			return f.add(e, "a share was reached %d more times, as the log shows; the last: %s", e.Cause)
-		}
-	}
-	if e.Kind != KindBreaker || e.To == "" {
-		return []Event{e}
-	}
+// maxOpen bounds the openings that are remembered, since a breaker that is evicted or removed never closes.
+const maxOpen = 20_000
+
+// entryFor returns the journal's entry for e, if it is to have one.
+func (g *floodGate) entryFor(e Event) (entry Event, ok bool) {
 	breaker := subject{e.Kind, e.Name, e.Key}
-	if o := c.outages[breaker]; o != nil {
-		if e.isTrial() {
-			return o.addTrial(e)
-		}
-		// The outage is over. Either the breaker closes, or it was replaced and now opens anew.
-		entries = o.unwritten()
-		delete(c.outages, breaker)
-		if e.To == Closed {
-			return append(entries, e)
-		}
+	switch {
+	case e.Kind == KindQuota:
+		const flood = "too many keys to list: more are reaching a share of their quota, and the log has each"
+		return g.spend(e, journal.Pace{Burst: 500, Every: 30 * time.Minute}, flood)
+	case e.Kind != KindBreaker || e.To == "":
+		return e, true
+	case e.To == Closed:
+		ok = g.open[breaker]
+		delete(g.open, breaker)
+		return e, ok
+	case e.From != Closed: // a trial begins, or has failed
+		return e, false
 	}
+	flood := "its breaker opens too often to list: the log has each change, and fusebox incidents the counts"
 	if e.Key != "" {
-		f := c.floodOf(e, keyBurst, keyEvery)
-		if e.From != Closed || !f.spendAllowance(e.Time) {
-			const cause = "their breakers changed state %d more times, as the log shows; the last: %s"
-			return append(entries, f.add(e, cause, string(e.To)+", "+e.Cause)...)
-		}
+		flood = "too many keys to list: the log has each one's breaker, and fusebox incidents the counts"
 	}
-	if e.To == Open {
-		entries = append(entries, c.makeRoom()...)
-		c.outages[breaker] = new(outage)
+	entry, ok = g.spend(e, journal.Pace{Burst: 20, Every: 5 * time.Minute}, flood)
+	if ok && entry.To == Open {
+		g.noteOpen(breaker)
 	}
-	return append(entries, e)
+	return entry, ok
 }
 
-func (c *coalescer) floodOf(e Event, burst int, every time.Duration) *flood {
-	about := subject{e.Kind, e.Name, ""}
-	if c.floods[about] == nil {
-		c.floods[about] = &flood{burst: burst, every: every}
+// spend returns e while its rule's allowance lasts. The first event beyond that becomes an entry that says so.
+func (g *floodGate) spend(e Event, pace journal.Pace, flood string) (entry Event, ok bool) {
+	id := allowanceID{e.Kind, e.Name, e.Key != "" && e.Kind == KindBreaker}
+	if g.allowances[id] == nil {
+		g.allowances[id] = new(journal.Allowance)
 	}
-	return c.floods[about]
+	allowed, first := g.allowances[id].Spend(pace, e.Time)
+	if allowed {
+		return e, true
+	}
+	return Event{
+		Time: e.Time, Instance: e.Instance, Kind: e.Kind, Name: e.Name,
+		Cause: flood, Error: e.Error, RulesVersion: e.RulesVersion,
+	}, first
 }
 
-// makeRoom stops following outages until there is room for another. It returns what they held back.
-func (c *coalescer) makeRoom() (entries []Event) {
-	for breaker, o := range c.outages {
-		if len(c.outages) < maxOutages {
+func (g *floodGate) noteOpen(breaker subject) {
+	for other := range g.open {
+		if len(g.open) < maxOpen {
 			break
 		}
-		entries = append(entries, o.unwritten()...)
-		delete(c.outages, breaker)
+		delete(g.open, other)
 	}
-	return entries
-}
-
-// unwritten returns the entries that are held back.
-func (c *coalescer) unwritten() (entries []Event) {
-	for _, o := range c.outages {
-		entries = append(entries, o.unwritten()...)
-	}
-	for _, f := range c.floods {
-		entries = append(entries, f.overflow.unwritten()...)
-	}
-	return entries
-}
-
-// An outage follows one breaker from its opening until it closes.
-type outage struct {
-	failed summary // its failed trials
-	trial  *Event  // the move to half-open, until the trial's outcome is known
-}
-
-// isTrial reports whether a breaker's transition is the start of a trial, or its failure.
-func (e *Event) isTrial() bool {
-	return e.To == HalfOpen || e.To == Open && e.From != Closed
-}
-
-// addTrial returns the entries to write for the start or the failure of a trial.
-func (o *outage) addTrial(e Event) []Event {
-	if e.To == HalfOpen {
-		o.trial = &e
-		return nil
-	}
-	o.trial = nil
-	if count := o.failed.Count + 1; count > 1 {
-		e.Cause = fmt.Sprintf("%d trials failed; the last: %s", count, e.Cause)
-	}
-	return o.failed.add(e)
-}
-
-func (o *outage) unwritten() []Event {
-	if o.trial == nil {
-		return o.failed.unwritten()
-	}
-	return append(o.failed.unwritten(), *o.trial)
-}
-
-// A flood keeps a guard with many failing keys, or a limit with many customers, from filling the journal.
-type flood struct {
-	// Its allowance is burst entries at once, and one more after each every.
-	burst int
-	every time.Duration
-
-	refilledAt time.Time // when the allowance will be whole again
-	overflow   summary   // the events beyond the allowance
-}
-
-// spendAllowance reports whether one more key may be journalled by itself, and counts it if so.
-func (f *flood) spendAllowance(now time.Time) bool {
-	refilledAt := later(f.refilledAt, now).Add(f.every)
-	if refilledAt.Sub(now) > time.Duration(f.burst)*f.every {
-		return false
-	}
-	f.refilledAt = refilledAt
-	return true
-}
-
-// add counts an event that gets no entry of its own, and returns the entries to write.
-// Their cause has a format, which is given the count and what the last event was.
-func (f *flood) add(e Event, format, last string) (entries []Event) {
-	if e.Time.Sub(f.overflow.Time) > f.every { // after a quiet spell, this is another flood
-		entries = f.overflow.unwritten()
-		f.overflow = summary{}
-	}
-	all := Event{
-		Time: e.Time, Instance: e.Instance, Kind: e.Kind, Name: e.Name, Error: e.Error, RulesVersion: e.RulesVersion,
-		Cause: "too many keys to list: " + fmt.Sprintf(format, f.overflow.Count+1, last),
-	}
-	return append(entries, f.overflow.add(all)...)
-}
-
-// A summary is an entry that stands for several events.
-type summary struct {
-	Event
-	written int // the count that the journal has
-}
-
-// add makes e the latest of the events, and returns the entry if it is due to be written.
-func (s *summary) add(e Event) []Event {
-	e.Since = s.Since
-	if s.Count == 0 {
-		e.Since = e.Time
-	}
-	e.Count = s.Count + 1
-	s.Event = e
-	if s.Count < 2*s.written {
-		return nil
-	}
-	s.written = s.Count
-	return []Event{e}
-}
-
-func (s *summary) unwritten() []Event {
-	if s.Count == s.written {
-		return nil
-	}
-	return []Event{s.Event}
+	g.open[breaker] = true
 }

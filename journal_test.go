@@ -45,12 +45,12 @@ func withAndWithoutAStore(t *testing.T, yaml string, test func(t *testing.T, r *
 func outline(events []fusebox.Event) string {
 	var lines []string
 	for _, e := range events {
-		lines = append(lines, fmt.Sprintf("%s/%d", e.To, e.Count))
+		lines = append(lines, string(e.To))
 	}
 	return strings.Join(lines, " ")
 }
 
-func TestFailedTrialsAreOneEntryWithACount(t *testing.T) {
+func TestFailedTrialsAreCountedByTheIncidentAndNotJournalled(t *testing.T) {
 	const yaml = "guards: {pay: {breaker: {consecutive: 1, open_for: 1s, max_open_for: 1s, trials: 1}}}"
 	failFor := func(r *rig, trials int) {
 		for range trials + 1 {
@@ -60,22 +60,40 @@ func TestFailedTrialsAreOneEntryWithACount(t *testing.T) {
 	}
 	withAndWithoutAStore(t, yaml, func(t *testing.T, r *rig) {
 		failFor(r, 100)
-		events := r.entries("pay", 10)
-		equal(t, outline(events), "open/100 open/0")
-		contains(t, events[0].Cause, "100 trials failed")
-		equal(t, events[0].Time.Sub(events[0].Since), 198*time.Second)
+		equal(t, outline(r.entries("pay", 10)), "open")
+		contains(t, r.incidents()[0].Cause, "100 trials failed")
 		equal(t, len(r.seen(fusebox.KindBreaker)), 201)
 
 		passes(r.Guard("pay"), 1, succeed)
 		failFor(r, 3)
-		equal(t, outline(r.entries("", 10)), "open/3 open/0 closed/0 half-open/0 open/100 open/0")
+		equal(t, outline(r.entries("", 10)), "open closed open")
 	})
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
 		r := onDisk(t, dir, yaml)
 		failFor(r, 7)
 		must(t, r.Close())
-		equal(t, outline(onDisk(t, dir, yaml).entries("", 10)), "open/7 open/0")
+		r = onDisk(t, dir, yaml)
+		equal(t, outline(r.entries("", 10)), "open")
+		contains(t, r.incidents()[0].States[0].Cause, "7 trials failed")
+	})
+}
+
+func TestAFlappingBreakerIsOneIncidentAndLeavesTheRestOfTheJournal(t *testing.T) {
+	const yaml = "guards: {pay: {breaker: {consecutive: 1, open_for: 1s, max_open_for: 1s, trials: 1}}}"
+	withAndWithoutAStore(t, yaml, func(t *testing.T, r *rig) {
+		r.NoteReload("before the flood")
+		for range 140 {
+			passes(r.Guard("pay"), 1, fail)
+			time.Sleep(2 * time.Second)
+			passes(r.Guard("pay"), 1, succeed)
+		}
+		events := r.entries("", 1000)
+		equal(t, len(events), 42)
+		contains(t, events[0].Cause, "too often")
+		equal(t, outline(events[1:3]), "closed open")
+		equal(t, len(r.incidents()), 1)
+		equal(t, r.incidents()[0].Affected, 140)
 	})
 }
 
@@ -87,7 +105,8 @@ func TestAFloodOfKeysLeavesTheRestOfTheJournal(t *testing.T) {
 		}
 		events := r.entries("", 100)
 		equal(t, len(events), 22)
-		equal(t, events[0].Count, 280)
+		contains(t, events[0].Cause, "too many keys to list")
+		equal(t, r.incidents()[0].Affected, 300)
 		equal(t, events[21].Cause, "before the flood")
 		equal(t, len(r.seen(fusebox.KindBreaker)), 300)
 
@@ -106,7 +125,7 @@ func TestAFloodOfQuotaNoticesLeavesTheRestOfTheJournal(t *testing.T) {
 		time.Sleep(time.Second)
 		equal(t, len(r.seen(fusebox.KindQuota)), 1500)
 		events := r.entries("", 502)
-		equal(t, events[0].Count, 1000)
+		contains(t, events[0].Cause, "too many keys to list")
 		equal(t, events[501].Cause, "before the flood")
 	})
 }
@@ -141,8 +160,8 @@ func TestWhatHappenedWhileNothingRanIsJournalledOnce(t *testing.T) {
 			ended := r.entriesSaying("ran out")
 			equal(t, len(ended), 1)
 			equal(t, ended[0].Time.Equal(held.Until), true)
-			equal(t, outline(r.entries("a", 9)), "on/0 /0 off/0 /0")
-			equal(t, outline(r.entries("b", 9)), "off/0")
+			equal(t, outline(r.entries("a", 9)), "on  off ")
+			equal(t, outline(r.entries("b", 9)), "off")
 			equal(t, len(r.entriesSaying("killed")), 0)
 			must(t, r.Close())
 			time.Sleep(time.Minute)
