@@ -96,12 +96,15 @@ func TestGuardsInWords(t *testing.T) {
 
 func TestSwitchesInWords(t *testing.T) {
 	for rule, want := range map[string]string{
-		"":                                      "On, unless an override",
-		"state: off":                            "Off, until",
-		"follows: b":                            "Off while b is off.",
-		"off_when: {open: g, cpu_above: 85%}":   "Off while the breaker of g is open or CPU use is above 85%, and for 30s after.",
-		"off_during: {from: 1:00, until: 2:00}": "Off every day from 1:00 until 2:00, UTC time.",
-		"off_during: {from: 23:45, until: 00:15, days: [sat, sun], zone: Europe/Berlin}":        "from 23:45 on sat and sun until 00:15, Europe/Berlin time.",
+		"":                                    "On, unless an override",
+		"state: off":                          "Off, until",
+		"follows: b":                          "Off while b is off.",
+		"off_when: {open: g, cpu_above: 85%}": "Off while the breaker of g is open or CPU use is above 85%, and for 30s after.",
+		"off_during: {from: 00:00, until: 24:00, days: [sat, sun]}":                             "Off all day on Saturday and Sunday, UTC time.",
+		"off_during: {from: 9:00, until: 17:00, days: [mon-wed]}":                               "Off from 09:00 until 17:00 on Monday, Tuesday and Wednesday, UTC time.",
+		"off_during: {from: 22:00, until: 6:00, days: [fri]}":                                   "Off from 22:00 on Friday until 06:00 the next day, UTC time.",
+		"off_during: {from: 1:00, until: 2:00}":                                                 "Off every day from 1:00 until 2:00, UTC time.",
+		"off_during: {from: 23:45, until: 00:15, days: [sat, sun], zone: Europe/Berlin}":        "from 23:45 on Saturday and Sunday until 00:15 the next day, Europe/Berlin time.",
 		"off_during: {from: 10 Nov 2027 11:50pm, until: 2027-11-11 00:30, zone: Asia/Shanghai}": "Off from Wed 2027-11-10 23:50 Asia/Shanghai until Thu 2027-11-11 00:30 Asia/Shanghai (40m).",
 	} {
 		f := resolved(t, "guards: {g: {breaker: {}}}\nswitches: {b: {}, a: {"+rule+"}}")

@@ -39,7 +39,8 @@ func (s *sentences) during(d fusebox.Span) {
 	case len(d.Days) == 0:
 		s.addf("Off every day from %s until %s, %s time.", d.From, d.Until, d.Zone)
 	default:
-		s.addf("Off from %s on %s until %s, %s time.", d.From, join(d.Days, "and"), d.Until, d.Zone)
+		alone, _ := schedule.Parse(schedule.Spans([]fusebox.Span{d}), nil) // it is valid
+		s.addf("Off %s.", alone.Recurring())
 	}
 }
 

@@ -231,17 +231,47 @@ func (d daily) describe(in interval) string {
 	if d.until-d.from != day {
 		return in.describe("15:04")
 	}
+	return d.describeAll()
+}
+
+// Recurring words the schedule's first span that recurs, as in "all day on Saturday and Sunday, UTC time".
+func (s Schedule) Recurring() string {
+	if len(s.daily) == 0 {
+		return ""
+	}
+	return s.daily[0].describeAll()
+}
+
+func (d daily) describeAll() string {
+	clock := func(t time.Duration) string { return time.Time{}.Add(t).Format("15:04") }
+	from, until, zone := clock(d.from), clock(d.until), ", "+d.zone.String()+" time"
+	switch {
+	case d.until-d.from == day && d.days == everyDay:
+		return "all day, every day"
+	case d.until-d.from == day:
+		return "all day on " + d.days.String() + zone
+	case d.until > day:
+		return "from " + from + " on " + d.days.String() + " until " + until + " the next day" + zone
+	case d.until == day:
+		until = "24:00"
+	}
+	return "from " + from + " until " + until + " on " + d.days.String() + zone
+}
+
+// String lists the days from Monday on, as in "Friday, Saturday and Sunday".
+func (w weekdays) String() string {
 	const week = 7
 	var names []string
 	for i := range time.Weekday(week) {
-		if weekday := (time.Monday + i) % week; d.days.has(weekday) {
+		if weekday := (time.Monday + i) % week; w.has(weekday) {
 			names = append(names, weekday.String())
 		}
 	}
-	if len(names) == week {
-		return "all day, every day"
+	last := len(names) - 1
+	if last < 1 {
+		return strings.Join(names, "")
 	}
-	return "all day on " + strings.Join(names, " and ") + ", " + in.zone() + " time"
+	return strings.Join(names[:last], ", ") + " and " + names[last]
 }
 
 func (in interval) zone() string {
