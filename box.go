@@ -87,6 +87,7 @@ type Box struct {
 	upstreams   upstreams
 	switches    switchUpdater
 	webhook     WebhookStatus
+	tokens      TokensStatus
 	jwks        []JWKSStatus
 }
 
@@ -124,8 +125,9 @@ func newBox(r Rules, o Options, alone bool) (*Box, error) {
 	b.snapshot.Store(new(snapshot))
 	b.store.open(b, o.Store)
 	b.keepers.open(b, o.LocalStore)
-	b.events.open(life, cmp.Or(o.Instance, defaultInstance()), b.log, o.OnEvent, b.store.backend)
-	b.incidents = b.newRecorder()
+	instance, host := nameInstance(o.Instance)
+	b.events.open(life, instance, b.log, o.OnEvent, b.store.backend)
+	b.incidents = b.newRecorder(host)
 	if !alone {
 		b.events.subscribe(b.noteAction)
 	}
@@ -153,9 +155,14 @@ func newAlone(r Rules, opts *Options) (*Box, error) {
 	return newBox(r, *cmp.Or(opts, new(Options)), true)
 }
 
-func defaultInstance() string {
-	name, _ := os.Hostname() // the suffix is enough without it
-	return fmt.Sprintf("%s-%s", cmp.Or(name, "instance"), strings.ToLower(rand.Text()[:6]))
+// nameInstance makes a name from the host's unless one is given. It returns the host's only if it has used it.
+func nameInstance(given string) (instance, host string) {
+	if given != "" {
+		return given, ""
+	}
+	host, _ = os.Hostname() // the suffix is enough without it
+	host = cmp.Or(host, "instance")
+	return fmt.Sprintf("%s-%s", host, strings.ToLower(rand.Text()[:6])), host
 }
 
 // Close stops the Box's background work, stores its latest counts, waits briefly for

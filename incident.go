@@ -30,7 +30,7 @@ type Incident struct {
 	// Cause explains the state, or once it has ended, its worst one. Error is a sample.
 	Cause string `json:"cause,omitempty"`
 	Error string `json:"error,omitempty"`
-	// Affected counts the calls that failed, were rejected, or were given up by their callers.
+	// Affected counts the calls that failed, were rejected, were given up by their callers, or are stuck.
 	Affected int64          `json:"affected"`
 	Counts   IncidentCounts `json:"counts"`
 	// Effects are the rules whose trouble only follows from it.
@@ -101,9 +101,11 @@ type IncidentCounts struct {
 	Timeout int64 `json:"timeout"`
 	// Abandoned calls were overdue, and their callers gave up.
 	Abandoned int64 `json:"abandoned"`
-	Open      int64 `json:"open"`
-	Full      int64 `json:"full"`
-	Limited   int64 `json:"limited"`
+	// Stuck calls are overdue and still in flight. Each moves to another count when it ends.
+	Stuck   int64 `json:"stuck"`
+	Open    int64 `json:"open"`
+	Full    int64 `json:"full"`
+	Limited int64 `json:"limited"`
 	// Degraded calls met a switch that the incident had turned off. They do not count as affected.
 	Degraded int64 `json:"degraded"`
 }

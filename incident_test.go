@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/diskstore"
 )
 
 func (r *rig) incidents() []fusebox.Incident {
@@ -169,8 +170,122 @@ func TestAnOutageOfTenThousandGuardsStaysWithinItsBounds(t *testing.T) {
 		grown := heap() - before
 		t.Logf("the heap grew by %d MB", grown)
 		within(t, grown, 0, 30)
-		stored, err := os.ReadFile(filepath.Join(dir, "incidents.v1.jsonl"))
-		must(t, err)
-		within(t, strings.Count(string(stored), "\n"), 1000, 200*seconds)
+		within(t, storedLines(t, dir), 1000, 200*seconds)
+	})
+}
+
+func TestAnOutageAfterAnIdleHourBeginsWithItsOwnFirstCall(t *testing.T) {
+	story(t, "guards: {g: {breaker: {}}}", func(t *testing.T, r *rig) {
+		r.traffic(5, false)
+		time.Sleep(time.Hour)
+		again := time.Now()
+		r.traffic(5, false)
+		all := r.incidents()
+		equal(t, len(all), 2)
+		equal(t, all[0].Start.Sub(again), 0)
+		equal(t, all[1].State, fusebox.OutcomeUnknown)
+	})
+}
+
+func TestAnOutageThatProbesKeepFindingGoesOnWithoutCalls(t *testing.T) {
+	story(t, "guards: {g: {breaker: {}}}", func(t *testing.T, r *rig) {
+		r.Guard("g").SetProbe(fail)
+		r.traffic(5, false)
+		time.Sleep(20 * time.Minute)
+		in := r.incidents()[0]
+		equal(t, in.State, fusebox.Open)
+		equal(t, time.Since(in.LastBad), 0)
+	})
+}
+
+func TestStuckCallsCountAsAffectedUntilTheyReturn(t *testing.T) {
+	story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+		r.traffic(20, true)
+		for range 200 {
+			go passes(r.Guard("g"), 1, func(context.Context) error {
+				time.Sleep(45 * time.Second)
+				return nil
+			})
+		}
+		time.Sleep(20 * time.Second)
+		in := r.incidents()[0]
+		equal(t, fmt.Sprint(in.Affected, in.Counts.Stuck, in.Counts.Slow), "200 200 0")
+		r.traffic(60, true)
+		in = r.incidents()[0]
+		equal(t, fmt.Sprint(in.Affected, in.Counts.Stuck, in.Counts.Slow), "0 0 200")
+	})
+}
+
+func storedLines(t *testing.T, dir string) int {
+	t.Helper()
+	synctest.Wait()
+	stored, err := os.ReadFile(filepath.Join(dir, "incidents.v1.jsonl"))
+	must(t, err)
+	return strings.Count(string(stored), "\n")
+}
+
+func TestAnIncidentIsSavedOnlyWhileItChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		reader := onDisk(t, dir, "guards: {g: {}}")
+		r := onDisk(t, dir, "guards: {g: {breaker: {}}}")
+		r.traffic(5, false)
+		time.Sleep(20 * time.Second)
+		before := storedLines(t, dir)
+		time.Sleep(4 * time.Minute)
+		equal(t, storedLines(t, dir), before)
+		equal(t, reader.incidents()[0].State, fusebox.Open) // and not taken for that of a process that has stopped
+		r.traffic(1, false)
+		time.Sleep(5 * time.Second)
+		equal(t, reader.incidents()[0].Affected, 60)
+	})
+}
+
+func TestARestartedProcessIsOneInstanceAndTwoAtOnceAreTwo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		unnamed := func() *rig {
+			store, err := diskstore.Open(dir)
+			must(t, err)
+			return newRig(t, "guards: {g: {}}", fusebox.Options{Store: store})
+		}
+		first := unnamed()
+		first.traffic(3, false)
+		must(t, first.Close())
+		second := unnamed()
+		second.traffic(3, false)
+		equal(t, fmt.Sprint(second.incidents()[0].Instances), "["+second.Status().Instance+"]")
+		third := unnamed()
+		third.traffic(3, false)
+		second.traffic(6, false)
+		equal(t, len(third.incidents()[0].Instances), 2)
+	})
+}
+
+func TestTheRecordHasTheLastThousandIncidents(t *testing.T) {
+	withAndWithoutAStore(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+		many := fusebox.Rules{Guards: map[string]fusebox.Policy{}}
+		for i := range 600 {
+			many.Guards[fmt.Sprint(i)] = fusebox.Policy{}
+		}
+		must(t, r.Apply(many))
+		for range 2 {
+			for name := range many.Guards {
+				passes(r.Guard(name), 3, fail)
+			}
+			time.Sleep(2 * time.Second)
+			for name := range many.Guards {
+				passes(r.Guard(name), 100, succeed)
+			}
+			time.Sleep(time.Minute)
+		}
+		all := r.incidents()
+		equal(t, len(all), 1000)
+		equal(t, all[0].Start, all[599].Start)
+		equal(t, all[599].Start.Sub(all[600].Start), 62*time.Second)
+		time.Sleep(29 * 24 * time.Hour)
+		equal(t, len(r.incidents()), 1000)
+		time.Sleep(24 * time.Hour)
+		equal(t, len(r.incidents()), 0)
 	})
 }

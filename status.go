@@ -1,6 +1,7 @@
 package fusebox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,7 +42,8 @@ type Status struct {
 	Requests RequestStatus `json:"requests,omitzero"`
 	Webhook  WebhookStatus `json:"webhook,omitzero"`
 	// JWKS lists the key sets that cannot be read.
-	JWKS []JWKSStatus `json:"jwks,omitempty"`
+	JWKS   []JWKSStatus `json:"jwks,omitempty"`
+	Tokens TokensStatus `json:"tokens,omitzero"`
 }
 
 // NoRulesCalls are calls to names that had no rule, since the Box began. The status lists the first 100 such names.
@@ -70,6 +72,14 @@ type JWKSStatus struct {
 	Section string    `json:"section"`
 	Since   time.Time `json:"since"`
 	Error   string    `json:"error"`
+}
+
+// TokensStatus describes a failure that [Box.NoteTokens] was told of. It is zero while there is none.
+type TokensStatus struct {
+	Since time.Time `json:"since"`
+	Error string    `json:"error"`
+	// InForce counts the tokens from before that still work.
+	InForce int `json:"in_force"`
 }
 
 // RulesStatus describes the rules in force.
@@ -383,6 +393,7 @@ func (b *Box) Status() Status {
 		Pools:         b.pools.status(m),
 		DroppedEvents: b.events.dropped.Load(),
 		Webhook:       b.webhook,
+		Tokens:        b.tokens,
 		JWKS:          slices.Clone(b.jwks),
 		Incidents:     incidents,
 	}
@@ -483,6 +494,18 @@ func (b *Box) NoteJWKS(section string, err error) {
 	default:
 		b.jwks[i].Error = sampleOf(err)
 	}
+}
+
+// NoteTokens is for code that reads the panel's tokens from a file. It puts the error
+// of the latest reading in [Status.Tokens] or, with nil, clears it.
+func (b *Box) NoteTokens(inForce int, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if err == nil {
+		b.tokens = TokensStatus{}
+		return
+	}
+	b.tokens = TokensStatus{Since: cmp.Or(b.tokens.Since, clock.Wall()), Error: sampleOf(err), InForce: inForce}
 }
 
 // NoteWebhook is for code that sends notifications. It puts the error

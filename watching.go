@@ -152,9 +152,9 @@ func (b *Box) noteAction(e Event) {
 	b.incidents.NoteAction(recorder.Action{Time: e.Time, Kind: string(e.Kind), Name: e.Name, Text: text})
 }
 
-func (b *Box) newRecorder() *recorder.Recorder {
+func (b *Box) newRecorder(host string) *recorder.Recorder {
 	return recorder.New(recorder.Box{
-		Clock: &b.clock, Instance: b.events.instance, Store: b.store.backend, Scene: b.scene,
+		Clock: &b.clock, Instance: b.events.instance, Host: host, Store: b.store.backend, Scene: b.scene,
 		FormatRate: func(rate admission.Rate) string { return Rate(rate).String() },
 	})
 }
@@ -164,6 +164,7 @@ type scene struct {
 	clock.Moment
 	*snapshot
 	upstreams  upstreams
+	probes     *probes
 	pools      map[string][]*poolState // by the name that their guard is watched as
 	store      StoreStatus
 	offBecause map[string][]string
@@ -172,7 +173,7 @@ type scene struct {
 func (b *Box) scene(m clock.Moment) recorder.Scene {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s := &scene{Moment: m, snapshot: b.snapshot.Load(), upstreams: b.upstreams, store: b.store.status}
+	s := &scene{Moment: m, snapshot: b.snapshot.Load(), upstreams: b.upstreams, probes: &b.probes, store: b.store.status}
 	for _, p := range b.pools {
 		if s.pools == nil {
 			s.pools = map[string][]*poolState{}
@@ -231,7 +232,14 @@ func (s *scene) Breaker(name string, g recorder.Guard) recorder.Breaker {
 	for _, p := range s.pools[name] {
 		p.status(s.Moment).showInGuard(guards[:])
 	}
-	return s.breakerOf(guards[0].Breaker)
+	b := s.breakerOf(guards[0].Breaker)
+	b.Probed = b.OpenSince != 0 && !b.Overridden && s.isProbed(name)
+	return b
+}
+
+func (s *scene) isProbed(guard string) bool {
+	hasCheck := func(p *poolState) bool { return p.check.Load() != nil }
+	return s.probes.guardCheck(guard) != nil || slices.ContainsFunc(s.pools[guard], hasCheck)
 }
 
 func (s *scene) breakerOf(b BreakerStatus) recorder.Breaker {
@@ -267,7 +275,9 @@ func (s *scene) Replica(guard, address string) (*pool.Replica, recorder.Breaker)
 		if replica.Breaker.IsClosed() || dryRun || rules.keyOverride(address) != nil {
 			return replica, recorder.Breaker{}
 		}
-		return replica, s.breakerOf(statusOf(replica.Breaker, nil, s.Moment))
+		b := s.breakerOf(statusOf(replica.Breaker, nil, s.Moment))
+		b.Probed = p.check.Load() != nil
+		return replica, b
 	}
 	return nil, recorder.Breaker{}
 }

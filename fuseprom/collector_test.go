@@ -91,6 +91,8 @@ func everything() prometheus.Collector {
 		KeyOverrides: []fusebox.Override{{Kind: fusebox.KindLimit, Name: "trial", Key: "tenant-7"}, {Kind: fusebox.KindLimit, Name: "trial", Key: "tenant-8"}},
 		Requests:     fusebox.RequestStatus{Outcomes: fusebox.Outcomes{Success: 19}},
 		Webhook:      fusebox.WebhookStatus{Error: "refused"},
+		Tokens:       fusebox.TokensStatus{Error: "a typo"},
+		Incidents:    []fusebox.Incident{{Severity: fusebox.SeverityCritical}, {Severity: fusebox.SeverityCritical}},
 		JWKS:         []fusebox.JWKSStatus{{Section: "proxy", Error: "refused"}},
 		Limits: []fusebox.LimitStatus{
 			{
@@ -176,6 +178,8 @@ func TestSeriesThatAlertsWatchStartAtZero(t *testing.T) {
 	box := newBox(t, fusebox.Rules{Guards: map[string]fusebox.Policy{"stock": {}}})
 	wantSamples(t, page(t, NewCollector(box)), `
 		guard_hedges_total{guard="stock"} 0
+		open_incidents{severity="critical"} 0
+		tokens_refused 0
 		jwks_failing 0
 		webhook_failing 0`)
 }
@@ -212,8 +216,12 @@ func TestScrapingChangesNoTransition(t *testing.T) {
 	transitions := func(scraped bool) (seen []string) {
 		synctest.Test(t, func(t *testing.T) {
 			breaker := &fusebox.Breaker{Consecutive: 3, OpenFor: 250 * time.Millisecond}
-			box := newBox(t, fusebox.Rules{Guards: map[string]fusebox.Policy{"pay": {Breaker: breaker}}})
-			c, start := NewCollector(box), time.Now()
+			start := time.Now()
+			note := func(e fusebox.Event) { seen = append(seen, fmt.Sprint(e.To, " at ", e.Time.Sub(start))) }
+			rules := fusebox.Rules{Guards: map[string]fusebox.Policy{"pay": {Breaker: breaker}}}
+			box, err := fusebox.New(rules, &fusebox.Options{OnEvent: note, Logger: slog.New(slog.DiscardHandler)})
+			must(t, err)
+			c := NewCollector(box)
 			for tick := range 150 {
 				if tick%10 == 0 {
 					var outcome error
@@ -227,11 +235,8 @@ func TestScrapingChangesNoTransition(t *testing.T) {
 				}
 				time.Sleep(10 * time.Millisecond)
 			}
-			events, err := box.Journal(t.Context(), "pay", 100)
-			must(t, err)
-			for _, e := range events {
-				seen = append(seen, fmt.Sprint(e.To, " at ", e.Time.Sub(start)))
-			}
+			must(t, box.Close())
+			slices.Reverse(seen)
 		})
 		return seen
 	}
@@ -290,6 +295,9 @@ func TestReplicasAndKeysAreCountedButKeysAreNeverLabels(t *testing.T) {
 		replica_failures_total{pool="shop",replica="192.0.2.1:80"} 5
 		key_overrides{kind="limit",name="trial"} 2
 		requests_total{outcome="success"} 19
+		open_incidents{severity="critical"} 2
+		open_incidents{severity="warning"} 0
+		tokens_refused 1
 		jwks_failing 1
 		webhook_failing 1`)
 	if strings.Contains(got, "tenant-") || strings.Contains(got, `timestamp_seconds{kind="limit",name="trial"}`) {

@@ -40,7 +40,7 @@ It takes under a minute, and needs nothing else installed.`,
 }
 
 func runDemo(ctx context.Context, out io.Writer, address string, stay bool) (err error) {
-	gate, err := new(serveFlags).panelGate()
+	gate, _, err := new(serveFlags).panelGate()
 	if err != nil {
 		return err
 	}

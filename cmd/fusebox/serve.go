@@ -99,7 +99,7 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	gate, err := s.panelGate()
+	gate, named, err := s.panelGate()
 	if err != nil {
 		return err
 	}
@@ -137,6 +137,9 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	defer background.Wait()
 	defer stop()
 	s.watchRules(ctx, &background, box, running)
+	if named != nil {
+		go named.Watch(ctx, box.NoteTokens)
+	}
 	panel := panelServer(ctx, box, running.sections, gate, s.log)
 	defer panel.Close()
 	background.Go(func() { servePanel(panel, panelListener, s.log) })

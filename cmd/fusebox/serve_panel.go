@@ -40,18 +40,19 @@ func readToken(file string) (string, error) {
 }
 
 // panelGate says who may use the panel. Without any token, that is whoever reaches it.
-func (s *serveFlags) panelGate() (adminapi.Gate, error) {
+// It also returns the file of --tokens, or nil.
+func (s *serveFlags) panelGate() (adminapi.Gate, *tokens.File, error) {
 	token, err := readToken(s.tokenFile)
 	gate := adminapi.Gate{Token: token, Authorized: token == "" && s.tokens == ""}
 	if err != nil || s.tokens == "" {
-		return gate, err
+		return gate, nil, err
 	}
 	named, err := tokens.Open(s.tokens, s.log)
 	if err != nil {
-		return gate, fmt.Errorf("--tokens: %w", err)
+		return gate, nil, fmt.Errorf("--tokens: %w", err)
 	}
 	gate.Identify = named.Identify
-	return gate, nil
+	return gate, named, nil
 }
 
 func panelOptions(gate adminapi.Gate, sections func() string) *panel.Options {

@@ -63,4 +63,15 @@ proxy:
 	if shown := string(stored) + s.log(); err != nil || strings.Contains(shown, support) || strings.Contains(shown, viewer) {
 		t.Errorf("a token shows in %s (%v)", shown, err)
 	}
+
+	webtest.Must(t, os.WriteFile(filepath.Join(dir, "tokens.yaml"), []byte("[oops"), 0o600))
+	webtest.Eventually(t, "the status tells of the broken file", func() bool {
+		out, _ := run(viewer, "status", "--panel", s.panel)
+		return strings.Contains(out, "so 2 tokens from before")
+	})
+	webtest.Must(t, os.WriteFile(filepath.Join(dir, "tokens.yaml"), stored, 0o600))
+	webtest.Eventually(t, "the status tells of it no more", func() bool {
+		out, _ := run(viewer, "status", "--panel", s.panel)
+		return strings.Contains(out, "GUARD") && !strings.Contains(out, "tokens from before")
+	})
 }

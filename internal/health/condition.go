@@ -42,24 +42,26 @@ type Kind string
 
 // The kinds, causes before their effects.
 const (
-	KindStore   Kind = "store"
-	KindRules   Kind = "rules"
-	KindFleet   Kind = "fleet"
-	KindGuard   Kind = "guard"
-	KindReplica Kind = "replica"
-	KindKey     Kind = "key"     // of a guard's breaker
-	KindCulprit Kind = "culprit" // a client or a path for which alone a breaker has opened
-	KindSwitch  Kind = "switch"
-	KindLimit   Kind = "limit"
-	KindJWKS    Kind = "jwks"
-	KindWebhook Kind = "webhook"
-	KindJournal Kind = "journal"
+	KindStore    Kind = "store"
+	KindRules    Kind = "rules"
+	KindFleet    Kind = "fleet"
+	KindGuard    Kind = "guard"
+	KindUpstream Kind = "upstream" // that has no guard, and is counted as one
+	KindReplica  Kind = "replica"
+	KindKey      Kind = "key"     // of a guard's breaker
+	KindCulprit  Kind = "culprit" // a client or a path for which alone a breaker has opened
+	KindSwitch   Kind = "switch"
+	KindLimit    Kind = "limit"
+	KindJWKS     Kind = "jwks"
+	KindTokens   Kind = "tokens"
+	KindWebhook  Kind = "webhook"
+	KindJournal  Kind = "journal"
 )
 
 func (k Kind) compare(l Kind) int {
 	order := []Kind{
-		KindStore, KindRules, KindJWKS, KindFleet, KindGuard, KindReplica, KindKey, KindCulprit,
-		KindSwitch, KindLimit, KindWebhook, KindJournal,
+		KindStore, KindRules, KindJWKS, KindTokens, KindFleet, KindGuard, KindUpstream, KindReplica, KindKey,
+		KindCulprit, KindSwitch, KindLimit, KindWebhook, KindJournal,
 	}
 	return slices.Index(order, k) - slices.Index(order, l)
 }
@@ -67,7 +69,7 @@ func (k Kind) compare(l Kind) int {
 // Rule returns the kind of rule that a condition of this kind names, or "" if it names none.
 func (k Kind) Rule() Kind {
 	switch k {
-	case KindGuard, KindReplica, KindKey, KindCulprit:
+	case KindGuard, KindUpstream, KindReplica, KindKey, KindCulprit:
 		return KindGuard
 	case KindSwitch, KindLimit:
 		return k
@@ -150,19 +152,21 @@ func (c Condition) Outdated(then time.Time) Condition {
 	return c
 }
 
-// Subject names what it is about, such as `replica "10.0.0.7:80" of guard "pay"`.
+// Subject names what it is about, such as `replica "10.0.0.7:80" of "pay"`.
 func (c Condition) Subject() string {
 	switch {
 	case c.Kind == KindStore:
 		return "the " + c.Name + " store"
 	case c.Kind.Rule() == "":
 		return "the " + string(c.Kind)
+	case c.Kind == KindUpstream:
+		return fmt.Sprintf("upstream %q", c.Name)
 	case c.Key == "":
 		return fmt.Sprintf("%s %q", c.Kind.Rule(), c.Name)
 	case c.Kind == KindCulprit:
-		return fmt.Sprintf("%q at guard %q", c.Key, c.Name)
+		return fmt.Sprintf("%q at %q", c.Key, c.Name)
 	case c.Kind == KindReplica:
-		return fmt.Sprintf("replica %q of guard %q", c.Key, c.Name)
+		return fmt.Sprintf("replica %q of %q", c.Key, c.Name)
 	}
 	return fmt.Sprintf("key %q of %s %q", c.Key, c.Kind.Rule(), c.Name)
 }

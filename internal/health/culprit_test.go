@@ -24,7 +24,7 @@ func TestACulpritIsNamedAtAGuardOrAtItsReplicas(t *testing.T) {
 			}
 			call("/broken", errors.New("HTTP 500"))
 			call("/", nil)
-			const want = `"GET /broken" at guard "g": open; 1 in a row failed (threshold 1), ` +
+			const want = `"GET /broken" at "g": open; 1 in a row failed (threshold 1), ` +
 				"mostly these, while others succeeded; error: HTTP 500"
 			if got := health.Judge(r.Status()); len(got) != 1 || got[0].String() != want || got[0].Level != health.Warn {
 				t.Errorf("got %v", got)

@@ -15,7 +15,7 @@ const lately = time.Minute
 
 // guard adds the conditions of a guard and of its keys.
 func (j *judge) guard(g *fusebox.GuardStatus) {
-	about := Condition{Kind: KindGuard, Name: g.Name}
+	about := Condition{Kind: kindOf(g), Name: g.Name}
 	if g.NoRules {
 		j.unruled(about, g.NoRulesCalls)
 		return
@@ -31,10 +31,17 @@ func (j *judge) guard(g *fusebox.GuardStatus) {
 	j.culprits(g.Name, g.Culprits, g)
 	in := j.incident(fusebox.IncidentOfGuard, g.Name, "")
 	j.withIncident(before, in)
-	if r := &g.Recent; in == nil && r.Waiting > 0 && j.causes[effect{kind: KindGuard, name: g.Name}] == nil {
+	if r := &g.Recent; in == nil && r.Waiting > 0 && j.causes[effect{kind: about.Kind, name: g.Name}] == nil {
 		about.Since = r.HangSince
 		j.add(about, Unknown, "waiting", "no call has returned: "+count(r.Waiting, "call")+" in flight")
 	}
+}
+
+func kindOf(g *fusebox.GuardStatus) Kind {
+	if g.Upstream {
+		return KindUpstream
+	}
+	return KindGuard
 }
 
 func (j *judge) openKeys(g *fusebox.GuardStatus) {
@@ -100,6 +107,13 @@ func (j *judge) breaker(c Condition, b *fusebox.BreakerStatus, level Level) {
 	if b.FailedTrials > 0 {
 		cause = clauses(cause, count(int64(b.FailedTrials), "trial")+" failed since")
 	}
+	// Only a call can close it. Once lack of calls has ended its incident, nothing says that there is still trouble.
+	if b.State != fusebox.Closed && j.Time.Sub(b.Since) > lately && !j.hasIncident(c.Name) {
+		level = Note
+		cause = "no call has come to show whether it works again"
+		c.Since = time.Time{}
+		c.Error = ""
+	}
 	if b.DryRun {
 		level, state = Note, state+" (dry run)"
 	}
@@ -131,7 +145,7 @@ func (j *judge) isReplica(guard, address string) bool {
 
 // CalmGuard describes a guard that has no condition of its own.
 func CalmGuard(g *fusebox.GuardStatus, now time.Time) Condition {
-	c := Condition{Level: Affected, Kind: KindGuard, Name: g.Name}
+	c := Condition{Level: Affected, Kind: kindOf(g), Name: g.Name}
 	switch o := g.Recent.Outcomes; {
 	case now.Sub(g.Recent.Until) > lately && g.InFlight == 0:
 		c.Level, c.State = Idle, "idle"

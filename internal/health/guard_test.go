@@ -268,8 +268,34 @@ func TestAnOpenReplicaIsTroubleWhileOthersServe(t *testing.T) {
 				return map[string]error{"a:80": errRefused}[replica]
 			})
 		}
-		r.want("1 replica open", `replica "a:80" of guard "g"`, "connection refused")
+		r.want("1 replica open", `replica "a:80" of "g"`, "connection refused")
 		r.hold(fusebox.Override{Kind: fusebox.KindBreaker, Name: "g", Key: "a:80", State: fusebox.Open})
-		r.want("1 overridden", `replica "a:80" of guard "g": held open`)
+		r.want("1 overridden", `replica "a:80" of "g": held open`)
+	})
+}
+
+func TestAnOpenBreakerWithoutCallsIsNoTroubleOnceItsIncidentHasEnded(t *testing.T) {
+	story(t, "guards: {g: {breaker: {}}}", func(r rig) {
+		start := time.Now()
+		eachSecond(30, func() { r.call(r.Guard("g"), 1, errRefused) })
+		eachSecond(295, func() {
+			if since := r.want("1 open").Since; !since.Equal(start) {
+				r.Fatalf("its start has moved by %v", since.Sub(start))
+			}
+		})
+		time.Sleep(10 * time.Second)
+		if c := r.want("No trouble, 1 note", "no call has come to show"); !c.Since.IsZero() {
+			r.Errorf("it grows older: %+v", c)
+		}
+		eachSecond(2, func() { r.call(r.Guard("g"), 1, errRefused) })
+		r.lasted(r.want("1 open"), 2*time.Second)
+	})
+}
+
+func TestAnUpstreamWithoutAGuardIsCalledAnUpstream(t *testing.T) {
+	story(t, "guards: {g: {}}", func(r rig) {
+		api := r.SetUpstreams([]fusebox.Upstream{{Name: "api"}})[0]
+		eachSecond(5, func() { r.call(api, 5, errRefused) })
+		r.want("1 failing", `upstream "api": failing`)
 	})
 }

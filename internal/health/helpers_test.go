@@ -78,7 +78,7 @@ func eachSecond(seconds int, do func()) {
 // want checks the headline and the words of the worst condition, which it returns.
 func (r rig) want(headline string, parts ...string) (worst health.Condition) {
 	r.Helper()
-	report := health.Of(r.Status(), nil, nil)
+	report := health.Merge(health.Judged(r.Status()), nil, nil)
 	if len(report.Conditions) > 0 {
 		worst = report.Conditions[0]
 	}

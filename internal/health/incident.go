@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/fusebox/fusebox"
 )
@@ -19,6 +20,11 @@ func (j *judge) incident(kind fusebox.IncidentKind, name, replica string) *fuseb
 		}
 	}
 	return nil
+}
+
+// hasIncident reports whether anything of this name has an open incident.
+func (j *judge) hasIncident(name string) bool {
+	return named(j.Incidents, name, func(in *fusebox.Incident) string { return in.Name }) != nil
 }
 
 // causes gives, for each rule whose trouble only follows from an open incident, that incident.
@@ -48,9 +54,6 @@ func OfIncident(in *fusebox.Incident) Condition {
 		Level: Warn, Kind: Kind(in.Kind), Name: in.Name, Key: in.Replica,
 		State: string(in.State), Cause: in.Cause, Error: in.Error, Since: in.Start, Incident: in.ID,
 	}
-	if in.Kind == fusebox.IncidentOfUpstream {
-		c.Kind = KindGuard
-	}
 	switch {
 	case quiet(in):
 		c.Level = Unknown
@@ -62,6 +65,9 @@ func OfIncident(in *fusebox.Incident) Condition {
 	}
 	return c
 }
+
+// Lasted runs to an incident's latest bad call, since nothing is known of any idle time after that.
+func Lasted(in *fusebox.Incident) time.Duration { return max(in.LastBad.Sub(in.Start), time.Second) }
 
 // quiet reports whether an incident is open only because its end is not yet certain.
 func quiet(in *fusebox.Incident) bool {

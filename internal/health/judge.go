@@ -95,6 +95,10 @@ func (j *judge) instance() {
 		j.add(Condition{Kind: KindJWKS, Key: keys.Section, Since: keys.Since, Error: keys.Error}, Warn, "failing",
 			"the key set of "+keys.Section+".jwt cannot be read, so only the last keys read, if any, verify tokens")
 	}
+	if t := j.Tokens; t.Error != "" {
+		j.add(Condition{Kind: KindTokens, Since: t.Since, Error: t.Error}, Warn, "refused",
+			"the file of tokens was not reloaded, so "+count(int64(t.InForce), "token")+" from before may be used")
+	}
 	if w := j.Webhook; w.Error != "" {
 		j.add(Condition{Kind: KindWebhook, Since: w.Since, Error: w.Error}, Warn, "failing", "notifications are not being delivered")
 	}

@@ -110,7 +110,8 @@ func TestRowsKeepTheirOrderWhicheverInstancesHaveThem(t *testing.T) {
 		other := newRig(r.T, "guards: {a: {}, b: {}}", fusebox.Options{Instance: "other"})
 		r.call(r.Guard("b"), 5, errRefused)
 		other.call(other.Guard("a"), 5, errRefused)
-		if got := health.Of(r.Status(), []fusebox.Status{other.Status()}, nil).Conditions; len(got) != 2 || got[0].Name != "a" {
+		others := []health.Instance{health.Judged(other.Status())}
+		if got := health.Merge(health.Judged(r.Status()), others, nil).Conditions; len(got) != 2 || got[0].Name != "a" {
 			r.Errorf("got %v", got)
 		}
 	})

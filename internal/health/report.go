@@ -30,7 +30,8 @@ type Instance struct {
 // Judged returns the instance that a status describes.
 func Judged(s fusebox.Status) Instance { return Instance{Status: s, Conditions: Judge(s)} }
 
-func judgedOther(s fusebox.Status) Instance {
+// JudgedOther is [Judged] for an instance that is not the reader's own.
+func JudgedOther(s fusebox.Status) Instance {
 	return Instance{Status: s, Conditions: judgeAs(s, s.Instance)}
 }
 
@@ -152,7 +153,7 @@ func Verdict(list []Condition) (Level, string) {
 			continue
 		}
 		p := phrase{c.Kind, c.State}
-		if c.Kind == KindGuard || c.Kind == KindSwitch || c.Kind == KindLimit {
+		if c.Kind == KindGuard || c.Kind == KindUpstream || c.Kind == KindSwitch || c.Kind == KindLimit {
 			p.kind = ""
 		}
 		if c.Level == Held || c.Kind == KindLimit && c.Override != nil {
@@ -209,15 +210,4 @@ func PerSecond(r *fusebox.RecentCalls, now time.Time) float64 {
 		return 0
 	}
 	return 1 / max(now.Sub(r.From).Seconds(), 1)
-}
-
-// Of reports on an instance, given the statuses of its fleet, which may include its own.
-func Of(own fusebox.Status, fleet []fusebox.Status, fleetError error) Report {
-	var others []Instance
-	for _, s := range fleet {
-		if s.Instance != own.Instance {
-			others = append(others, judgedOther(s))
-		}
-	}
-	return Merge(Judged(own), others, fleetError)
 }

@@ -89,9 +89,9 @@ func (in Instance) followedBy(s fusebox.Status) Instance {
 		in.Stale = false
 		return in
 	case gap < 0 || gap > lately:
-		return judgedOther(s)
+		return JudgedOther(s)
 	}
-	next := judgedOther(s)
+	next := JudgedOther(s)
 	next.Before = &fusebox.Status{Time: in.Status.Time, Limits: in.Status.Limits}
 	return next
 }

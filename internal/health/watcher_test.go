@@ -44,7 +44,7 @@ func TestAnotherInstancesTroubleShowsAndTurnsUnknownWithoutRedis(t *testing.T) {
 
 func TestAnInstanceWithoutAReportIsUnknown(t *testing.T) {
 	own := fusebox.Status{Store: fusebox.StoreStatus{Kind: "redis", State: fusebox.Up, Instances: 2}}
-	if got := health.Of(own, nil, nil); got.Level != health.Unknown || got.Headline != "fleet unknown" {
+	if got := health.Merge(health.Judged(own), nil, nil); got.Level != health.Unknown || got.Headline != "fleet unknown" {
 		t.Errorf("got %+v", got)
 	}
 }

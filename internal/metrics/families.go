@@ -40,6 +40,7 @@ type Set struct {
 	switchOn, overrideExpiry, keyOverrides                                            *Family
 	rulesInfo, rulesRefused, reloads, noRulesCalls                                    *Family
 	storeUp, fleetInstances, fleetMixedRules, droppedEvents                           *Family
+	openIncidents, tokensRefused                                                      *Family
 	jwksFailing, webhookFailing, requests                                             *Family
 }
 
@@ -96,6 +97,8 @@ func New() *Set {
 	f.fleetInstances = f.add(Gauge, "fleet_instances", "Instances last seen, this one included.")
 	f.fleetMixedRules = f.add(Gauge, "fleet_mixed_rules", "1 while some instances run other rules.")
 	f.droppedEvents = f.add(Counter, "events_dropped_total", "Events that a listener, the log or the journal could not take.")
+	f.openIncidents = f.add(Gauge, "open_incidents", "Incidents that are open on this instance.", "severity")
+	f.tokensRefused = f.add(Gauge, "tokens_refused", "1 while the file of tokens cannot be reloaded.")
 	f.jwksFailing = f.add(Gauge, "jwks_failing", "1 while a key set for JWTs cannot be read.")
 	f.webhookFailing = f.add(Gauge, "webhook_failing", "1 while notifications cannot be delivered.")
 	f.requests = f.add(Counter, "requests_total", "Requests, each counted once however many guards it passed.", "outcome")

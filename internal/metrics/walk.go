@@ -37,6 +37,7 @@ func (f *Set) Walk(status fusebox.Status, out Sink) {
 		}
 	}
 	s.overrides(status)
+	s.incidents(status.Incidents)
 	s.box(status)
 }
 
@@ -158,6 +159,16 @@ func (s scrape) limit(l fusebox.LimitStatus) {
 	}
 }
 
+func (s scrape) incidents(open []fusebox.Incident) {
+	counts := map[fusebox.Severity]int{fusebox.SeverityInfo: 0, fusebox.SeverityWarning: 0, fusebox.SeverityCritical: 0}
+	for i := range open {
+		counts[open[i].Severity]++
+	}
+	for severity, n := range counts {
+		s.gauge(s.openIncidents, float64(n), string(severity))
+	}
+}
+
 func (s scrape) box(status fusebox.Status) {
 	rules := status.Rules
 	s.gauge(s.rulesInfo, 1, rules.Version)
@@ -168,6 +179,7 @@ func (s scrape) box(status fusebox.Status) {
 	s.counter(s.noRulesCalls, status.NoRulesCalls.Limits, "limit")
 	s.counter(s.noRulesCalls, status.NoRulesCalls.Switches, "switch")
 	s.counter(s.droppedEvents, status.DroppedEvents)
+	s.flag(s.tokensRefused, status.Tokens.Error != "")
 	s.flag(s.jwksFailing, len(status.JWKS) > 0)
 	s.flag(s.webhookFailing, status.Webhook.Error != "")
 	if o := status.Requests.Outcomes; o != (fusebox.Outcomes{}) {

@@ -64,7 +64,7 @@ func (m message) endOf(in *fusebox.Incident) message {
 	if from == fusebox.NoCalls || from == fusebox.Recovering { // a restart has hidden the state that was announced
 		from = in.Worst().State
 	}
-	lasted := max(in.LastBad.Sub(in.Start).Round(time.Second), time.Second)
+	lasted := health.Lasted(in).Round(time.Second)
 	subject := health.OfIncident(in).Subject()
 	m.Cause = fmt.Sprintf("%s has recovered after %s", subject, units.FormatDuration(lasted))
 	m.Text = "Resolved: "
@@ -75,6 +75,7 @@ func (m message) endOf(in *fusebox.Incident) message {
 	}
 	if in.Kind != fusebox.IncidentOfStore {
 		m.Cause += "; " + words.Count(in.Affected, "call") + " failed or rejected"
+		m.Cause += words.When(in.Counts.Slow > 0, fmt.Sprintf(", and %d slow", in.Counts.Slow))
 	}
 	m.Text += fmt.Sprintf("%s (incident %s)", m.Cause, in.ID)
 	m.Status = resolved

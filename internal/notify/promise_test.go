@@ -183,7 +183,7 @@ func (w *world) callOthers(box *fusebox.Box) {
 func (w *world) look() {
 	synctest.Wait()
 	s := w.box.Status()
-	headline := health.Of(s, nil, nil).Headline
+	headline := health.Merge(health.Judged(s), nil, nil).Headline
 	for _, o := range w.outages {
 		i := slices.IndexFunc(s.Incidents, func(in fusebox.Incident) bool { return in.Name == o.name })
 		latest, active := w.during(o.name, s.Time)

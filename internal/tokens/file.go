@@ -2,6 +2,7 @@ package tokens
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"log/slog"
@@ -10,12 +11,13 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/adminapi"
+	"github.com/fusebox/fusebox/internal/engine/clock"
 )
 
 // rereadAfter is how old the tokens may be when a request is checked against them.
 const rereadAfter = time.Second
 
-// A File follows a file of tokens. It reads that only when a request comes, so it has nothing to close.
+// A File follows a file of tokens.
 type File struct {
 	path string
 	log  *slog.Logger
@@ -24,7 +26,7 @@ type File struct {
 	readAt  time.Time
 	data    []byte
 	tokens  list
-	problem string // the last that was logged
+	problem error // of the latest reading
 }
 
 // Open reads a file of tokens.
@@ -40,10 +42,31 @@ func Open(path string, log *slog.Logger) (*File, error) {
 func (f *File) Identify(r *http.Request) (adminapi.Identity, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if time.Since(f.readAt) >= rereadAfter {
-		f.logOnce(f.reread())
-	}
+	f.refresh()
 	return f.tokens.find(adminapi.BearerToken(r))
+}
+
+// Watch reads the file until ctx ends, also while no request comes, and reports how each reading went.
+func (f *File) Watch(ctx context.Context, report func(inForce int, err error)) {
+	for clock.Sleep(ctx, rereadAfter) == nil {
+		f.mu.Lock()
+		f.refresh()
+		inForce, err := len(f.tokens), f.problem
+		f.mu.Unlock()
+		report(inForce, err)
+	}
+}
+
+// refresh reads the file if that is due, and logs each problem once.
+func (f *File) refresh() {
+	if time.Since(f.readAt) < rereadAfter {
+		return
+	}
+	err := f.reread()
+	if err != nil && (f.problem == nil || err.Error() != f.problem.Error()) {
+		f.log.Error("the file of tokens was not reloaded", "tokens_in_force", len(f.tokens), "error", err)
+	}
+	f.problem = err
 }
 
 // reread keeps the last good tokens while the file is wrong, so that a typo locks nobody out during an incident.
@@ -62,14 +85,4 @@ func (f *File) reread() error {
 		f.data, f.tokens = data, tokens
 	}
 	return err
-}
-
-func (f *File) logOnce(err error) {
-	switch {
-	case err == nil:
-		f.problem = ""
-	case err.Error() != f.problem:
-		f.problem = err.Error()
-		f.log.Error("the file of tokens was not reloaded", "tokens_in_force", len(f.tokens), "error", err)
-	}
 }

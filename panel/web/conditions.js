@@ -8,7 +8,7 @@ import { countdown, dotted, elapsed, nameLink, pill, sample } from './parts.js';
 import { href } from './route.js';
 
 const TONES = { bad: 'bad', warn: 'warn', held: 'held', unknown: 'warn', fine: 'good' };
-const RULES = { guard: 'guard', replica: 'guard', key: 'guard', culprit: 'guard', limit: 'limit', switch: 'switch' };
+const RULES = { guard: 'guard', upstream: 'guard', replica: 'guard', key: 'guard', culprit: 'guard', limit: 'limit', switch: 'switch' };
 
 // What a condition is about if not a rule, and the view that says more.
 const PLACES = {
@@ -16,6 +16,7 @@ const PLACES = {
   disk: ['The state folder', 'journal'],
   rules: ['The rules file', 'rules'],
   jwks: ['The key set for JWTs', 'rules'],
+  tokens: ['The file of tokens', 'journal'],
   webhook: ['The webhook', 'journal'],
   journal: ['The journal', 'journal'],
   fleet: ['The fleet', 'fleet'],
@@ -64,7 +65,8 @@ const facts = (c) => dotted(
   ...(c.as_of ? [h('strong', 'as of ', elapsed(c.as_of), ' ago')] : nextSteps(c)),
 );
 
-const lacksGuard = (c) => ruleOf(c) === 'guard' && status().incidents?.some(({ kind, name }) => kind === 'upstream' && name === c.name);
+const lacksGuard = (c) => c.kind === 'upstream'
+  || (ruleOf(c) === 'guard' && status().incidents?.some(({ kind, name }) => kind === 'upstream' && name === c.name));
 
 // Only the row of an override offers to undo it: another row may be about instances that it does not hold.
 function buttons(c) {

@@ -13,6 +13,8 @@ const LANES = 12;
 const MIN_POINTS = 20;
 const RANGES = { '1h': 'Hour', '24h': 'Day', '7d': 'Week', '30d': '30 days' };
 const TONES = { critical: 'bad', warning: 'warn', info: 'quiet' };
+// An incident's severity is its worst. These states are past that.
+const EASING = ['ramping up', 'recovering', 'no calls'];
 const RULES = { guard: 'guard', upstream: 'guard', replica: 'guard', limit: 'limit' };
 const CALLS = {
   format: perSecond, idle: 'No calls ended',
@@ -20,11 +22,18 @@ const CALLS = {
 };
 const OVERDUE = { format: number, idle: '', series: [['timeout', 'Overdue and in flight', 'area']] };
 
-const endOf = (incident) => (incident.end ? Date.parse(incident.end) : now());
+// Nothing is known of any idle time after the latest bad call.
+const endOf = (incident) => Date.parse(incident.last_bad);
 const lasted = (incident) => span(Math.max(endOf(incident) - Date.parse(incident.start), 1000));
 const subject = ({ kind, name, replica }) => (kind === 'store' ? `The ${name} store` : [name, replica].filter(Boolean).join(' · '));
 const link = (incident) => href('incident', { id: incident.id });
-const statePill = ({ end, state, severity }) => pill(end ? (state === 'recovered' ? 'good' : 'quiet') : TONES[severity], state);
+const toneOf = (state, severity) => (severity === 'critical' && EASING.includes(state) ? 'warn' : TONES[severity]);
+const statePill = ({ end, state, severity }) => pill(end ? (state === 'recovered' ? 'good' : 'quiet') : toneOf(state, severity), state);
+const affected = ({ affected: n, counts: { stuck, slow } }) => [
+  h('span.unbroken', plural(n, 'call')),
+  stuck > 0 && [' ', h('small.unbroken', `${whole(stuck)} stuck`)],
+  slow > 0 && [' ', h('small.unbroken', `and ${whole(slow)} slow`)],
+];
 const storeNotice = ({ store_error: error }) => error && notice('warn', `The store fails, so this is only what this instance knows: ${error}`);
 const incidentsFeed = (params) => feed('the incidents', `incidents?${query(params)}`, 2000, { scope: params.id ?? params.name ?? 'all' });
 
@@ -56,7 +65,7 @@ const incidentTable = (list) => table(['Incident', 'Began', 'Lasted', 'Affected'
     [h('a.name', { href: link(incident) }, subject(incident)), ' ', h('small', incident.kind)],
     h('time', { datetime: incident.start, title: date(incident.start) }, clock(incident.start)),
     h('span.unbroken', `${lasted(incident)}${incident.end ? '' : ' so far'}`),
-    h('span.unbroken', incident.kind === 'store' ? '–' : plural(incident.affected, 'call')),
+    incident.kind === 'store' ? '–' : affected(incident),
     statePill(incident),
     capital(incident.cause ?? ''),
   ],
@@ -103,7 +112,8 @@ export function incident() {
         h('code', `fusebox incidents ${one.id}`)))),
     one.kind !== 'store' && section('Calls', null, h('div.card.account', charts(one), figures(
       count('Succeeded', n.success), count('Slow', n.slow), count('Failed', n.failure), count('Timed out', n.timeout),
-      count('Given up', n.abandoned), count('Open', n.open), count('Full', n.full), count('Limited', n.limited), count('Degraded', n.degraded)))),
+      count('Given up', n.abandoned), count('Stuck', n.stuck), count('Open', n.open),
+      count('Full', n.full), count('Limited', n.limited), count('Degraded', n.degraded)))),
     labels.length > 0 && section('Most affected', null, h('div.card', labels.map(([label, keys]) => keyBars(`By ${label}`, keys)))),
     section('What happened, and what was done', null, story(one)),
   ];
@@ -123,7 +133,7 @@ function charts({ id, chart: { start, step_ns: step, points: known } = { points:
 
 function story({ states = [], actions = [], end, state, severity }) {
   const steps = [
-    ...states.map((s) => [s.time, pill(TONES[severity], s.state), s.cause]),
+    ...states.map((s) => [s.time, pill(toneOf(s.state, severity), s.state), s.cause]),
     ...actions.map((a) => [a.time, pill('held', a.kind), [a.name, a.text].filter(Boolean).join(': ')]),
     ...(end ? [[end, statePill({ end, state }), state === 'recovered' ? 'the last bad call' : 'the last bad call; none came after it']] : []),
   ].sort(([a], [b]) => Date.parse(a) - Date.parse(b));

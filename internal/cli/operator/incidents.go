@@ -45,8 +45,8 @@ func (p *page) incidents(all adminapi.Incidents, now time.Time) {
 	for i := range all.Incidents {
 		in := &all.Incidents[i]
 		rows = append(rows, []string{
-			in.ID, in.Start.In(now.Location()).Format(time.DateTime), lasted(in, now),
-			join(" ", string(in.Kind), in.Name, in.Replica), number(in.Affected), string(in.Severity),
+			in.ID, in.Start.In(now.Location()).Format(time.DateTime), lasted(in),
+			join(" ", string(in.Kind), in.Name, in.Replica), affected(in), string(in.Severity),
 			string(in.State), strings.Join(in.Instances, ", "), in.Cause,
 		})
 	}
@@ -57,8 +57,15 @@ func (p *page) incidents(all adminapi.Incidents, now time.Time) {
 	}
 }
 
-func lasted(in *fusebox.Incident, now time.Time) string {
-	return roughly(max(cmp.Or(in.End, now).Sub(in.Start), time.Second)) + when(in.End.IsZero(), " so far")
+func lasted(in *fusebox.Incident) string {
+	return roughly(health.Lasted(in)) + when(in.End.IsZero(), " so far")
+}
+
+// affected also tells of slow calls, which may be all that an incident has.
+func affected(in *fusebox.Incident) string {
+	n := in.Counts
+	stuck := when(n.Stuck > 0, " ("+number(n.Stuck)+" stuck)")
+	return number(in.Affected) + stuck + when(n.Slow > 0, ", and "+number(n.Slow)+" slow")
 }
 
 // IncidentMarkdown is one incident in full, for a post-mortem, with times in the zone of now.
@@ -75,10 +82,10 @@ func IncidentMarkdown(in *fusebox.Incident, now time.Time) string {
 	}
 	fact("Began", at(in.Start))
 	fact("Ended", when(!in.End.IsZero(), at(in.End)))
-	fact("Lasted", lasted(in, now))
+	fact("Lasted", lasted(in))
 	fact("State", string(in.State))
 	fact("Severity", string(in.Severity))
-	fact("Calls affected", number(in.Affected))
+	fact("Calls affected", affected(in))
 	fact("Cause", worst.Cause)
 	fact("Sample error", strings.Join(strings.Fields(in.Error), " "))
 	fact("Seen on", strings.Join(in.Instances, ", "))
@@ -93,6 +100,7 @@ func IncidentMarkdown(in *fusebox.Incident, now time.Time) string {
 	counts := [][]string{
 		{"succeeded", number(n.Success)}, {"succeeded, but slow", number(n.Slow)}, {"failed", number(n.Failure)},
 		{"timed out", number(n.Timeout)}, {"given up by the caller", number(n.Abandoned)},
+		{"stuck in flight", number(n.Stuck)},
 		{"rejected: open", number(n.Open)}, {"rejected: full", number(n.Full)},
 		{"rejected: limited", number(n.Limited)}, {"degraded by a switch", number(n.Degraded)},
 	}

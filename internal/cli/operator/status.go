@@ -136,7 +136,8 @@ func guardRows(s *fusebox.Status) (rows [][]string) {
 		}
 		o := g.Outcomes
 		rows = append(rows, []string{
-			g.Name, orNone(breakerState(g.Breaker)), number(o.Success), number(o.Failure), number(o.Timeout),
+			g.Name + when(g.Upstream, " (no guard)"), orNone(breakerState(g.Breaker)),
+			number(o.Success), number(o.Failure), number(o.Timeout),
 			number(o.Limited + o.Open + o.Full + o.Degraded), number(g.Fallbacks), number(g.InFlight), orNone(g.Bulkhead.String()),
 			when(o.Checked > 0, number(o.Checked)), when(g.Hedges > 0, number(g.Hedges)), when(g.BreakerKeys > 0, fmt.Sprint(g.OpenKeyCount, " of ", g.BreakerKeys)),
 			topKeys(g.Bulkhead.By, g.MostShed), topKeys(g.Bulkhead.By, g.MostLimited),

@@ -34,6 +34,8 @@ func badNight() fusebox.Status {
 			MostRefused: []fusebox.KeyCount{{Key: "192.0.2.1", Count: 4}},
 		}},
 		Incidents: []fusebox.Incident{{
+			Kind: fusebox.IncidentOfGuard, Name: "pay", State: fusebox.Open, Start: now.Add(-90 * time.Second),
+		}, {
 			Kind: fusebox.IncidentOfGuard, Name: "stock", State: fusebox.Shedding, Severity: fusebox.SeverityCritical,
 			Cause: "5 of 5 in use, 2 queued",
 		}},
@@ -44,17 +46,27 @@ func badNight() fusebox.Status {
 	}
 }
 
+func reportOf(own fusebox.Status, fleet []fusebox.Status) health.Report {
+	var others []health.Instance
+	for _, s := range fleet {
+		if s.Instance != own.Instance {
+			others = append(others, health.JudgedOther(s))
+		}
+	}
+	return health.Merge(health.Judged(own), others, nil)
+}
+
 func statusText(s fusebox.Status, fleet []fusebox.Status, all bool) string {
 	q := adminapi.HealthQuery{Conditions: BriefTroubles, Rules: BriefRows}
 	if all {
 		q.Rules = math.MaxInt
 	}
-	return StatusText(adminapi.HealthOf(health.Of(s, fleet, nil), q))
+	return StatusText(adminapi.HealthOf(reportOf(s, fleet), q))
 }
 
 func whyText(name string, s fusebox.Status, fleet []fusebox.Status, rules adminapi.Rules, journal adminapi.Journal) string {
 	q := adminapi.HealthQuery{Name: name, Conditions: math.MaxInt, Rules: math.MaxInt}
-	return WhyText(name, "", adminapi.HealthOf(health.Of(s, fleet, nil), q), rules, adminapi.Incidents{}, journal)
+	return WhyText(name, "", adminapi.HealthOf(reportOf(s, fleet), q), rules, adminapi.Incidents{}, journal)
 }
 
 func wantText(t *testing.T, got, want string) {
@@ -168,7 +180,7 @@ func TestCausesComeBeforeTheirEffects(t *testing.T) {
 	s.Store.State, s.Guards, s.Switches[0].State = fusebox.Down, nil, fusebox.Off
 	s.Overrides = []fusebox.Override{{Kind: fusebox.KindBreaker, Name: "pay", State: fusebox.Open}}
 	var got []string
-	for _, t := range health.Of(s, nil, nil).Conditions {
+	for _, t := range health.Judge(s) {
 		got = append(got, t.Name)
 	}
 	wantText(t, strings.Join(got, " "), "disk pay extras")

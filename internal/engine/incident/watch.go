@@ -227,7 +227,10 @@ func (w *Watch) suspect(s *Sample) {
 	}
 	r.note(s)
 	if bad {
-		r.Start = earliest(earliest(r.Start, s.First), s.OutSince)
+		r.Start = earliest(r.Start, s.First)
+		if s.At-s.OutSince < idleFor { // else it went out of service in an earlier incident, which lack of calls ended
+			r.Start = earliest(r.Start, s.OutSince)
+		}
 		r.extend(timeIf(s.lasting(), s.At))
 	}
 }

@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -37,7 +38,7 @@ func (r *Recorder) attribute(s *scene) {
 	for _, w := range routes {
 		cause := r.firstOpen(s.Upstreams(w.Name))
 		if cause != nil && !w.Open() {
-			w.follow(cause, "guard", w.Name)
+			w.follow(cause)
 		}
 		if w.Record != nil && !w.Open() && s.Now-w.Record.Start < int64(awaitCause) && r.anyInDoubt(s, w.Name) {
 			continue
@@ -74,10 +75,10 @@ func (r *Recorder) firstOpen(guards []string) *watch {
 }
 
 // follow hands all that w suspects to the incident that it follows from.
-func (w *watch) follow(cause *watch, kind, name string) {
+func (w *watch) follow(cause *watch) {
 	w.cause = cause
 	if w.Record != nil {
-		cause.open.noteEffect(kind, name)
+		cause.open.noteEffect(string(w.kind()), cmp.Or(w.Replica, w.Name))
 	}
 	s := w.Yield()
 	if w.Kind == OfReplica {
@@ -115,13 +116,13 @@ func (r *Recorder) attributeAmongReplicas(w *watch, m clock.Moment) {
 		switch {
 		case replica.Open():
 		case w.Open():
-			replica.follow(w, "replica", replica.Replica)
+			replica.follow(w)
 		case replica.Troubled() && (confined || w.Record == nil):
 			r.declare(replica, m)
 		}
 	}
 	if i := slices.IndexFunc(w.replicas, (*watch).Open); i >= 0 && (confined || undecided) && !w.Open() {
-		w.follow(w.replicas[i], "guard", w.Name)
+		w.follow(w.replicas[i])
 	}
 }
 

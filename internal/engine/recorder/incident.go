@@ -96,6 +96,7 @@ type Counts struct {
 	Failure   int64 `json:"failure"`
 	Timeout   int64 `json:"timeout"`
 	Abandoned int64 `json:"abandoned"`
+	Stuck     int64 `json:"stuck"`
 	Open      int64 `json:"open"`
 	Full      int64 `json:"full"`
 	Limited   int64 `json:"limited"`
@@ -108,6 +109,7 @@ func (c *Counts) add(more Counts) {
 	c.Failure += more.Failure
 	c.Timeout += more.Timeout
 	c.Abandoned += more.Abandoned
+	c.Stuck += more.Stuck
 	c.Open += more.Open
 	c.Full += more.Full
 	c.Limited += more.Limited

@@ -15,6 +15,11 @@ type part struct {
 	// Run names the process, and Updated is when it last looked.
 	Run     string    `json:"run"`
 	Updated time.Time `json:"updated"`
+	// Began is when the process started. Host is set if its instance has another name after each restart.
+	Began time.Time `json:"began,omitzero"`
+	Host  string    `json:"host,omitempty"`
+	// Idle is set if nothing has happened since it was last saved. It is not saved again until something does.
+	Idle bool `json:"idle,omitempty"`
 	// Interrupted is set if the process stopped while the incident was open.
 	Interrupted bool `json:"interrupted,omitempty"`
 	// Usual is the latency that was usual before it, so that the next process knows a slow spell for what it is.
@@ -32,7 +37,7 @@ func (p *part) key() string { return p.ID + "/" + p.Run }
 
 // silent reports whether the part is open, and its process has stopped.
 func (p *part) silent(now time.Time) bool {
-	return p.End.IsZero() && (p.Interrupted || now.Sub(p.Updated) > silentAfter)
+	return p.End.IsZero() && (p.Interrupted || !p.Idle && now.Sub(p.Updated) > silentAfter)
 }
 
 // reach is the time until which other trouble with the same subject is the same incident.
@@ -111,6 +116,7 @@ func (g group) merge(now time.Time) Incident {
 	for _, p := range g[1:] {
 		in.add(&p.Incident)
 	}
+	in.Instances = g.instances()
 	if open := g.open(now); len(open) > 0 {
 		// It stands as the instance that has most lately had a bad call says.
 		latest := slices.MaxFunc(open, func(a, b *part) int {
@@ -134,6 +140,40 @@ func (g group) merge(now time.Time) Incident {
 	return in
 }
 
+// instances names those that saw the incident. A process that took the place of another on its host stands for both.
+func (g group) instances() []string {
+	if len(g) == 1 {
+		return g[0].Instances
+	}
+	var runs []*part // the latest part of each instance
+	for _, p := range slices.SortedFunc(slices.Values(g), func(a, b *part) int { return a.Updated.Compare(b.Updated) }) {
+		if len(p.Instances) == 0 {
+			continue
+		}
+		i := slices.IndexFunc(runs, func(q *part) bool { return slices.Equal(q.Instances, p.Instances) })
+		if i < 0 {
+			i = slices.IndexFunc(runs, p.replaces)
+		}
+		if i < 0 {
+			runs = append(runs, p)
+		} else {
+			runs[i] = p
+		}
+	}
+	var names []string
+	for _, p := range runs {
+		names = union(names, p.Instances)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// replaces reports whether p's process started on the same host after the other's had stopped.
+func (p *part) replaces(other *part) bool {
+	stopped := other.End.IsZero() && (other.Interrupted || !other.Idle) && !p.Began.Before(other.Updated)
+	return p.Host != "" && p.Host == other.Host && stopped
+}
+
 // add merges another part into in, whose lists it replaces and never changes.
 func (in *Incident) add(other *Incident) {
 	if other.ID != in.ID {
@@ -145,7 +185,6 @@ func (in *Incident) add(other *Incident) {
 	in.Error = cmp.Or(in.Error, other.Error)
 	in.Affected += other.Affected
 	in.Counts.add(other.Counts)
-	in.Instances = slices.Sorted(slices.Values(union(in.Instances, other.Instances)))
 	in.Effects = union(in.Effects, other.Effects)
 	in.Actions = mergeActions(in.Actions, other.Actions)
 

@@ -82,10 +82,12 @@ type watch struct {
 	// describe says how the subject stands, as of the latest look.
 	describe func(*watch, clock.Moment) trouble
 
-	open    *Incident // the words of the open record
-	kept    bool
-	savedAt int64
-	usual   time.Duration // the latency that an earlier process knew to be usual
+	open      *Incident // the words of the open record
+	kept      bool
+	saved     *progress
+	savedAt   int64
+	savedIdle bool
+	usual     time.Duration // the latency that an earlier process knew to be usual
 }
 
 // New returns a recorder that sets no timer until a subject wakes.
@@ -132,8 +134,7 @@ func (r *Recorder) tick() {
 	m := r.look()
 	for _, w := range r.active {
 		if w.kept && m.Now-w.savedAt >= int64(saveEvery-lookEvery/2) {
-			w.savedAt = m.Now
-			r.archive.queue(r.partOf(w, w.Record, m))
+			r.save(w, m)
 		}
 	}
 	r.active = slices.DeleteFunc(r.active, r.rest)
@@ -145,6 +146,33 @@ func (r *Recorder) tick() {
 	if r.ticking {
 		r.timer.Reset(max(lookEvery-time.Since(began), lookEvery/2))
 	}
+}
+
+// A progress changes whenever something happens in an incident.
+type progress struct {
+	end, calledAt int64
+	counts        incident.Counts
+	state         State
+	cause         string
+	notes         int
+}
+
+// save queues an open incident if it has changed, and once more to say that it has ceased to.
+func (r *Recorder) save(w *watch, m clock.Moment) {
+	now := progress{
+		end: w.Record.End, calledAt: w.Latest.At - w.IdleFor(), counts: w.Record.Counts,
+		state: w.open.State, cause: w.open.Cause, notes: len(w.open.Actions) + len(w.open.Effects),
+	}
+	idle := w.saved != nil && *w.saved == now
+	if idle && w.savedIdle {
+		return
+	}
+	w.saved = new(now)
+	w.savedAt = m.Now
+	w.savedIdle = idle
+	p := r.partOf(w, w.Record, m)
+	p.Idle = idle
+	r.archive.queue(p)
 }
 
 // rest stops looking at a subject that has nothing going on, and reports whether it did.
@@ -231,12 +259,17 @@ func (r *Recorder) observe(w *watch, s incident.Sample, m clock.Moment) {
 func (r *Recorder) declare(w *watch, m clock.Moment) {
 	w.Declare()
 	w.open = &Incident{
-		ID: randomName(), Kind: w.Kind, Name: w.Name, Replica: w.Replica,
+		ID: randomName(), Kind: w.kind(), Name: w.Name, Replica: w.Replica,
 		Start: m.ToWall(w.Record.Start), Severity: Info,
 	}
+}
+
+// kind tells an upstream from a guard, which a subject does not.
+func (w *watch) kind() Kind {
 	if w.Kind == OfGuard && w.guard != nil && w.guard.Traits().Upstream {
-		w.open.Kind = OfUpstream
+		return OfUpstream
 	}
+	return w.Kind
 }
 
 // update puts an open incident into words.
@@ -245,6 +278,7 @@ func (r *Recorder) update(w *watch, m clock.Moment, actions []Action) {
 	if !w.kept && r.kept < keptIncidents {
 		r.kept++
 		w.kept = true
+		w.saved = nil
 		w.savedAt = 0
 	}
 	t := w.trouble(m)
@@ -306,17 +340,22 @@ func (w *watch) summary(record *incident.Record, m clock.Moment) Incident {
 	in.Actions = nil
 	in.Effects = slices.Clip(in.Effects)
 	in.LastBad = m.ToWall(record.End)
-	in.Affected = n.Affected()
 	in.Counts = Counts{
 		Success: n[incident.Succeeded], Slow: n[incident.Slow], Failure: n[incident.Failed],
 		Timeout: n[incident.TimedOut], Abandoned: n[incident.Abandoned], Open: n[incident.Open],
 		Full: n[incident.Full], Limited: n[incident.Limited], Degraded: n[incident.Degraded],
 	}
+	if w.Latest.Hang.Certain {
+		in.Counts.Stuck = w.Latest.Hang.Waiting
+	}
+	in.Affected = n.Affected() + in.Counts.Stuck
 	return in
 }
 
 func (r *Recorder) partOf(w *watch, record *incident.Record, m clock.Moment) *part {
 	p := &part{Incident: w.summary(record, m), Run: r.run, Updated: m.Wall}
+	p.Began = m.ToWall(r.began)
+	p.Host = r.box.Host
 	p.States = slices.Clone(w.open.States)
 	p.Actions = slices.Clip(w.open.Actions)
 	p.Keys = topKeysOf(&record.Keys)

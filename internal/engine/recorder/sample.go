@@ -75,6 +75,7 @@ func (r *Recorder) sampleGuard(w *watch, s *scene) {
 		w.breaker = s.Breaker(w.Name, g)
 		if !w.breaker.Overridden || w.Open() {
 			sample.OutSince = w.breaker.OpenSince
+			sample.Needed = w.breaker.Probed
 		}
 	}
 	r.observe(w, sample, s.Moment)
@@ -104,7 +105,7 @@ func (r *Recorder) sampleReplica(w *watch, s *scene) {
 	if !guard.meter.Stuck(s.Now) {
 		sample.Hang = incident.Hang{}
 	}
-	sample.Needed = guard.active && guard.Latest.Total() > 0
+	sample.Needed = guard.active && guard.Latest.Total() > 0 || w.breaker.Probed
 	sample.OutSince = w.breaker.OpenSince
 	r.observe(w, sample, s.Moment)
 }

@@ -12,6 +12,8 @@ import (
 type Box struct {
 	Clock    *clock.Clock
 	Instance string
+	// Host is set if Instance was made from it, and so changes with each restart.
+	Host string
 	// Store may be nil.
 	Store store.Store
 	// FormatRate spells a rate as the rules file does.
@@ -74,6 +76,8 @@ type Breaker struct {
 	// OpenSince is zero while it is closed, and ClosedAt while it is not. Both ignore trials.
 	OpenSince, ClosedAt int64
 	Overridden          bool
+	// Probed is set if a health check runs while it is open, and so finds that it should be.
+	Probed bool
 	// Cause says why it opened, and Error is its latest failure.
 	Cause, Error string
 	FailedTrials int
