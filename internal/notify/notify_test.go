@@ -96,13 +96,18 @@ func start(t *testing.T, url string, transport http.RoundTripper, yaml string, s
 	n := must(New(url, JSON, log))
 	n.webhook.client.Transport = transport
 	box := must(fusebox.New(must(rules.Parse([]byte(yaml))), &fusebox.Options{Store: store, Logger: log, OnEvent: n.OnEvent}))
+	runUntilTheEnd(t, n, box, store)
+	return box
+}
+
+func runUntilTheEnd(t *testing.T, n *Notifier, box *fusebox.Box, store fusebox.Store) {
+	t.Helper()
 	var running sync.WaitGroup
 	running.Go(func() { n.Run(t.Context(), box, store) })
 	t.Cleanup(func() {
 		running.Wait()
 		_ = box.Close()
 	})
-	return box
 }
 
 func story(t *testing.T, yaml string, test func(t *testing.T, box *fusebox.Box, c *chat)) {
@@ -264,8 +269,14 @@ func TestARedirectIsNotFollowedAndNoErrorShowsTheURL(t *testing.T) {
 	}
 }
 
-func TestAFleetSendsEachMessageOnce(t *testing.T) {
-	t.Parallel()
+// An expectation waits for one more message, which must have the part, and meanwhile does something to each Box.
+type expectation func(part string, meanwhile func(*fusebox.Box))
+
+func idle(*fusebox.Box) {}
+
+// onRedis starts three instances in real time. The ends of trouble take 15 s, and so are tested in fake time.
+func onRedis(t *testing.T) (*redistest.Server, []*fusebox.Box, expectation) {
+	t.Helper()
 	user := regexp.MustCompile("ACL SETUSER([^`]*)").FindSubmatch(must(os.ReadFile("../../docs/redis.md")))[1]
 	redis := redistest.Start(t, "user "+strings.Join(strings.Fields(string(user)), " "))
 	c := new(chat)
@@ -276,7 +287,7 @@ func TestAFleetSendsEachMessageOnce(t *testing.T) {
 		boxes = append(boxes, start(t, server.URL, nil, shop, must(redisstore.Open("redis://fusebox:PASSWORD@"+redis.Addr+"?namespace=shop&timeout=10s", nil))))
 	}
 	var want []string
-	expect := func(part string, meanwhile func(*fusebox.Box)) {
+	return redis, boxes, func(part string, meanwhile func(*fusebox.Box)) {
 		t.Helper()
 		want = append(want, part)
 		redistest.Eventually(t, "there is a message with "+part, func() bool {
@@ -287,8 +298,11 @@ func TestAFleetSendsEachMessageOnce(t *testing.T) {
 		})
 		c.want(t, want...)
 	}
-	idle := func(*fusebox.Box) {}
+}
 
+func TestAFleetOnRedisAnnouncesEachThingOnce(t *testing.T) {
+	t.Parallel()
+	_, boxes, expect := onRedis(t)
 	must(boxes[1].Override(t.Context(), fusebox.Override{Kind: fusebox.KindSwitch, Name: "reviews", State: fusebox.On}))
 	expect("reviews: switch held on", idle)
 	for _, box := range boxes {
@@ -296,10 +310,21 @@ func TestAFleetSendsEachMessageOnce(t *testing.T) {
 	}
 	expect("a rollout", idle)
 	expect("bank is down", func(box *fusebox.Box) { call(box, "pay", errDown) })
-	expect(`Resolved: guard "pay"`, func(box *fusebox.Box) { call(box, "pay", nil) })
+	boxes[2].NoteReload("a later change")
+	expect("a later change", idle)
+}
+
+func TestAFleetAnnouncesOnceThatRedisHasFailed(t *testing.T) {
+	t.Parallel()
+	redis, boxes, expect := onRedis(t)
+	must(boxes[1].Override(t.Context(), fusebox.Override{Kind: fusebox.KindSwitch, Name: "reviews", State: fusebox.On}))
+	expect("reviews: switch held on", idle)
+	for i, box := range boxes { // each has then been to Redis, and knows which of them leads
+		box.NoteReload(fmt.Sprint("change ", i))
+		expect(fmt.Sprint("change ", i), idle)
+	}
 	redis.Stop()
 	expect("redis", idle)
 	redis.Restart()
 	expect("put back", idle)
-	expect("Resolved: the redis store", idle)
 }

@@ -4,10 +4,14 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -16,11 +20,16 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/diskstore"
+	"github.com/fusebox/fusebox/internal/config"
 	"github.com/fusebox/fusebox/internal/health"
-	"github.com/fusebox/fusebox/rules"
+	"github.com/fusebox/fusebox/internal/proxy"
+	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
-var promiseSeeds = flag.Int("promise-seeds", 1, "how many runs of each setup and rate the promise test makes")
+var (
+	promiseSeeds = flag.Int("promise-seeds", 1, "how many runs of each setup and rate the promise test makes")
+	promiseFull  = flag.Bool("promise-full", false, "run the promise test at 1,000 calls a second too, which takes minutes")
+)
 
 // A fault is what is wrong during an outage.
 type fault string
@@ -46,19 +55,27 @@ type outage struct {
 	start              time.Time // as first shown
 }
 
-// A world is a service, its traffic and its dependencies.
+const (
+	proxyAddress = "127.0.0.1:8080"
+	appAddress   = "127.0.0.1:9001"
+	otherAddress = "127.0.0.1:9002"
+)
+
+// A world is a proxy, its clients and its upstreams, on a network in memory.
 type world struct {
 	*testing.T
-	rules fusebox.Rules
-	route string // the guard in front of the upstream "app"
-	dir   string
-	chat  chat
-	gap   time.Duration
+	file    config.File
+	dir     string
+	chat    chat
+	gap     time.Duration // between requests
+	network webtest.Network
+	clients []*http.Client
 
-	box     *fusebox.Box
-	app     fusebox.Guard
-	stop    func()
-	calls   sync.WaitGroup
+	box   *fusebox.Box
+	stop  func()
+	calls sync.WaitGroup
+	late  sync.Map // has the number of each request that the app has kept waiting
+
 	mu      sync.Mutex
 	outages []*outage
 }
@@ -68,20 +85,19 @@ func (w *world) start() {
 	n := must(New("https://chat.example/", JSON, log))
 	n.webhook.client.Transport = &w.chat
 	store := must(diskstore.Open(w.dir))
-	box := must(fusebox.New(w.rules, &fusebox.Options{Store: store, Logger: log, OnEvent: n.OnEvent}))
-	up := fusebox.Upstream{Name: "app", Routes: []string{w.route}}
-	if _, guarded := w.rules.Guards["app"]; guarded {
-		up.Guard = "app"
-	}
-	w.box = box
-	w.app = box.SetUpstreams([]fusebox.Upstream{up})[0]
+	box := must(fusebox.New(w.file.Rules, &fusebox.Options{Store: store, Logger: log, OnEvent: n.OnEvent}))
+	p := must(proxy.New(box, *w.file.Proxy, proxy.Options{Logger: log}.WithDial(w.network.DialFrom("127.0.0.1"))))
+	listener := w.network.Listen(proxyAddress)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { n.Run(ctx, box, store) })
+	running.Go(func() { _ = p.Serve(ctx, listener) })
+	w.box = box
 	w.stop = func() {
 		cancel()
 		running.Wait()
 		_ = box.Close()
+		synctest.Wait() // so that the clients have seen their connections close
 	}
 }
 
@@ -124,58 +140,74 @@ func (o *outage) begin(at time.Time) {
 	}
 }
 
-func (w *world) callApp(box *fusebox.Box, app fusebox.Guard, i int) {
-	began, late := time.Now(), false
-	dependency := func(ctx context.Context) error {
-		o, active := w.during("app", time.Now())
-		wait := 20 * time.Millisecond
-		switch {
-		case !active:
-		case o.fault == errorsAll, o.fault == errorsSome && i%4 == 0:
-			return errDown
-		case o.fault == hang:
-			wait = time.Until(o.to) + 6*time.Second
-		case o.fault == slowSpell:
-			wait = 8 * time.Second
-		}
-		if wait > time.Second {
-			late = true
-			w.mu.Lock()
-			o.begin(began)
-			w.mu.Unlock()
-		}
-		select {
-		case <-time.After(wait):
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+// serveApp is the upstream "app". A request's query is its number.
+func (w *world) serveApp(res http.ResponseWriter, r *http.Request) {
+	i := must(strconv.Atoi(r.URL.RawQuery))
+	o, active := w.during("app", time.Now())
+	wait := 20 * time.Millisecond
+	switch {
+	case !active:
+	case o.fault == errorsAll, o.fault == errorsSome && i%4 == 0:
+		res.WriteHeader(http.StatusInternalServerError)
+		return
+	case o.fault == hang:
+		wait = time.Until(o.to) + 6*time.Second
+	case o.fault == slowSpell:
+		wait = 8 * time.Second
 	}
-	route := box.Guard(w.route).By("ip", fmt.Sprint("192.0.2.", i%50))
-	err := route.Do(context.Background(), func(ctx context.Context) error { return app.Do(ctx, dependency) })
-	if err != nil || late {
-		w.note("app", began, err != nil)
+	if wait > time.Second {
+		w.late.Store(i, true)
+		w.mu.Lock()
+		o.begin(time.Now())
+		w.mu.Unlock()
+	}
+	select {
+	case <-time.After(wait):
+	case <-r.Context().Done():
 	}
 }
 
-// callOthers makes one call to the guard "pool" and one to the limit "api", which a fault leaves no room for.
-func (w *world) callOthers(box *fusebox.Box) {
-	ctx, now := context.Background(), time.Now()
-	nothing := func(context.Context) error { return nil }
+// get reports whether the proxy's response was a success.
+func (w *world) get(client int, target string) bool {
+	r := must(http.NewRequestWithContext(w.Context(), http.MethodGet, "http://"+proxyAddress+target, nil))
+	res, err := w.clients[client%len(w.clients)].Do(r)
+	if err != nil {
+		w.Errorf("%s: %v", target, err)
+		return false
+	}
+	defer res.Body.Close()
+	_, _ = io.Copy(io.Discard, res.Body)
+	return res.StatusCode == http.StatusOK
+}
+
+func (w *world) callApp(i int) {
+	began := time.Now()
+	ok := w.get(i, fmt.Sprint("/?", i))
+	if _, late := w.late.LoadAndDelete(i); late || !ok {
+		w.note("app", began, !ok)
+	}
+}
+
+// callOthers makes a request under the guard "pool" and one under the limit "api", which a fault leaves no room for.
+func (w *world) callOthers() {
+	now := time.Now()
+	request := func(name, target string) {
+		w.calls.Go(func() {
+			if !w.get(0, target) {
+				w.note(name, now, true)
+			}
+		})
+	}
+	request("pool", "/pool")
 	if _, active := w.during("pool", now); active {
-		defer must(box.Guard("pool").Acquire(ctx)).Done(nil)
+		request("pool", "/pool")
 	}
-	if box.Guard("pool").Do(ctx, nothing) != nil {
-		w.note("pool", now, true)
-	}
-	user, calls := fmt.Sprint(now.UnixNano()), 1
+	calls := 1
 	if _, active := w.during("api", now); active {
 		calls = 3
 	}
 	for range calls {
-		if box.Guard("api").By("user", user).Do(ctx, nothing) != nil {
-			w.note("api", now, true)
-		}
+		request("api", fmt.Sprint("/api?user=", now.UnixNano()))
 	}
 }
 
@@ -226,14 +258,14 @@ func (w *world) run(restart, end time.Time) {
 			nextCall = time.Now()
 		}
 		if !time.Now().Before(nextCall) {
-			box, app, n := w.box, w.app, i
-			w.calls.Go(func() { w.callApp(box, app, n) })
+			n := i
+			w.calls.Go(func() { w.callApp(n) })
 			i++
 			nextCall = nextCall.Add(w.gap)
 		}
 		if !time.Now().Before(nextOthers) {
-			w.callOthers(w.box)
-			nextOthers = time.Now().Add(max(w.gap, 50*time.Millisecond))
+			w.callOthers()
+			nextOthers = time.Now().Add(max(w.gap, 200*time.Millisecond))
 		}
 		if !time.Now().Before(nextLook) {
 			w.look()
@@ -298,41 +330,52 @@ func (w *world) checkRecord() {
 	}
 }
 
-func promiseSetups(t *testing.T) map[string]fusebox.Rules {
+// promiseSetups returns rules files for a proxy in front of "app". Each also has the routes /pool and /api.
+func promiseSetups(t *testing.T) map[string]config.File {
 	t.Helper()
-	starter, _, _ := strings.Cut(string(must(os.ReadFile("../../cmd/fusebox/starter.yaml.tmpl"))), "\nproxy:")
-	setups := map[string]fusebox.Rules{}
-	for name, file := range map[string]string{
-		"starter":  starter,
-		"breaker":  "guards: {front: {}, app: {breaker: {}}}",
-		"no guard": "guards: {front: {}}",
-	} {
-		r := must(rules.Parse([]byte(file)))
-		others := must(rules.Parse([]byte(
-			"{limits: {api: {rate: 1/s, by: user}}, guards: {api: {limits: [api]}, pool: {bulkhead: {max: 1}}}}")))
-		for limit, rule := range r.Limits {
-			others.Limits[limit] = rule
-		}
-		for guard, rule := range r.Guards {
-			others.Guards[guard] = rule
-		}
-		others.Switches = r.Switches
+	parse := func(text string) config.File {
+		return must(config.Parse("fusebox.yaml", []byte(strings.ReplaceAll(text, "\t", " "))))
+	}
+	filled := strings.NewReplacer("{{.Listen}}", proxyAddress, `{{printf "%q" .Upstream}}`, "http://"+appAddress)
+	const app = `url: "http://` + appAddress + `"`
+	setups := map[string]config.File{
+		"starter": parse(filled.Replace(string(must(os.ReadFile("../../cmd/fusebox/starter.yaml.tmpl"))))),
+		"breaker": parse(`{guards: {app: {breaker: {}}},
+			proxy: {upstreams: {app: {` + app + `, guard: app}}, routes: [{match: /, to: [app]}]}}`),
+		"no guard": parse(`{proxy: {upstreams: {app: {` + app + `}}, routes: [{match: /, to: [app]}]}}`),
+	}
+	for name, file := range setups {
+		others := parse(`{
+			limits: {api: {rate: 1/s, by: query.user}},
+			guards: {api: {limits: [api]}, pool: {bulkhead: {max: 1}}},
+			proxy: {
+				upstreams: {other: {url: "http://` + otherAddress + `"}},
+				routes: [{match: /pool, guard: pool, to: [other]}, {match: /api, guard: api, to: [other]}]}}`)
+		maps.Copy(others.Rules.Limits, file.Rules.Limits)
+		maps.Copy(others.Rules.Guards, file.Rules.Guards)
+		others.Rules.Switches = file.Rules.Switches
+		maps.Copy(others.Proxy.Upstreams, file.Proxy.Upstreams)
+		others.Proxy.Routes = append(others.Proxy.Routes, file.Proxy.Routes...)
 		setups[name] = others
 	}
 	return setups
 }
 
+func promiseRates() []float64 {
+	if *promiseFull {
+		return []float64{0.2, 3, 30, 1000}
+	}
+	return []float64{0.2, 3, 30}
+}
+
 func TestEachOutageIsOneTrueIncidentAndTwoMessages(t *testing.T) {
 	for name, setup := range promiseSetups(t) {
-		for _, rate := range []float64{0.2, 3, 30, 1000} {
+		for _, rate := range promiseRates() {
 			for seed := range *promiseSeeds {
 				t.Run(fmt.Sprint(name, "/", rate, "/", seed), func(t *testing.T) {
 					random := rand.New(rand.NewPCG(uint64(seed), uint64(rate*10)+uint64(len(name))))
 					faults := []fault{errorsAll, errorsSome, hang, slowSpell, hang}
 					random.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
-					if rate == 1000 { // so many calls take long to simulate
-						faults = faults[:1]
-					}
 					runWorld(t, setup, rate, random, faults)
 				})
 			}
@@ -341,17 +384,24 @@ func TestEachOutageIsOneTrueIncidentAndTwoMessages(t *testing.T) {
 }
 
 func TestAHealthyRunHasNoIncident(t *testing.T) {
-	for _, setup := range promiseSetups(t) {
-		for _, rate := range []float64{0.2, 30} {
-			runWorld(t, setup, rate, nil, nil)
+	for name, setup := range promiseSetups(t) {
+		for _, rate := range promiseRates() {
+			t.Run(fmt.Sprint(name, "/", rate), func(t *testing.T) { runWorld(t, setup, rate, nil, nil) })
 		}
 	}
 }
 
-func runWorld(t *testing.T, setup fusebox.Rules, rate float64, random *rand.Rand, faults []fault) {
+func runWorld(t *testing.T, setup config.File, rate float64, random *rand.Rand, faults []fault) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, rules: setup, route: "front", dir: t.TempDir(), gap: time.Duration(float64(time.Second) / rate)}
+		w := &world{T: t, file: setup, dir: t.TempDir(), gap: time.Duration(float64(time.Second) / rate)}
+		for i := range 50 {
+			w.clients = append(w.clients, w.network.Client(t, fmt.Sprint("192.0.2.", i)))
+		}
+		w.network.Serve(t, appAddress, http.HandlerFunc(w.serveApp))
+		w.network.Serve(t, otherAddress, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			time.Sleep(time.Millisecond)
+		}))
 		w.start()
 		defer func() {
 			w.calls.Wait()
@@ -359,7 +409,8 @@ func runWorld(t *testing.T, setup fusebox.Rules, rate float64, random *rand.Rand
 		}()
 		restart, end := w.plan(random, faults)
 		if faults == nil {
-			restart, end = end, end.Add(2*time.Minute)
+			restart = end
+			end = end.Add(2 * time.Minute)
 		}
 		w.run(restart, end)
 		w.checkRecord()

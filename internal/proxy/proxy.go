@@ -42,6 +42,12 @@ type Options struct {
 	dial            upstream.DialFunc
 }
 
+// WithDial returns options under which upstreams are reached through dial, as on a network in memory.
+func (o Options) WithDial(dial upstream.DialFunc) Options {
+	o.dial = dial
+	return o
+}
+
 func (o Options) withDefaults() Options {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.headerTimeout = cmp.Or(o.headerTimeout, 10*time.Second)
