@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/pool"
 	"github.com/fusebox/fusebox/internal/engine/stats"
@@ -42,6 +43,7 @@ type call struct {
 	idempotent bool
 	inbound    bool
 	hedgeTried bool // a call is hedged at most once
+	hadRetries bool // its request has been told so
 }
 
 // init fills in a zero call. It copies what it needs of g: a pointer would move the guard to the heap.
@@ -115,7 +117,7 @@ func (c *call) retry(a *attempt) bool {
 		if noRetry != "" {
 			return false
 		}
-		c.announceRetry()
+		c.tellOuterCalls()
 		_ = c.park(pause) // begin looks at the context
 		c.retries++
 	}
@@ -154,6 +156,9 @@ func (c *call) end(last *attempt) {
 	}
 	if !known {
 		return
+	}
+	if c.hadRetries && outcome == stats.Succeeded {
+		chain.Of(c.ctx).NoteRecovered()
 	}
 	r.stats.End(c.stripe, outcome)
 	if outcome != stats.Succeeded || r.meter.Marked(c.began) || r.tooSlow(last.latency) {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/engine/hedge"
 	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/overdue"
@@ -237,7 +238,8 @@ type compiledGuard struct {
 	guardBreaker
 	guardLimits
 	guardBulkhead
-	policy Policy
+	policy      Policy
+	inheritFrom clientip.Trusted
 
 	gate     *switchState // of the switch that the policy names
 	pool     *poolState   // set only in a Pool's copy of its guard's rules
@@ -251,7 +253,7 @@ type compiledGuard struct {
 func (c *compiler) guard(name string, p Policy) *compiledGuard {
 	newState := func() *guardState { return &guardState{ref: newRef(name, guardsOf)} }
 	state := c.box.states.guards.Get(name, c.now, newState)
-	r := &compiledGuard{guardState: state, policy: p}
+	r := &compiledGuard{guardState: state, policy: p, inheritFrom: parseRanges(p.InheritFrom)}
 	if p.Switch != "" {
 		r.gate = c.switches[p.Switch].switchState
 	}

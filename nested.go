@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
 )
@@ -181,6 +182,9 @@ func (s *retryScope) Value(key any) any {
 	if key == (retryScopeKey{s.guard}) {
 		return s
 	}
+	if key == (chain.RetryKey{}) && s.isRetry && !s.ended.Load() {
+		return s
+	}
 	return s.Context.Value(key)
 }
 
@@ -233,6 +237,9 @@ func (c *call) outerScopes(yield func(*retryScope) bool) {
 // retriedElsewhere says why a retry of a would multiply those of a call around it or in it, if it would.
 func (c *call) retriedElsewhere(a *attempt) string {
 	const byInner = "an inner call through the same guard was retried"
+	if chain.Of(c.ctx).IsRetry() {
+		return "it is part of a retry that a service further up is making"
+	}
 	nesting := &c.rules.retryNesting
 	for outer := range c.outerScopes {
 		if outer.isRetry {
@@ -255,8 +262,8 @@ func (c *call) retriedElsewhere(a *attempt) string {
 	return ""
 }
 
-// announceRetry tells the calls around this one that it is being retried.
-func (c *call) announceRetry() {
+// tellOuterCalls tells the calls around this one that it has retries, here or further down.
+func (c *call) tellOuterCalls() {
 	for outer := range c.outerScopes {
 		outer.innerRetried.Store(true)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 	"github.com/fusebox/fusebox/internal/engine/deadline"
 	"github.com/fusebox/fusebox/internal/engine/keyed"
@@ -121,11 +122,19 @@ func (c *call) planRetry(a *attempt) (pause time.Duration, noRetry string) {
 	if rule == nil {
 		return 0, "the guard has no retry"
 	}
+	if errors.Is(a.marked, chain.ErrRetried) {
+		c.tellOuterCalls()
+		return 0, "the error has had its retries further down"
+	}
 	if unsafe := c.unrepeatable(a); unsafe != "" {
 		return 0, unsafe
 	}
 	if multiplied := c.retriedElsewhere(a); multiplied != "" {
 		return 0, multiplied
+	}
+	if rule.Attempts > 1 && !c.hadRetries { // also if the budget allows none, or each service above would spend its own
+		c.hadRetries = true
+		chain.Of(c.ctx).NoteRetried()
 	}
 	now := c.box.clock.Now()
 	hint := hintOf(a.marked)

@@ -99,11 +99,17 @@ type Policy struct {
 	// ObeyRetryAfter lets one call's [RetryAfter] hold back all the guard's calls, or those
 	// with its key, for at most this long. They wait if their deadline allows, and get [ErrLimited] if not.
 	ObeyRetryAfter time.Duration `json:"obey_retry_after,omitempty"`
+	// Propagate makes the HTTP and gRPC adapters send each call's priority and its request's rank,
+	// as the member "fusebox" of W3C baggage. See [WithRequest].
+	Propagate bool `json:"propagate,omitempty"`
+	// InheritFrom lists the addresses or ranges, such as "10.0.0.0/8", of the callers whose member is believed.
+	InheritFrom []string `json:"inherit_from,omitempty"`
 }
 
 // withDefaults returns a copy that shares nothing with p, so the caller may go on changing its own.
 func (p Policy) withDefaults() Policy {
 	p.Limits = slices.Clone(p.Limits)
+	p.InheritFrom = slices.Clone(p.InheritFrom)
 	if p.Bulkhead != nil {
 		p.Bulkhead = new(p.Bulkhead.withDefaults())
 	}
@@ -127,6 +133,7 @@ func (v *validator) policy(at problem.Path, p Policy) {
 	v.duration(at, "timeout", &p.Timeout)
 	v.duration(at, "stream_idle", &p.StreamIdle)
 	v.duration(at, "obey_retry_after", &p.ObeyRetryAfter)
+	v.inheritFrom(at.To("inherit_from"), p.InheritFrom)
 	if h := p.Hedge; h != nil {
 		v.duration(at.To("hedge"), "after", &h.After)
 		v.ratio(at.To("hedge"), "budget", h.Budget)

@@ -38,7 +38,7 @@ func UnaryClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.Un
 		}
 		unary := unaryCall{client: c, guard: guard, reply: reply, options: callOptions}
 		unary.invoke = func(ctx context.Context, reply any, options []grpc.CallOption) error {
-			return invoke(ctx, method, request, reply, conn, options...)
+			return invoke(withMember(ctx, guard), method, request, reply, conn, options...)
 		}
 		return c.run(ctx, guard, method, unary.attempt, func(permit fusebox.Permit, seen *trace) drive.Verdict {
 			return drive.End(c.outcome(guard, permit, seen, nil))
@@ -104,6 +104,7 @@ func (c *client) run(
 		return acquireStatus(err)
 	}
 	var last error
+	var seen *trace
 	drive.Attempts(permit, try, func(permit fusebox.Permit, got result) drive.Verdict {
 		if got.err == nil {
 			last = nil
@@ -113,9 +114,13 @@ func (c *client) run(
 		// After a real attempt, an inner interceptor's rejection must not claim that nothing ran.
 		if last == nil || !errors.Is(err, fusebox.ErrRejected) {
 			last = err
+			seen = got.seen
 		}
 		return drive.Retry(c.outcome(guard, permit, got.seen, err))
 	})
+	if last != nil {
+		seen.hear(ctx, last)
+	}
 	return last
 }
 
@@ -125,13 +130,18 @@ func (c *client) outcome(guard fusebox.Guard, permit fusebox.Permit, seen *trace
 		setStatus(permit, err)
 		settle(permit, guard.SettleFrom(), seen.header, seen.trailer)
 	}
+	var outcome error
 	switch {
 	case err == nil:
 		return nil
 	case seen.byCaller(err):
 		return httpguard.ClientFault(err)
 	case seen.shed(err):
-		return seen.mark(httpguard.Unavailable(err, first(seen.trailer[reasonKey])))
+		outcome = err
+	case seen.reason(err) == httpguard.Degraded:
+		outcome = fusebox.Neutral(err)
+	default:
+		outcome = c.Classify(err)
 	}
-	return seen.mark(c.Classify(err))
+	return seen.mark(httpguard.Marked(outcome, seen.shed(err), seen.retried()))
 }

@@ -38,7 +38,7 @@ func StreamClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.S
 			}
 			err := stream.open(ctx, func(ctx context.Context) (grpc.ClientStream, error) {
 				options := append(stream.seen.record(callOptions), grpc.OnFinish(stream.finished))
-				return open(ctx, desc, conn, method, options...)
+				return open(withMember(ctx, guard), desc, conn, method, options...)
 			})
 			return permit, result{&stream.seen, err}
 		}
@@ -176,6 +176,7 @@ func (s *clientStream) RecvMsg(message any) error {
 		s.finished(nil)
 	case err != nil:
 		s.finished(err)
+		s.seen.hear(s.permit.Context(), err)
 		return orTimeout(s.permit, err)
 	case s.longLived:
 		s.permit.Established()

@@ -16,6 +16,7 @@ import (
 // Trailers.
 const (
 	reasonKey   = "fusebox-reason"
+	retriedKey  = "fusebox-retried"
 	pushbackKey = "grpc-retry-pushback-ms"
 	// retryAfterKey gives the wait in seconds, also when the pushback forbids a retry.
 	retryAfterKey = "retry-after"

@@ -36,7 +36,7 @@ type ServerOptions struct {
 	// Cost gives what a call takes from the limits. A stream is charged once.
 	Cost func(context.Context, Call) int
 	// Priority gives a call's priority, which the handler's own calls inherit.
-	// Nothing that a client sends sets it, unless this function says so.
+	// Nothing that a client sends sets it, unless this function says so, or the client is in the guard's InheritFrom.
 	Priority func(context.Context, Call) fusebox.Priority
 	// Classify marks the handler's errors, in place of [Classify].
 	Classify func(error) error

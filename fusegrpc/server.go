@@ -19,6 +19,7 @@ import (
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/drive"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/httpguard"
 )
 
@@ -67,6 +68,7 @@ func StreamServerInterceptor(guard fusebox.Guard, options *ServerOptions) grpc.S
 type server struct {
 	ServerOptions
 	guardSelector
+	lots chain.Lots
 }
 
 func newServer(guard fusebox.Guard, options *ServerOptions) *server {
@@ -78,7 +80,10 @@ func newServer(guard fusebox.Guard, options *ServerOptions) *server {
 		o.StallTimeout = defaultStallTimeout
 	}
 	o.TrustedProxies = slices.Clone(o.TrustedProxies)
-	return &server{o, guardSelector{fixed: guard, pick: o.Guard, label: o.Label, cost: o.Cost}}
+	return &server{
+		ServerOptions: o,
+		guardSelector: guardSelector{fixed: guard, pick: o.Guard, label: o.Label, cost: o.Cost},
+	}
 }
 
 func (s *server) guard(ctx context.Context, call Call) fusebox.Guard {
@@ -119,18 +124,32 @@ func (s *server) clientOf(ctx context.Context) netip.Addr {
 	return trusted.Behind(address, metadata.ValueFromIncomingContext(ctx, "x-forwarded-for"))
 }
 
-// guarded is the key that marks a context that has been through a server interceptor.
+// A servedCall is the context of a call that has been through a server interceptor.
+type servedCall struct{ chain.Request }
+
+// guarded is the key that finds a [servedCall].
 type guarded struct{}
+
+func (c *servedCall) Value(key any) any {
+	if key == (guarded{}) {
+		return c
+	}
+	return c.Request.Value(key)
+}
 
 func (s *server) admit(ctx context.Context, call Call, guard fusebox.Guard) (fusebox.Permit, error) {
 	// Behind another of these interceptors, the deadline may be that guard's and not the client's.
 	if ctx.Value(guarded{}) == nil {
-		ctx = context.WithValue(fusebox.WithRemoteDeadline(ctx), guarded{}, true)
+		ctx = fusebox.WithRemoteDeadline(ctx)
 	}
 	if s.Priority != nil {
 		ctx = fusebox.WithPriority(ctx, s.Priority(ctx, call))
 	}
-	permit, err := guard.Inbound().AcquireFrom(ctx, fusebox.Source{Client: s.clientOf(ctx), Path: call.Method})
+	served := new(servedCall)
+	served.Begin(ctx, &s.lots)
+	client := s.clientOf(ctx)
+	ctx = inherit(served, &served.Request, guard, client)
+	permit, err := guard.Inbound().AcquireFrom(ctx, fusebox.Source{Client: client, Path: call.Method})
 	if err != nil {
 		return permit, acquireStatus(err)
 	}
@@ -153,6 +172,9 @@ func (s *server) finish(ctx context.Context, guard fusebox.Guard, permit fusebox
 	err = orTimeout(permit, err)
 	outcome := s.Classify(err)
 	err = withTrailers(ctx, err)
+	if markError(ctx, chain.Of(permit.Context()), err) {
+		outcome = httpguard.Marked(outcome, true, false)
+	}
 	setStatus(permit, err)
 	permit.Done(outcome)
 	return err

@@ -47,14 +47,16 @@ func (t *trace) mark(err error) error {
 	return httpguard.WithPushback(err, t.trailer[pushbackKey], httpguard.RetryAfter(t.trailer.Get))
 }
 
-// shed reports whether err is a rejection by the server's bulkhead or one of its switches.
-func (t *trace) shed(err error) bool {
-	if !t.finished.Load() || status.Code(err) != codes.Unavailable {
-		return false
+// reason returns why the server failed a call, if it says.
+func (t *trace) reason(err error) httpguard.Cause {
+	if !t.finished.Load() || !isFailure(err) {
+		return ""
 	}
-	reason := httpguard.Cause(first(t.trailer[reasonKey]))
-	return reason == httpguard.Full || reason == httpguard.Degraded
+	return httpguard.Cause(first(t.trailer[reasonKey]))
 }
+
+// shed reports whether err comes from a rejection by a bulkhead, in the server or below it.
+func (t *trace) shed(err error) bool { return t.reason(err) == httpguard.Full }
 
 // byCaller reports whether the caller's own side made err: a request that it cannot encode, or a
 // message beyond its size limits. gRPC gives these the codes of a server's errors, so only their words tell.

@@ -26,6 +26,7 @@ type Options struct {
 	Cost func(*http.Request) int
 	// Priority returns a request's priority, which calls made with its context
 	// inherit. It should not rest on anything that a client is free to choose.
+	// A priority other than Normal from a caller in the guard's InheritFrom takes its place.
 	Priority func(*http.Request) fusebox.Priority
 	// Refuse responds in the handler's place, the function [Refuse] by default. The cause is a
 	// [*fusebox.Rejection], a timeout or a drill's failure. Fusebox-Reason, Retry-After and the quota headers are
@@ -92,14 +93,15 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	out := new(writer)
 	out.chain.Begin(ctx, &m.lots)
-	ctx = &out.chain
+	source := m.sourceOf(r)
+	ctx = m.inherit(&out.chain, r, source.Client)
 	guard, r, problem := m.guardFor(w, r)
 	if problem != nil {
 		m.cors.Allow(w.Header(), r)
 		problem.Write(w, r)
 		return
 	}
-	permit, err := guard.Inbound().AcquireFrom(ctx, m.sourceOf(r))
+	permit, err := guard.Inbound().AcquireFrom(ctx, source)
 	if err != nil {
 		readStall, _ := m.stallTimeouts(ctx)
 		httpguard.NewUpload(w, r, readStall).LimitDrain()
@@ -124,6 +126,16 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if truncated, outcome = out.finish(); truncated {
 		httpguard.Abort(ctx)
 	}
+}
+
+// inherit offers request the member of r's baggage, and returns the context to go on with.
+func (m *middleware) inherit(request *chain.Request, r *http.Request, caller netip.Addr) context.Context {
+	value, _ := httpguard.FindMember(r.Header)
+	request.Offer(value, func() bool { return m.guard.Inherit(caller) })
+	if m.guard.Propagates() {
+		request.PassOn()
+	}
+	return httpguard.WithInheritedPriority(request, request)
 }
 
 // stallTimeouts returns the stall timeouts for reading and writing, or 0 where the server has its own.

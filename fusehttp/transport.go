@@ -75,7 +75,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	send := func(ctx context.Context, permits httpsend.Permits) (*http.Response, error) {
 		return call.Send(ctx, permits, t.opts.Base, nil)
 	}
-	res, err := call.Do(ctx, g, httpsend.Permits{}, send)
+	res, err := call.Do(ctx, g, httpsend.Permits{Propagate: g.Propagates()}, send)
 	if res != nil {
 		res.Request = r
 	}

@@ -81,6 +81,7 @@ func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request,
 		w.header, inner = w.header.Clone(), r.Clone(ctx)
 		w.stopWatch = context.AfterFunc(ctx, w.onTimeout)
 	}
+	inner.Header = httpguard.WithMember(ctx, inner.Header, w.chain.PassesOn())
 	inner.Header = httpwatch.ReadableEncoding(inner.Header, w.sources)
 	if w.upload != nil {
 		inner.Body = pausedBody{w.upload, permit}
@@ -110,6 +111,7 @@ func (w *writer) respondIfTimedOut() bool {
 		if w.request.ProtoMajor == 1 && (!w.returned || w.upload.BlocksConn()) {
 			w.base.Header().Set("Connection", "close") // a next request would queue behind the handler
 		}
+		httpguard.MarkRetried(w.base.Header(), &w.chain)
 		w.middleware.refuse(w.base, w.request, fusebox.ErrTimeout)
 	}
 	return w.timedOut
@@ -137,6 +139,7 @@ func (w *writer) claim(status int) bool {
 
 func (w *writer) begin(status int) {
 	w.status = status
+	httpguard.Mark(status, w.header, &w.chain)
 	w.watch = httpwatch.WatchResponse(w.permit, w.sources, w.request.Method, status, w.header)
 	if left := w.header["X-Ratelimit-Remaining"]; len(left) > 0 && !slices.Equal(left, w.quotaLeft) {
 		httpguard.SetPermitQuota(w.header, w.permit) // the handler has set a quota of its own

@@ -38,6 +38,9 @@ func (c Cause) Status() int {
 	}
 }
 
+// Deliberate reports whether a service that fails for this cause is working as it should.
+func (c Cause) Deliberate() bool { return c == Full || c == Degraded }
+
 // CauseOf returns the cause behind an error from a guard or an upstream.
 func CauseOf(err error) Cause {
 	switch {

@@ -24,15 +24,19 @@ func Failed(status int) bool {
 }
 
 // FailedResponse is [Failed] for a whole response, which may carry a gRPC status in its header.
-func FailedResponse(res *http.Response) bool {
-	code, ok := HeaderCode(res.StatusCode, res.Header)
-	return Failed(res.StatusCode) || ok && code.failed()
+func FailedResponse(res *http.Response) bool { return failed(res.StatusCode, res.Header) }
+
+func failed(status int, h http.Header) bool {
+	code, ok := HeaderCode(status, h)
+	return Failed(status) || ok && code.failed()
 }
 
 // Retryable reports whether another attempt might get a better response: this one is a failure, or says "too many".
-func Retryable(res *http.Response) bool {
-	code, _ := HeaderCode(res.StatusCode, res.Header)
-	return FailedResponse(res) || res.StatusCode == http.StatusTooManyRequests || code == codeResourceExhausted
+func Retryable(res *http.Response) bool { return retryable(res.StatusCode, res.Header) }
+
+func retryable(status int, h http.Header) bool {
+	code, _ := HeaderCode(status, h)
+	return failed(status, h) || status == http.StatusTooManyRequests || code == codeResourceExhausted
 }
 
 // RateLimited reports whether a server turned a request down for its rate, and so did not act on it.
@@ -62,6 +66,7 @@ func Classify(status int, h http.Header) error {
 	default:
 		return nil
 	}
+	err = Marked(err, saysShed(h), h[RetriedHeader] != nil)
 	if wait := RetryAfter(h.Values); wait > 0 {
 		return fusebox.RetryAfter(err, wait)
 	}
@@ -69,16 +74,12 @@ func Classify(status int, h http.Header) error {
 }
 
 // Unavailable marks a 503 or an UNAVAILABLE, given the Fusebox-Reason that came with it, if any. A service
-// that sheds load or has switched a feature off is working as it should, and still serves what matters most.
+// that has switched a feature off is working as it should, and still serves what matters most.
 func Unavailable(err error, reason string) error {
-	switch Cause(reason) {
-	case Full:
-		return fusebox.Overloaded(fusebox.Neutral(err))
-	case Degraded:
+	if Cause(reason) == Degraded {
 		return fusebox.Neutral(err)
-	default:
-		return fusebox.Overloaded(err)
 	}
+	return fusebox.Overloaded(err)
 }
 
 // RetryAfter returns the wait that a response's headers ask for, or zero.

@@ -129,6 +129,7 @@ func (c RPCCode) Outcome(trailer http.Header) error {
 	case !c.failed():
 		return nil
 	}
+	err = Marked(err, saysShed(trailer), trailer[RetriedHeader] != nil)
 	return WithPushback(err, trailer["Grpc-Retry-Pushback-Ms"], RetryAfter(trailer.Values))
 }
 
@@ -248,7 +249,7 @@ func (p Problem) writeRPC(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(failure) // fails only if the client has gone
 	case ConnectStream:
 		last := ConnectEnd{Error: failure}
-		if p.Reason == Full || p.Reason == Degraded { // a stream is judged by its last frame, and these are no failures
+		if p.Reason.Deliberate() { // a stream is judged by its last frame, and these are no failures
 			last.Metadata = map[string][]string{ReasonHeader: {string(p.Reason)}}
 		}
 		end, _ := json.Marshal(last) //nolint:errchkjson // strings always encode

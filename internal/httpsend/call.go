@@ -22,6 +22,9 @@ import (
 
 // Permits are the permits under which a request is sent: in the proxy, its route's and its upstream's.
 type Permits struct {
+	// Propagate puts the request's priority and rank in its baggage.
+	Propagate bool
+
 	outer, inner fusebox.Permit
 	racing       bool
 	alternative  bool     // another server can take the request if this one limits it
@@ -248,7 +251,7 @@ func (c *Call) attempts(
 		return c.judge(permit, &last, rules.sources, permits.sources, made < rules.attempts && !movesOn)
 	})
 	if last.err == nil {
-		httpguard.Hear(ctx, last.res.Header)
+		httpguard.Hear(ctx, last.res.StatusCode, last.res.Header)
 	}
 	if meters && last.err == nil {
 		c.meter(ctx, last.res, permits.sources)

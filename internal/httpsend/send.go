@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
@@ -78,6 +79,7 @@ func (c *Call) send(
 	if adjust != nil {
 		adjust(out)
 	}
+	out.Header = httpguard.WithMember(ctx, out.Header, permits.Propagate)
 	out.Header = httpwatch.ReadableEncoding(out.Header, permits.sources)
 	if standard && !c.Idempotent && hasBody(out) && out.GetBody != nil {
 		// With GetBody, net/http would also resend after a reset that promises nothing.

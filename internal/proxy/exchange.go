@@ -193,6 +193,9 @@ func (x *exchange) respond(res *http.Response, err error) {
 		defer x.upload.Interrupt()
 	}
 
+	if outcome != nil {
+		httpguard.MarkRetried(x.w.Header(), &x.chain)
+	}
 	if err == nil && !httpguard.FailedResponse(res) {
 		x.relay(res)
 		return
@@ -227,6 +230,9 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 	f := x.fallbackFor(x.problem.Reason)
 	x.fellBack = f != nil
 	if f == nil && res != nil {
+		if reason := httpguard.Cause(res.Header.Get(httpguard.ReasonHeader)); reason.Deliberate() {
+			x.problem.Reason = reason // or the breakers further up would count it as a failure
+		}
 		x.relay(res)
 		return
 	}

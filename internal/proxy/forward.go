@@ -34,12 +34,14 @@ func (x *exchange) forward(ctx context.Context) (*http.Response, error) {
 	if x.upload != nil {
 		x.out.Body, x.out.ContentLength = x.upload, r.ContentLength
 	}
+	client, _ := clientip.Parse(x.client) // one on a Unix socket has no address
+	x.inherit(client)
 	x.lastGood = x.beginLastGood()
 	if x.route.Priority != fusebox.Normal {
 		ctx = fusebox.WithPriority(ctx, x.route.Priority)
 	}
+	ctx = httpguard.WithInheritedPriority(ctx, &x.chain)
 	x.call.Idempotent = x.route.Idempotent || httpguard.IsIdempotent(r.Method)
-	client, _ := clientip.Parse(x.client) // one on a Unix socket has no address
 	x.call.Source = httpguard.SourceOf(r, client)
 	x.call.ResendLimited = x.route.FailoverOnLimited
 	x.call.Hedge = x.session == nil && httpsend.CanHedge(&x.out)
@@ -88,6 +90,7 @@ func (x *exchange) try(
 	if skipLimited {
 		ctx, permits = permits.WithAlternative(ctx)
 	}
+	permits.Propagate = x.propagatesTo(up)
 	x.upstream.Store(up)
 	guard := x.withLabels(up.Guard)
 	send := func(ctx context.Context, permits httpsend.Permits) (*http.Response, error) {

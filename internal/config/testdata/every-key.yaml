@@ -69,6 +69,8 @@ guards:
       ramp_up: 20s
     obey_retry_after: 30s
     stream_idle: 20s
+    propagate: true
+    inherit_from: [10.0.0.0/8, "::1"]
     bulkhead: {max: 10, by: host, show_keys: true, max_per_key: 2, per_key_scope: fleet}
     hedge: {after: 50ms, budget: 5%}
     retry: {budget: none}

@@ -26,16 +26,23 @@ type Rank struct {
 // stream or a session, which would otherwise go before every other request for good.
 const longestRequest = time.Minute
 
-// Queue returns the rank of a call that has to wait. It reports false if the call ranks as one that stands alone.
+// standing returns when the request began, and its lot. A call that belongs to none is a request by itself.
+func (r *Request) standing(now time.Time) (time.Time, Lot) {
+	if r == nil || now.Sub(r.began).Abs() > longestRequest {
+		return now, randomLot()
+	}
+	return r.began, r.lot
+}
+
+// Queue returns the rank of a call that has to wait. It reports false for a nil Request.
 func (r *Request) Queue() (Rank, bool) {
 	if r == nil {
 		return Rank{}, false
 	}
-	rank := Rank{Visit: r.visit.Load(), Age: time.Since(r.began), Lot: r.lot}
-	if rank.Age.Abs() > longestRequest {
-		return Rank{}, false
-	}
-	rank.Linked = r.queued.Swap(true) || rank.Visit != 0
+	now := time.Now()
+	began, lot := r.standing(now)
+	rank := Rank{Visit: r.visit.Load(), Age: now.Sub(began), Lot: lot}
+	rank.Linked = r.queued.Swap(true) || r.inherited || rank.Visit != 0
 	return rank, true
 }
 
@@ -56,9 +63,11 @@ const goldenStep = 0x9e3779b97f4a7c15
 // Next returns the lot that follows l in an even sequence.
 func (l Lot) Next() Lot { return l + goldenStep>>48 }
 
+func randomLot() Lot { return Lot(rand.Uint64() >> 48) } //nolint:gosec // it keeps no secret
+
 func (l *Lots) draw() Lot {
 	if l == nil {
-		return Lot(rand.Uint64() >> 48) //nolint:gosec // it keeps no secret
+		return randomLot()
 	}
 	if l.last.Load() == 0 { // instances must not deal in step
 		l.last.CompareAndSwap(0, rand.Uint64()) //nolint:gosec // it keeps no secret

@@ -20,8 +20,20 @@ type Request struct {
 	lot   Lot
 	visit atomic.Int64 // when its visit began, in Unix milliseconds; 0 without one
 
-	queued atomic.Bool // one of its calls has had to wait
-	shed   atomic.Bool
+	offered string // the value of the member that it came with
+	fromCaller
+
+	queued  atomic.Bool // one of its calls has had to wait
+	shed    atomic.Bool
+	retried atomic.Int32 // how many of its calls have had their retries in vain
+}
+
+// fromCaller is what a request has taken from a [Member], beside its rank.
+type fromCaller struct {
+	priority  int
+	inherited bool
+	isRetry   bool
+	passesOn  bool
 }
 
 type requestKey struct{}
@@ -51,6 +63,7 @@ func (r *Request) Begin(parent context.Context, lots *Lots) {
 	}
 	r.began = r.outer.began
 	r.lot = r.outer.lot
+	r.fromCaller = r.outer.fromCaller
 	r.visit.Store(r.outer.visit.Load())
 }
 
