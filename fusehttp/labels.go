@@ -2,6 +2,7 @@ package fusehttp
 
 import (
 	"net/http"
+	"strings"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/clientip"
@@ -36,9 +37,11 @@ func (m *middleware) guardFor(
 		if httpguard.IsTierHeader(g, name) && !httpguard.IsTrusted(r.RemoteAddr, m.opts.TrustedProxies) {
 			return ""
 		}
-		if mux, ok := m.next.(*http.ServeMux); ok && name == "route" {
-			_, pattern := mux.Handler(r)
-			return pattern
+		if name == "route" {
+			return routeOf(r, m.next).pattern
+		}
+		if param, ok := strings.CutPrefix(name, "path."); ok {
+			return routeOf(r, m.next).param(r, param)
 		}
 		return httpguard.Label(r, name, m.opts.TrustedProxies)
 	})
