@@ -7,21 +7,29 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
-	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/store"
 )
 
 // Adjust implements [store.Fleet].
-func (f *fleet) Adjust(ctx context.Context, limitName, key string, a limit.Adjustment) error {
-	cl := adjustment(store.Correction{Limit: limitName, Caller: fingerprint.Of(key), Adjustment: a})
-	if _, err := f.routeTo(cl.caller); err != nil {
-		return err
+func (f *fleet) Adjust(ctx context.Context, c store.Correction, known *store.Count) (store.Verdict, error) {
+	if _, err := f.routeTo(c.Caller); err != nil {
+		return store.Verdict{}, err
 	}
-	_, err := f.sendOne(ctx, adjust, cl)
-	if err == nil || isRefusal(err) || errors.Is(err, errQueueFull) {
-		return err
+	claims := []claim{adjustment(c)}
+	if known != nil {
+		claims = []claim{restoration(known), adjustment(c)}
 	}
-	return fmt.Errorf("%w: %w", store.ErrUnconfirmed, err)
+	verdicts, err := f.send(ctx, adjust, claims)
+	if isRefusal(err) || errors.Is(err, errQueueFull) {
+		return store.Verdict{}, err
+	}
+	if err != nil {
+		return store.Verdict{}, fmt.Errorf("%w: %w", store.ErrUnconfirmed, err)
+	}
+	if known != nil {
+		f.noteRestored(known, verdicts[0])
+	}
+	return verdicts[len(verdicts)-1], nil
 }
 
 func adjustment(c store.Correction) claim {
@@ -51,28 +59,37 @@ func (f *fleet) Correct(ctx context.Context, corrections []store.Correction) (un
 }
 
 // Restore implements [store.Fleet].
-func (f *fleet) Restore(ctx context.Context, counts []store.Count) []limit.Verdict {
+func (f *fleet) Restore(ctx context.Context, counts []store.Count) []store.Verdict {
 	jobs := make([]job, len(counts))
 	for i := range counts {
-		c := &counts[i]
-		// The script reads the flag of a dry run as Lost, and needs a cost to restore the tier.
-		fields := limit.Claim{Spec: c.Spec, Cost: int64(c.Spent), MaxWait: time.Duration(c.At / 1000), DryRun: c.Lost}
-		key := counter{caller: c.Caller, limit: c.Limit}
-		jobs[i] = job{mode: writeBack, claim: claim{counter: key, Claim: fields, count: c}}
+		jobs[i] = job{mode: writeBack, claim: restoration(&counts[i])}
 	}
 	if len(jobs) == 1 { // a call may be waiting, so it gets a call's timeout
 		jobs[0].verdict, _ = f.sendOne(ctx, writeBack, jobs[0].claim) // the verdict stays zero
 	} else {
 		f.runJobs(ctx, jobs)
 	}
-	verdicts := make([]limit.Verdict, len(jobs))
+	verdicts := make([]store.Verdict, len(jobs))
 	for i, j := range jobs {
 		verdicts[i] = j.verdict
-		if j.verdict.Fits && !counts[i].Lost {
-			f.loss.countMissing.Store(true)
-		}
+		f.noteRestored(&counts[i], j.verdict)
 	}
 	return verdicts
+}
+
+func restoration(c *store.Count) claim {
+	return claim{
+		counter: counter{caller: c.Caller, limit: c.Limit},
+		Claim:   limit.Claim{Spec: c.Spec, Cost: int64(c.Spent)}, // the script restores the tier only with a cost
+		count:   c,
+	}
+}
+
+// noteRestored takes a count that had to be restored as a sign that others are lost too.
+func (f *fleet) noteRestored(c *store.Count, v store.Verdict) {
+	if v.Fits && !c.Lost {
+		f.loss.countMissing.Store(true)
+	}
 }
 
 // A job is work on one key that no call waits for, and then its outcome.
@@ -81,7 +98,7 @@ type job struct {
 	claim claim
 
 	sent    bool
-	verdict limit.Verdict
+	verdict store.Verdict
 	err     error
 }
 
@@ -145,10 +162,10 @@ func claimOn(limitName, key string, spec *limit.Spec) claim {
 	return newClaim(store.Claim{Limit: limitName, Key: key, Claim: limit.Claim{Spec: spec}})
 }
 
-func (f *fleet) sendOne(ctx context.Context, m mode, cl claim) (limit.Verdict, error) {
+func (f *fleet) sendOne(ctx context.Context, m mode, cl claim) (store.Verdict, error) {
 	verdicts, err := f.send(ctx, m, []claim{cl})
 	if err != nil {
-		return limit.Verdict{}, err
+		return store.Verdict{}, err
 	}
 	return verdicts[0], nil
 }

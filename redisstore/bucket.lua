@@ -9,7 +9,8 @@
 --                    and how many of them go each microsecond (see adopt)
 --   ahead            how far at is beyond now, after a smaller step
 --   key, stored      the key's name, and whether it exists
---   lowered          it is a long-period count, and may have gone down (see restore.lua)
+--   blurred          it is a long-period count, and may have gone down by an unknown amount (see restore.lua)
+--   traced           replies must tell of its trace
 --   adopted          the rule is not the one that it was stored under
 --   dirty            it must be written
 
@@ -91,9 +92,14 @@ end
 function bucket.permits(c) return c.used / c.rule.permit end
 function bucket.slack(c) return 0.01 + (c.used / 2 ^ 40 + 1e6 * c.rule.drain) / c.rule.permit end
 
--- stillOut returns how many of the permits that were spent at an instant would still be, and putBack charges them.
-function bucket.stillOut(c, permits, at) return permits - max(c.at - at, 0) * 1000 * c.rule.drain / c.rule.permit end
+-- stillOut returns how many of the permits that were spent at an instant would still be.
+function bucket.stillOut(c, permits, at)
+  return max(permits - max(c.at - at, 0) * 1000 * c.rule.drain / c.rule.permit, 0)
+end
+
+-- putBack charges permits that Redis had lost, and takeOff makes a refund that it had lost.
 function bucket.putBack(c, permits) c.used, c.dirty = c.used + ceil(permits * c.rule.permit), true end
+function bucket.takeOff(c, permits) bucket.adjust(c, -permits, 0) end
 
 -- life returns the nanoseconds until the quota has fully refilled and the key can expire.
 function bucket.life(c)
@@ -126,7 +132,8 @@ end
 function bucket.save(c, key, seconds)
   local rule = c.rule
   local value = pack(FIVE, c.at, c.used, rule.permit, rule.drain, rule.shape)
-  if rule.warmUp > 0 or c.shadow or c.offset and c.offset > 0 then
+  -- The longer value also keeps a traced key off the fast path.
+  if rule.warmUp > 0 or c.shadow or c.traced or c.offset and c.offset > 0 then
     value = value .. pack(FIVE, rule.warmUp, c.warmth or 0, c.offset or 0, c.shadow or 0, c.fade or 0)
   end
   call('SETEX', key, seconds, value)

@@ -62,7 +62,7 @@ func exerciseQuotas(t *testing.T, in instance) {
 			}
 		}
 		at := in.take(one(name, "k", s))[0].At
-		err := errors.Join(in.Adjust(ctx, name, "k", limit.Adjustment{Spec: s, Permits: 4}), in.Adjust(ctx, name, "k", limit.Adjustment{Spec: s, Permits: -2, At: at}))
+		err := errors.Join(in.adjust(name, "k", limit.Adjustment{Spec: s, Permits: 4}), in.adjust(name, "k", limit.Adjustment{Spec: s, Permits: -2, At: at}))
 		wantSpent(3)
 		unmade := in.Correct(ctx, []store.Correction{{Limit: name, Caller: fingerprint.Of("k"), Adjustment: limit.Adjustment{Spec: s, Permits: 5}}})
 		wantSpent(8)

@@ -68,7 +68,7 @@ type comparison struct {
 	// local and remote are the latest call, if it was granted.
 	local    []limit.Reservation
 	remote   []store.Claim
-	verdicts []limit.Verdict
+	verdicts []store.Verdict
 }
 
 func (c *comparison) pass(t *rapid.T) {
@@ -128,14 +128,14 @@ func (w *limitPair) near(a, b time.Duration) bool {
 	return w.inexact && (a-b).Abs() <= 2+w.spec.Per/1e12
 }
 
-func (c *comparison) compare(t *rapid.T, verdicts []limit.Verdict) {
+func (c *comparison) compare(t *rapid.T, verdicts []store.Verdict) {
 	for i, w := range c.twins {
-		if got, want := verdicts[i], c.local[i].Verdict; got.Fits != want.Fits && got.Wait != want.Wait && w.near(got.Wait, want.Wait) {
+		if got, want := verdicts[i].Verdict, c.local[i].Verdict; got.Fits != want.Fits && got.Wait != want.Wait && w.near(got.Wait, want.Wait) {
 			t.Skip("a tie was rounded apart")
 		}
 	}
 	for i, w := range c.twins {
-		got, want := verdicts[i], c.local[i].Verdict
+		got, want := verdicts[i].Verdict, c.local[i].Verdict
 		near := got.Fits == want.Fits && w.near(got.Wait, want.Wait) && w.near(got.Reset, want.Reset) &&
 			max(got.Remaining-want.Remaining, want.Remaining-got.Remaining) <= 1
 		if got != want && !near {
@@ -170,7 +170,7 @@ func (c *comparison) operate(t *rapid.T) {
 		if a := (limit.Adjustment{Spec: w.spec, Permits: cost - local.Cost, At: local.At + int64(local.Wait)}); a.Permits != 0 {
 			w.inexact = !w.spec.IsWindow() && float64(cost)*w.spec.Permit > 1<<45
 			w.table.Adjust(local.Key, "", a, now)
-			err, c.verdicts = c.in.Adjust(t.Context(), w.name, key, a), nil
+			err, c.verdicts = c.in.adjust(w.name, key, a), nil
 		}
 	}
 	if err != nil {

@@ -13,12 +13,15 @@ local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function whole(n) return string.format('%.0f', n) end
 
+-- This field has when a run was last dropped, so that one which was only cut off does not take that for a loss of data.
+local DROPPED = 'dropped'
 local runs = call('HGETALL', RUNS)
 call('HSET', RUNS, run, whole(now) .. ' ' .. info)
 call('PEXPIRE', RUNS, runsLife)
 for i = 1, lostAfter ~= '' and #runs or 0, 2 do
-  if runs[i] ~= run and now - (string.match(runs[i + 1], '^%d+') or 0) > tonumber(lostAfter) then
+  if runs[i] ~= run and runs[i] ~= DROPPED and now - (string.match(runs[i + 1], '^%d+') or 0) > tonumber(lostAfter) then
     call('HDEL', RUNS, runs[i])
+    call('HSET', RUNS, DROPPED, whole(now))
     runs[i] = ''
   end
 end

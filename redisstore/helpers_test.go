@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/store"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 )
@@ -117,17 +118,22 @@ func one(name, key string, s *limit.Spec) store.Claim {
 	return store.Claim{Limit: name, Key: key, Claim: limit.Claim{Spec: s, Cost: 1}}
 }
 
-func fits(verdicts []limit.Verdict) bool {
-	return len(verdicts) > 0 && !slices.ContainsFunc(verdicts, func(v limit.Verdict) bool { return !v.Fits })
+func fits(verdicts []store.Verdict) bool {
+	return len(verdicts) > 0 && !slices.ContainsFunc(verdicts, func(v store.Verdict) bool { return !v.Fits })
 }
 
-func (in instance) take(claims ...store.Claim) []limit.Verdict {
+func (in instance) take(claims ...store.Claim) []store.Verdict {
 	in.t.Helper()
 	verdicts, err := in.Take(in.t.Context(), claims)
 	if err != nil {
 		in.t.Fatal(err)
 	}
 	return verdicts
+}
+
+func (in instance) adjust(name, key string, a limit.Adjustment) error {
+	_, err := in.Adjust(in.t.Context(), store.Correction{Limit: name, Caller: fingerprint.Of(key), Adjustment: a}, nil)
+	return err
 }
 
 // admits makes calls one by one, and checks how many pass.

@@ -33,7 +33,7 @@ func TestAwkwardRatesHoldWhenSaturated(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			for i := 8; i < len(reply); i += verdictSize {
+			for i := 8; i < len(reply); i += briefVerdictSize {
 				admitted += float64(reply[i])
 			}
 			now.Add(int64(step))
@@ -292,7 +292,7 @@ func TestGivingBackAnEarlierPermitOfALog(t *testing.T) {
 	t.Parallel()
 	in, now := startWithFakeClock(t, redistest.Start(t).URL())
 	a := one("l", "", spec(limit.SlidingLog, 4, time.Minute))
-	var granted [][]limit.Verdict
+	var granted [][]store.Verdict
 	for range 4 {
 		granted = append(granted, in.take(a))
 		now.Add(int64(time.Second))

@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -8,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,6 +46,9 @@ func (a *account) loseData() {
 type process struct {
 	member
 	dead bool
+	// lossesBefore is the story's losses when it started, and lossesFound is those that it has reported.
+	lossesBefore int64
+	lossesFound  *atomic.Int64
 	// left is what Redis last told it that each key had left.
 	left map[string]int64
 	// unsent is the calls that Redis may not have heard of yet, and rationed those of the current outage.
@@ -58,6 +63,10 @@ type monthStory struct {
 	processes [fleetSize]*process
 	started   int
 	accounts  map[string]*account
+	bills     []*bill
+	open      []openCall
+	// losses is how many times Redis has really lost data.
+	losses int64
 }
 
 func (s *monthStory) start(i int) {
@@ -66,12 +75,18 @@ func (s *monthStory) start(i int) {
 	store, err := redisstore.Open(network.URL()+longTimeout, nil)
 	must(s.t, err)
 	options := fusebox.Options{Store: store, Instance: fmt.Sprint("p", s.started), Logger: slog.New(slog.DiscardHandler)}
-	box, err := fusebox.New(withLimit(month(monthQuota)), &options)
+	lossesFound := new(atomic.Int64)
+	options.OnEvent = func(e fusebox.Event) {
+		if strings.Contains(e.Cause, "has lost data") {
+			lossesFound.Add(1)
+		}
+	}
+	box, err := fusebox.New(storyRules(month(monthQuota)), &options)
 	must(s.t, err)
 	s.t.Cleanup(func() { _ = box.Close() })
 	s.processes[i] = &process{
-		member: member{box, s.t, network},
-		left:   map[string]int64{}, unsent: map[string]int64{}, rationed: map[string]int64{},
+		member: member{box, s.t, network}, lossesBefore: s.losses, lossesFound: lossesFound,
+		left: map[string]int64{}, unsent: map[string]int64{}, rationed: map[string]int64{},
 	}
 }
 
@@ -85,11 +100,15 @@ func (s *monthStory) kill() {
 	for key, calls := range p.unsent {
 		s.accounts[key].mayLose += calls
 	}
+	for _, b := range s.bills {
+		b.kill(p)
+	}
 	s.start(i)
 }
 
 // spend makes calls, of which the first keys get most.
 func (s *monthStory) spend(calls int, outage bool) {
+	s.overlap(calls/3, outage)
 	for range calls {
 		key := fmt.Sprint("customer-", min(s.random.IntN(8), s.random.IntN(8), s.random.IntN(8)))
 		p, a := s.processes[s.random.IntN(fleetSize)], s.accounts[key]
@@ -135,15 +154,20 @@ func (s *monthStory) outage(losesData bool, restart func()) {
 		redistest.Eventually(s.t, "the store is down", func() bool { return p.Status().Store.State == fusebox.Down })
 		clear(p.rationed)
 	}
-	for _, a := range s.accounts {
-		if losesData {
+	if losesData {
+		s.losses++
+		for _, a := range s.accounts {
 			a.loseData()
+		}
+		for _, b := range s.bills {
+			b.loseData()
 		}
 	}
 	s.spend(60, true)
 	restart()
 	for _, p := range s.processes {
 		p.network.Point(s.server)
+		p.network.Break(false)
 	}
 	s.settle()
 	if losesData {
@@ -174,11 +198,17 @@ func (s *monthStory) settle() {
 		}
 	}()
 	redistest.Eventually(s.t, "the records agree", func() bool {
-		wrong = s.disagreement()
+		wrong = cmp.Or(s.disagreement(), s.wrongBill())
 		return wrong == ""
 	})
 	for _, p := range s.processes {
 		clear(p.unsent)
+		if found, want := p.lossesFound.Load(), s.losses-p.lossesBefore; found > want {
+			s.t.Fatalf("an instance has reported %d losses of data, and there were %d", found, want)
+		}
+	}
+	for _, b := range s.bills {
+		b.phases = append(b.phases, nil)
 	}
 	for _, a := range s.accounts {
 		a.phases = append(a.phases, nil)
@@ -200,9 +230,8 @@ func (s *monthStory) disagreement() string {
 		if err != nil {
 			return err.Error()
 		}
-		// An instance cannot see a count beyond the quota, so that is the most that it writes back.
 		least := a.served - a.mayLose
-		if count.Spent > a.served || count.Spent < min(least, monthQuota) || usage[key] > a.served || usage[key] < least {
+		if count.Spent > a.served || count.Spent < least || usage[key] > a.served || usage[key] < least {
 			return fmt.Sprintf("%s: served %d, may lose %d; counted %d, usage %d", key, a.served, a.mayLose, count.Spent, usage[key])
 		}
 	}
@@ -251,15 +280,29 @@ func (s *monthStory) faults() map[string]func() {
 			s.settle()
 			s.outage(true, func() { s.server = replica })
 		},
+		"a failover that loses nothing": func() {
+			replica := s.replica()
+			for _, p := range s.processes {
+				p.cutOff()
+			}
+			written := stat(s.t, s.server, "replication", "master_repl_offset:")
+			redistest.Eventually(s.t, "the replica has it all", func() bool {
+				return stat(s.t, replica, "replication", "slave_repl_offset:") >= written
+			})
+			replica.Do("REPLICAOF", "NO", "ONE")
+			s.outage(false, func() { s.server = replica })
+		},
 		"other rules": func() {
 			p := s.processes[s.random.IntN(fleetSize)]
 			for _, dryRun := range []bool{false, true} {
-				must(s.t, p.Apply(withLimit(fusebox.Limit{Rate: fusebox.Rate{N: 1000, Per: time.Second}, DryRun: dryRun})))
-				for key := range s.accounts {
-					p.Limiter("l").Allow(key)
+				must(s.t, p.Apply(storyRules(fusebox.Limit{Rate: fusebox.Rate{N: 1000, Per: time.Second}, DryRun: dryRun})))
+				for key, a := range s.accounts {
+					if a.served > 0 { // a key without a count would begin its month with this call
+						p.Limiter("l").Allow(key)
+					}
 				}
 			}
-			must(s.t, p.Apply(withLimit(month(monthQuota))))
+			must(s.t, p.Apply(storyRules(month(monthQuota))))
 		},
 	}
 }
@@ -270,6 +313,7 @@ func TestServedCallsCountsAndUsageAgreeKeyByKeyWhateverBreaks(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			s := &monthStory{t: t, random: rand.New(rand.NewPCG(seed, 0)), server: redistest.Start(t), accounts: map[string]*account{}}
+			s.bills = newBills()
 			for i := range 8 {
 				s.accounts[fmt.Sprint("customer-", i)] = &account{}
 			}

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 const (
@@ -48,7 +48,7 @@ type batch struct {
 
 // An outcome has a verdict for each claim of a batch.
 type outcome struct {
-	verdicts []limit.Verdict
+	verdicts []store.Verdict
 	errs     map[int]error // by a call's first claim
 	// worst is the error to report: an outage if there was one, else an error reply. failed is the claim that got it.
 	worst  error
@@ -65,7 +65,7 @@ func (o *outcome) fail(c call, cl claim, err error) {
 	}
 }
 
-func (o *outcome) of(c call) ([]limit.Verdict, error) {
+func (o *outcome) of(c call) ([]store.Verdict, error) {
 	if err := o.errs[c.from]; err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (o *outcome) of(c call) ([]limit.Verdict, error) {
 }
 
 // send asks Redis to decide one call, and waits at most the timeout.
-func (f *fleet) send(ctx context.Context, m mode, claims []claim) ([]limit.Verdict, error) {
+func (f *fleet) send(ctx context.Context, m mode, claims []claim) ([]store.Verdict, error) {
 	r, err := f.routeTo(claims[0].caller)
 	if err != nil {
 		return nil, err
@@ -108,12 +108,12 @@ func (f *fleet) send(ctx context.Context, m mode, claims []claim) ([]limit.Verdi
 	}
 }
 
-func (f *fleet) sendDirect(r route, m mode, claims []claim) ([]limit.Verdict, error) {
+func (f *fleet) sendDirect(r route, m mode, claims []claim) ([]store.Verdict, error) {
 	defer f.endRoundTrip(&r.queue)
 	ctx, cancel := context.WithTimeout(context.Background(), f.timeout)
 	defer cancel()
 	calls := []call{{0, len(claims), m}}
-	out := outcome{verdicts: make([]limit.Verdict, len(claims))}
+	out := outcome{verdicts: make([]store.Verdict, len(claims))}
 	f.decode(r.evalDirect(ctx, takeScript, f.encode(claims, calls)), claims, calls, &out)
 	f.recordOutcome(&r.health, &out)
 	return out.of(calls[0])

@@ -40,7 +40,7 @@ func (f *fleet) runArgs() []string {
 }
 
 // lacksBeat reports whether the runs are from before a heartbeat that Redis confirmed. The run
-// itself may have been dropped as lost, but only by another that has a later heartbeat.
+// itself may have been dropped as lost, but that leaves a later time among the runs.
 func lacksBeat(runs []string, run string, beat int64) bool {
 	var latest int64
 	for ; len(runs) > 1; runs = runs[2:] {

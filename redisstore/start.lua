@@ -16,6 +16,7 @@ local TAKE, PEEK, GIVE_BACK, ADJUST, WRITE_BACK, USAGE, READ_TIER, RESET = 0, 1,
 local DRY_RUN, CHECK = 1, 2
 local REFUSED, FITS, WRONG_TYPE = 0, 1, 2
 local FOREVER = 2 ^ 62
+local LONG_PERIOD = 900e6 -- admission.LongPeriod
 
 local now, ttlMargin = ARGV[3] and tonumber(ARGV[3]), ARGV[4] or 1
 if not now then
@@ -40,6 +41,11 @@ local otherTypes = missing and call('EXISTS', unpack(missing)) > 0
 do
   local kind, burst, _, permit, drain = decode(RULE, ARGV[1])
   local plain = kind == TOKEN_BUCKET and #ARGV[1] == RULE_SIZE and not otherTypes
+  -- A long-period key that is missing may have a trace, which replies must tell of.
+  if plain and missing and burst * permit / drain / 1000 >= LONG_PERIOD then
+    for i = 1, #missing do missing[i] = missing[i] .. ' trace' end
+    plain = call('EXISTS', unpack(missing)) == 0
+  end
   local debts, charged, reply, replies = { 0 }, { false }, { pack('<d', now), '' }, 1
   for i = 1, plain and #KEYS or 0 do
     local value, used = values[i], 0

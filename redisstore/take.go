@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/store"
 )
@@ -16,7 +15,7 @@ const maxClaims = 1000
 
 // Take implements [store.Fleet]. If ctx ends first, its error is returned and
 // the call may still be charged.
-func (f *fleet) Take(ctx context.Context, wanted []store.Claim) ([]limit.Verdict, error) {
+func (f *fleet) Take(ctx context.Context, wanted []store.Claim) ([]store.Verdict, error) {
 	if err := ctx.Err(); err != nil || len(wanted) == 0 {
 		return nil, err
 	}
@@ -44,7 +43,7 @@ func newClaim(cl store.Claim) claim {
 // takeSequentially charges claims that lie in different slots of a cluster, and gives
 // back what it charged if a later one refuses. After a refusal it still checks
 // the rest, so that the caller learns the longest wait.
-func (f *fleet) takeSequentially(caller context.Context, wanted []store.Claim) ([]limit.Verdict, error) {
+func (f *fleet) takeSequentially(caller context.Context, wanted []store.Claim) ([]store.Verdict, error) {
 	ctx, cancel := context.WithTimeout(caller, f.timeout)
 	defer cancel()
 	// Shared counters go last, so that a key over its own limit never holds one of their permits.
@@ -56,8 +55,8 @@ func (f *fleet) takeSequentially(caller context.Context, wanted []store.Claim) (
 			keyed = append(keyed, i)
 		}
 	}
-	verdicts := make([]limit.Verdict, len(wanted))
-	charged := make([]limit.Verdict, len(wanted))
+	verdicts := make([]store.Verdict, len(wanted))
+	charged := make([]store.Verdict, len(wanted))
 	m := take
 	for _, group := range groupBy(append(keyed, shared...), func(i int) fingerprint.Sum { return fingerprint.Of(wanted[i].Key) }) {
 		claims := make([]claim, len(group))
@@ -95,12 +94,12 @@ func (f *fleet) takeSequentially(caller context.Context, wanted []store.Claim) (
 }
 
 // GiveBack implements [store.Fleet].
-func (f *fleet) GiveBack(claims []store.Claim, verdicts []limit.Verdict) {
+func (f *fleet) GiveBack(claims []store.Claim, verdicts []store.Verdict) {
 	f.giveBack(claims, verdicts)
 }
 
 // giveBack returns the batches that carry the refunds.
-func (f *fleet) giveBack(claims []store.Claim, verdicts []limit.Verdict) (batches []*batch) {
+func (f *fleet) giveBack(claims []store.Claim, verdicts []store.Verdict) (batches []*batch) {
 	for i, v := range verdicts {
 		cl := newClaim(claims[i])
 		if r, err := f.routeTo(cl.caller); err == nil {
@@ -113,7 +112,7 @@ func (f *fleet) giveBack(claims []store.Claim, verdicts []limit.Verdict) (batche
 }
 
 // refund undoes a claim of a call that was granted. It returns the batch that does so, or nil.
-func (f *fleet) refund(r route, cl claim, v limit.Verdict) *batch {
+func (f *fleet) refund(r route, cl claim, v store.Verdict) *batch {
 	if !v.Fits || cl.Check {
 		return nil
 	}
@@ -152,7 +151,7 @@ func (f *fleet) roundTrip(ctx context.Context, l *link, claims []claim, calls []
 	for i, group := range groups {
 		runs[i] = f.encode(claims, group)
 	}
-	out := outcome{verdicts: make([]limit.Verdict, len(claims))}
+	out := outcome{verdicts: make([]store.Verdict, len(claims))}
 	for i, result := range l.eval(ctx, takeScript, runs...) {
 		f.decode(result, claims, groups[i], &out)
 	}

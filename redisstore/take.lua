@@ -2,7 +2,6 @@
 
 local STEP = 2e6 -- a clock that is further behind than this has been set back
 
-local LONG_PERIOD = 900e6 -- admission.LongPeriod
 local SHORTER = 0.9 -- a period that is closer than this to another is the same, as 30 days and a month are
 
 local window, traces, rules = nil, nil, {}
@@ -29,6 +28,30 @@ end
 
 -- period returns a window's length, or the time that a bucket takes to refill.
 local function period(rule) return rule.per or math.abs(rule.shape) * rule.permit / rule.drain / 1000 end
+
+for _, rule in ipairs(rules) do rule.long = period(rule) >= LONG_PERIOD end
+
+local function traceOf(key)
+  traces = traces or newTraces()
+  return traces.of(key)
+end
+
+-- verdict packs a reply. One about a state also has what an instance remembers of that.
+local function verdict(status, wait, left, reset, c)
+  local spent, lowered, restoredAt = c and c.rule.per and c.used or 0, 0, 0
+  if c and c.rule.long then
+    local t = traceOf(c.key)
+    lowered, restoredAt = t.lowered, traces.restoredAt(t)
+  end
+  return pack('<Bdddddd', status, wait, left, reset, spent, lowered, restoredAt)
+end
+
+-- describe is verdict for a claim that does not wait.
+local function describe(status, c)
+  if not c then return verdict(WRONG_TYPE, 0, 0, 0) end
+  local left, reset = c.rule.kind.describe(c)
+  return verdict(status, 0, left, reset, c)
+end
 
 -- loadKey returns false for a key that is not ours. Its value is what MGET gave.
 local function loadKey(key, value, mayExist, rule)
@@ -73,7 +96,7 @@ local function adopt(c, rule, time)
   end
   old.kind.advance(c, time - rule.age)
   local wasLong = period(old) >= LONG_PERIOD
-  c.rule, c.adopted, c.lowered = rule, true, c.lowered or wasLong
+  c.rule, c.adopted, c.blurred = rule, true, c.blurred or wasLong
   if c.keep and c.last >= 0 and (not rule.per or rule.per > old.per) then
     local oldest = window.recall(c)
     if not rule.per then c.at = min(c.at, oldest) end -- a bucket has been draining since then
@@ -87,7 +110,7 @@ local function adopt(c, rule, time)
   local fade = old.per and permits / old.per or 1000 * old.drain / old.permit
   if c.shadow and c.shadow > permits then permits, fade = c.shadow, c.fade end
   c.shadow = nil
-  if c.copyTo then c.key, c.lowered = c.copyTo, nil end
+  if c.copyTo then c.key, c.blurred = c.copyTo, nil end
   if rule.per then
     local dirty = c.dirty
     window.start(c, c.key)
@@ -129,30 +152,58 @@ local function fetch(i, rule)
   return bringUp(c, rule)
 end
 
--- operate does an operator's work on one key, and returns the verdict.
-local function operate(mode, i, rule, tierKey)
-  if mode == READ_TIER then return pack(VERDICT, FITS, 0, tonumber(values[tierKey] or 0) or 0, 0) end
-  if mode == RESET then
-    traces = traces or newTraces()
-    traces.note(KEYS[i], 'reset', period(rule) / 1e6)
-    call('UNLINK', KEYS[i], KEYS[i] .. ' short')
-    values[i], states[i] = false, nil
-    return pack(VERDICT, FITS, 0, 0, 0)
+-- resetKey deletes a count. Its rule stands in for the key's own, which an operator does not give.
+local function resetKey(i, rule)
+  local t, c = traceOf(KEYS[i]), states[i] or loadKey(KEYS[i], values[i], true, rule)
+  if c then
+    c.rule.kind.advance(c, now + (c.offset or 0))
+    traces.lower(t, max(c.rule.kind.permits(c), c.shadow or 0))
   end
-  local c = bringUp(load(i, rule), rule) -- a state of its own, which is never saved
-  if not c then return pack(VERDICT, WRONG_TYPE, 0, 0, 0) end
-  local _, reset = rule.kind.describe(c)
-  return pack(VERDICT, FITS, rule.kind.wait(c, 1), rule.per and c.used or ceil(c.used / rule.permit), reset)
+  t.resetAt, t.dirty = now, true
+  traces.keep(t, max(period(rule), call('TTL', KEYS[i]) * 1e6))
+  call('UNLINK', KEYS[i], KEYS[i] .. ' short')
+  traces.save(KEYS[i])
+  values[i], states[i] = false, nil
 end
 
--- restore checks one key against what an instance remembers. The verdict fits if the count was raised.
-local LOST = 1
-local function restore(c, ...)
-  if not c then return pack(VERDICT, WRONG_TYPE, 0, 0, 0) end
+-- operate does an operator's work on one key, and returns the verdict.
+local function operate(mode, i, rule, tierKey)
+  if mode == READ_TIER then return verdict(FITS, 0, tonumber(values[tierKey] or 0) or 0, 0) end
+  if mode == RESET then
+    resetKey(i, rule)
+    return verdict(FITS, 0, 0, 0)
+  end
+  local c = bringUp(load(i, rule), rule) -- a state of its own, which is never saved
+  if not c then return verdict(WRONG_TYPE, 0, 0, 0) end
+  local _, reset = rule.kind.describe(c)
+  return verdict(FITS, rule.kind.wait(c, 1), rule.per and c.used or ceil(c.used / rule.permit), reset)
+end
+
+-- restore checks one key against the memory that is packed at a place in the claims. It returns
+-- the verdict, which fits if Redis had lost any of that, and the place after the memory.
+local function restore(c, at)
+  local f = { decode('<Bdddddddd', ARGV[2], at) }
+  local memory = { lost = f[1] == 1, spent = f[2], lowered = f[3], at = f[4], takenAt = f[5],
+    seenSpent = f[6], seenLowered = f[7], seenAt = f[8], sinceOutage = f[9] }
   traces = traces or newTraces()
-  local raised = traces.restore(c, ...)
-  local left, reset = c.rule.kind.describe(c)
-  return pack(VERDICT, raised and FITS or REFUSED, 0, left, reset)
+  return describe(c and traces.restore(c, memory) and FITS or REFUSED, c), f[10]
+end
+
+-- correct makes an adjustment, or gives a charge back, and notes how far that lowers a long-period count.
+local function correct(c, mode, permits, bound, chargedAt)
+  local rule, kind = c.rule, c.rule.kind
+  local before = kind.permits(c)
+  if mode == ADJUST then
+    kind.adjust(c, permits, bound, chargedAt + (c.offset or 0))
+  elseif not c.adopted then
+    kind.giveBack(c, permits, chargedAt + (c.offset or 0), bound)
+  end
+  if rule.long and kind.permits(c) < before then
+    local t = traceOf(c.key)
+    traces.lower(t, before - kind.permits(c))
+    -- Without its newest entry, a log cannot show which of the permits that an instance remembers have expired.
+    c.blurred = c.blurred or rule.per and window.slides(rule)
+  end
 end
 
 local reply, replies = { pack('<d', now) }, 1
@@ -173,7 +224,7 @@ local function decide(n, charge)
     local fits = totalWait <= bound[j]
     if charge and fits and flags[j] < CHECK then kind.charge(c, cost[j], wait) end
     local left, reset = kind.describe(c)
-    reply[replies + j] = pack(VERDICT, fits and FITS or REFUSED, totalWait, left, reset > 0 and reset + ahead or 0)
+    reply[replies + j] = verdict(fits and FITS or REFUSED, totalWait, left, reset > 0 and reset + ahead or 0, c)
   end
   replies = replies + n
   return charge
@@ -199,19 +250,11 @@ while at <= #claims do
     reply[replies + 1] = operate(mode, key, rule, chargedAt)
     replies, times = replies + 1, times - 1
   elseif mode == WRITE_BACK then
-    local spent, seen, sinceOutage
-    spent, seen, sinceOutage, at = decode('<ddd', claims, at)
-    reply[replies + 1] = restore(state[1], spent, bound[1], seen, sinceOutage, flags[1] == LOST)
+    reply[replies + 1], at = restore(state[1], at)
     replies, times = replies + 1, 0
   elseif not ours or mode > PEEK then
-    local c = state[1]
-    if ours and (mode == GIVE_BACK or cost[1] < 0) and period(c.rule) >= LONG_PERIOD then c.lowered = true end
-    if ours and mode == ADJUST then
-      for _ = 1, times do c.rule.kind.adjust(c, cost[1], bound[1], chargedAt + (c.offset or 0)) end
-    elseif ours and not c.adopted then
-      for _ = 1, times do c.rule.kind.giveBack(c, cost[1], chargedAt + (c.offset or 0), bound[1]) end
-    end
-    for j = 1, n do reply[replies + j] = pack(VERDICT, state[j] and REFUSED or WRONG_TYPE, 0, 0, 0) end
+    for _ = 1, ours and times or 0 do correct(state[1], mode, cost[1], bound[1], chargedAt) end
+    for j = 1, n do reply[replies + j] = describe(REFUSED, state[j]) end
     replies, times = replies + n, times - 1
   else
     repeat times = times - 1 until not decide(n, mode == TAKE) or times == 0
@@ -221,9 +264,18 @@ while at <= #claims do
   replies = replies + times * n
 end
 
+local function saveTrace(c)
+  local t = traceOf(c.key)
+  if c.dirty and c.blurred then t.blurredAt, t.dirty = now, true end
+  if t.lowered > 0 or t.blurredAt == now then traces.keep(t, max(c.rule.kind.life(c) / 1000, period(c.rule))) end
+  c.traced = t.lowered > 0 or traces.restoredAt(t) > 0
+  traces.save(c.key)
+end
+
 local texts = {}
 for i = 1, #KEYS do
   local c = states[i]
+  if c and (c.rule.long or c.blurred) then saveTrace(c) end
   if c and (c.dirty or c.stored) then
     local kind, key = c.rule.kind, c.key
     local life = ceil((kind.life(c) + (c.ahead or 0)) / 1e9) + ttlMargin
@@ -234,10 +286,6 @@ for i = 1, #KEYS do
     end
     if c.tierKey and (c.dirty or c.tier and c.tier ~= values[c.tierKey]) then
       call('SETEX', KEYS[c.tierKey], seconds, c.tier or values[c.tierKey])
-    end
-    if c.dirty and c.lowered then
-      traces = traces or newTraces()
-      traces.note(key, 'lowered', life)
     end
     if c.dirty then
       kind.save(c, key, seconds)

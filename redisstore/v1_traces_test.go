@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"math"
 	"testing"
 	"time"
 
@@ -20,10 +19,11 @@ func TestAStoredTraceAndIndexAreStillRead(t *testing.T) {
 	}
 	in.refreshMu.Unlock()
 
-	// The trace says that the key was reset 10 s ago.
-	count := store.Count{Limit: "l", Caller: fingerprint.Of(""), Spec: spec(limit.SlidingLog, 9, time.Hour), Spent: 5, Seen: math.Inf(1)}
+	// The trace says that a reset took two permits off the key 10 s ago.
+	count := store.Count{Limit: "l", Caller: fingerprint.Of(""), Spec: spec(limit.SlidingLog, 9, time.Hour)}
 	for _, c := range []struct{ secondsAgo, left int64 }{{20, 9}, {5, 4}} {
-		count.At = epoch - c.secondsAgo*int64(time.Second)
+		count.TakenAt = epoch - c.secondsAgo*int64(time.Second)
+		count.Reading = store.Reading{Spent: 5, Lowered: 2, At: count.TakenAt}
 		if v := in.Restore(t.Context(), []store.Count{count})[0]; v.Remaining != c.left {
 			t.Errorf("a count from %d s ago left %d, want %d", c.secondsAgo, v.Remaining, c.left)
 		}

@@ -129,11 +129,12 @@ local function newWindow()
   function window.permits(c) return c.used end
   function window.slack() return 0 end
 
-  -- stillOut returns how many of the permits that were spent by an instant may still be. A sliding window
-  -- returns them one by one, so a log that reaches back over that instant is believed.
-  function window.stillOut(c, permits, at)
-    local slides = not c.rule.fixed and not c.rule.starts
-    local oldest = slides and c.used > 0 and entry(c, c.first)
+  function window.slides(rule) return not rule.fixed and not rule.starts end
+
+  -- stillOut returns how many of the permits that were spent by an instant may still be. A sliding window returns
+  -- them one by one, so a log that reaches back over that instant is believed, unless it is known to lack some.
+  function window.stillOut(c, permits, at, lacksSome)
+    local oldest = not lacksSome and window.slides(c.rule) and c.used > 0 and entry(c, c.first)
     local spansIt = oldest and (oldest.at <= at or oldest.before > 0) and at <= entry(c, c.last).at
     return (spansIt or returnAt(c.rule, at) <= c.at) and 0 or permits
   end
@@ -143,6 +144,17 @@ local function newWindow()
     at = min(at, c.at)
     if c.last >= 0 then at = max(at, entry(c, c.last).at) end
     window.charge(c, ceil(permits), (at - c.at) * 1000)
+  end
+
+  -- takeOff erases the newest permits.
+  function window.takeOff(c, permits)
+    while permits > 0 and c.used > 0 do
+      local last = entry(c, c.last)
+      local n = min(ceil(permits), last.n)
+      last.n, c.used, permits = last.n - n, c.used - n, permits - n
+      c.from, c.dirty = min(c.from, c.last), true
+      if last.n == 0 then c.last = c.last - 1 end
+    end
   end
 
   function window.life(c)

@@ -19,15 +19,17 @@ import (
 //
 //	rule     kind:1 burst age permit|period drain|grain warm-up [tier] [five starts of calendar windows]
 //	claim    key:2 rule:2 more:1 flags:1 mode:1 cost max-wait|later|most-spent charged-at|tier-key times:2
-//	count    a claim with "remembered at" in place of max-wait, then: spent seen since-outage
-//	reply    now, then for each claim: status:1 wait remaining reset
+//	count    a claim, then: lost:1 spent lowered at taken-at seen-spent seen-lowered seen-at since-outage
+//	reply    now, then for each claim: status:1 wait remaining reset [spent lowered restored-at]
 //
 // A call is a series of claims, the last with more = 0. Consecutive identical
-// calls are sent once, and the last claim says how many times.
+// calls are sent once, and the last claim says how many times. The fast path's verdicts are the brief ones.
 const (
-	ruleSize    = 41
-	claimSize   = 33
-	verdictSize = 25
+	ruleSize  = 41
+	claimSize = 33
+
+	briefVerdictSize = 25
+	fullVerdictSize  = 49
 
 	// These are added to a rule's kind if it has the optional parts.
 	hasTier     = 8
@@ -45,7 +47,7 @@ const (
 	peek                  // only check
 	giveBack              // undo one charge
 	adjust                // charge or refund, whether or not there is room
-	writeBack             // raise the count to what an instance remembers, if Redis has lost that
+	writeBack             // restore what an instance remembers, if Redis has lost that
 	usage                 // only read; the reply has the permits spent in place of those remaining
 	readTier              // only read; the reply has the tier in place of the permits remaining
 	reset                 // delete the count
@@ -57,7 +59,7 @@ type claim struct {
 	counter
 	limit.Claim
 	chargedAt int64
-	// count is set in a write-back.
+	// count makes the claim a write-back, whatever its call's mode.
 	count *store.Count
 }
 
@@ -78,18 +80,22 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 		for i, cl := range claims[c.from:c.to] {
 			packed = appendIndex(packed, &counters, cl.counter)
 			packed = appendIndex(packed, &specs, cl.Spec)
-			packed = append(packed, flag(c.from+i+1 < c.to), flag(cl.DryRun)|flag(cl.Check)<<1, byte(c.mode))
-			if cl.Spec.Tier != 0 && c.mode != giveBack && cl.Cost >= 0 {
+			m, more := c.mode, c.from+i+1 < c.to
+			if cl.count != nil {
+				m, more = writeBack, false
+			}
+			packed = append(packed, flag(more), flag(cl.DryRun)|flag(cl.Check)<<1, byte(m))
+			if cl.Spec.Tier != 0 && m != giveBack && cl.Cost >= 0 {
 				cl.chargedAt = int64(indexOf(&counters, counter{cl.caller, cl.limit, true}))
 			}
 			packed = appendDoubles(packed, float64(cl.Cost), float64(cl.MaxWait), float64(cl.chargedAt))
 			packed = append(packed, 1, 0)
+			if cl.count != nil {
+				packed = appendCount(packed, cl.count)
+			}
 		}
-		if c.mode == writeBack {
-			count := claims[c.from].count
-			packed = appendDoubles(packed, count.Spent, count.Seen, float64(count.SinceOutage.Microseconds()))
-			last = start
-		} else if start > 0 && bytes.Equal(packed[last:start-2], packed[start:len(packed)-2]) {
+		canRepeat := start > 0 && claims[c.from].count == nil
+		if canRepeat && bytes.Equal(packed[last:start-2], packed[start:len(packed)-2]) {
 			packed = packed[:start]
 			binary.LittleEndian.PutUint16(packed[start-2:], binary.LittleEndian.Uint16(packed[start-2:])+1)
 		} else {
@@ -103,6 +109,13 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 	}
 	args := []string{rueidis.BinaryString(packed[size:]), rueidis.BinaryString(packed[:size])}
 	return run{f.keys.counters(counters), append(args, f.clock.args()...)}
+}
+
+func appendCount(packed []byte, c *store.Count) []byte {
+	packed = append(packed, flag(c.Lost))
+	packed = appendDoubles(packed, c.Spent, float64(c.Lowered), float64(c.At/1000), float64(c.TakenAt/1000))
+	packed = appendDoubles(packed, c.Seen.Spent, float64(c.Seen.Lowered), float64(c.Seen.At/1000))
+	return appendDoubles(packed, float64(c.SinceOutage.Microseconds()))
 }
 
 func appendIndex[T comparable](packed []byte, list *[]T, item T) []byte {
@@ -161,12 +174,16 @@ func flag(set bool) byte {
 // decode unpacks the reply to a run into out.
 func (f *fleet) decode(result rueidis.RedisResult, claims []claim, calls []call, out *outcome) {
 	reply, err := result.AsBytes()
-	want := 8
+	wanted := 0
 	for _, c := range calls {
-		want += (c.to - c.from) * verdictSize
+		wanted += c.to - c.from
 	}
-	if err == nil && len(reply) != want {
-		err = fmt.Errorf("the script replied with %d bytes, not %d", len(reply), want)
+	verdictSize := fullVerdictSize
+	if len(reply) == 8+wanted*briefVerdictSize {
+		verdictSize = briefVerdictSize
+	}
+	if err == nil && len(reply) != 8+wanted*verdictSize {
+		err = fmt.Errorf("the script replied with %d bytes for %d claims", len(reply), wanted)
 	}
 	if err != nil {
 		err = f.describeError(err)
@@ -182,12 +199,25 @@ func (f *fleet) decode(result rueidis.RedisResult, claims []claim, calls []call,
 			if reply[0] == statusWrongType {
 				out.fail(c, claims[i], f.wrongTypeError(f.keys.counters([]counter{claims[i].counter})[0]))
 			}
-			out.verdicts[i] = limit.Verdict{
-				Fits: reply[0] == statusFits, At: at,
-				Wait: time.Duration(readInt(reply[1:])), Remaining: readInt(reply[9:]), Reset: time.Duration(readInt(reply[17:])),
-			}
+			out.verdicts[i] = readVerdict(reply[:verdictSize], at)
 		}
 	}
+}
+
+func readVerdict(packed []byte, at int64) store.Verdict {
+	v := store.Verdict{Verdict: limit.Verdict{
+		Fits:      packed[0] == statusFits,
+		Wait:      time.Duration(readInt(packed[1:])),
+		Remaining: readInt(packed[9:]),
+		Reset:     time.Duration(readInt(packed[17:])),
+		At:        at,
+	}}
+	if len(packed) == fullVerdictSize {
+		v.Spent = readInt(packed[25:])
+		v.Lowered = readInt(packed[33:])
+		v.RestoredAt = readInt(packed[41:]) * 1000
+	}
+	return v
 }
 
 // readInt reads a double that holds a count or a time.

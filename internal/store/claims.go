@@ -12,24 +12,35 @@ import (
 type Counter interface {
 	// Take charges every claim or none, and returns a verdict for each. If the
 	// store is unavailable, it fails within the store timeout and never charges twice.
-	Take(ctx context.Context, claims []Claim) ([]limit.Verdict, error)
+	Take(ctx context.Context, claims []Claim) ([]Verdict, error)
 	// GiveBack undoes a Take that was granted, as far as it can, without waiting.
-	GiveBack(claims []Claim, verdicts []limit.Verdict)
-	// Adjust charges or refunds a key, whether or not there is room. Its error is an
-	// [ErrUnconfirmed] unless the adjustment was certainly not made.
-	Adjust(ctx context.Context, limitName, key string, a limit.Adjustment) error
+	GiveBack(claims []Claim, verdicts []Verdict)
+	// Adjust charges or refunds a key, whether or not there is room, and returns what the store has then. Unless
+	// known is nil, it restores that first. Its error is an [ErrUnconfirmed] unless the adjustment was certainly not made.
+	Adjust(ctx context.Context, c Correction, known *Count) (Verdict, error)
 	// Correct is Adjust for many keys, with no call waiting for it. It returns the indexes of
 	// the corrections that were certainly not made. One whose reply was lost counts as made.
 	Correct(ctx context.Context, corrections []Correction) (unmade []int)
-	// Restore raises each count that the store has lost, and returns what it has then. A verdict
-	// Fits if its count was raised, and is zero if the store did not answer. Repeating it does no harm.
-	Restore(ctx context.Context, counts []Count) []limit.Verdict
+	// Restore puts right each count that the store has lost, and returns what it has then. A verdict
+	// Fits if its count was lost, and is zero if the store did not answer. Repeating it does no harm.
+	Restore(ctx context.Context, counts []Count) []Verdict
 	// Usage describes a key as it would be under spec, and changes nothing.
 	Usage(ctx context.Context, limitName, key string, spec *limit.Spec) (limit.Usage, error)
 	// Tier returns the tier that a key was last charged in, or zero.
 	Tier(ctx context.Context, limitName, key string) (int64, error)
 	// Reset forgets what a key has spent.
 	Reset(ctx context.Context, limitName, key string) error
+}
+
+// A Verdict is the store's answer about one key, with what an instance needs to restore its count.
+type Verdict struct {
+	limit.Verdict
+	// Spent is a window's permits that are out, debt included.
+	Spent int64
+	// Lowered is all that refunds and resets have taken off a long-period count. Only a loss of data makes it fall.
+	Lowered int64
+	// RestoredAt is when the count was last found to be lost, or zero.
+	RestoredAt int64
 }
 
 // A Correction adjusts one key of a fleet limit. Caller is the hash of a [Claim]'s Key.
@@ -53,15 +64,22 @@ type Count struct {
 	Limit  string
 	Caller fingerprint.Sum
 	Spec   *limit.Spec
-	// Spent is the permits that were out At, on the store's clock. Both are zero if nothing is remembered.
-	Spent float64
-	At    int64
-	// Seen is a lower count that the store has given since, or else infinity.
-	Seen float64
+	// Reading is zero if nothing is remembered.
+	Reading
+	// TakenAt is when the last of a sliding window's permits was taken. For other rules it is At.
+	TakenAt int64
+	// Seen is a later reading that does not agree with it, or else zero.
+	Seen Reading
 	// SinceOutage is how long ago the store last began to fail for this instance.
 	SinceOutage time.Duration
-	// Lost is set if the store is known to have lost data. A refund then does not explain a lower count.
+	// Lost is set if the store is known to have lost data. A change of rule then does not explain a lower count.
 	Lost bool
+}
+
+// A Reading is a key's count at an instant on the store's clock. For Lowered, see [Verdict].
+type Reading struct {
+	Spent       float64
+	Lowered, At int64
 }
 
 // A Claim is one call's claim on one fleet limit.

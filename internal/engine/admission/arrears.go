@@ -143,25 +143,39 @@ func (f *Fleet) correct(ctx context.Context, due []debt) (paid int) {
 
 // settle corrects a charge that Redis made. If Redis is unavailable, it learns of that when it returns.
 func (f *Fleet) settle(l *Limit, key string, k limit.Key, a limit.Adjustment, now int64) {
+	id, c := countID{l.State, k}, l.correction(key, a)
+	// If Redis has just lost the charge, a refund would find nothing, and the charge would then be written back.
+	var known *store.Count
+	if count, ok := f.remembered(id); ok {
+		known = &count
+	}
 	sent := f.Clock.Now()
-	err := f.Store.Adjust(context.Background(), l.storeName(), l.PublicKey(key), a)
-	if err == nil || errors.Is(err, store.ErrUnconfirmed) { // one that may have been made is never repeated
-		f.known.adjust(countID{l.State, k}, a.Permits, sent, f.Clock.Now())
-	} else {
-		f.owe(debt{debtor: debtor{l.State, k, true}, Correction: l.correction(key, a), since: now, dryRun: l.DryRun})
+	v, err := f.Store.Adjust(context.Background(), c, known)
+	switch {
+	case err == nil && isLong(a.Spec) && !l.DryRun:
+		f.learn(id, store.Count{Limit: c.Limit, Caller: c.Caller, Spec: a.Spec}, v, sent)
+	case err == nil || errors.Is(err, store.ErrUnconfirmed): // one that may have been made is never repeated
+		f.adjustedUnheard(id, a.Permits, sent)
+	default:
+		f.owe(debt{debtor: debtor{l.State, k, true}, Correction: c, since: now, dryRun: l.DryRun})
 	}
 	l.forgetRejections(k)
 }
 
-// reset forgets what a key has spent, in Redis and here.
-func (f *Fleet) reset(ctx context.Context, l *Limit, public string, k limit.Key) error {
+// reset forgets what a key has spent, in Redis and here. The spec is its rate, and may be nil.
+func (f *Fleet) reset(ctx context.Context, l *Limit, public string, k limit.Key, spec *limit.Spec) error {
 	if err := f.Store.Reset(ctx, l.storeName(), public); err != nil {
 		return err
 	}
 	l.forgetRejections(k)
 	l.dropBatch(k)
 	f.arrears.forgive(l.State, k)
-	f.known.forget(countID{l.State, k})
+	id := countID{l.State, k}
+	f.known.forget(id)
+	if spec != nil && isLong(spec) && !l.DryRun {
+		// It learns the empty count, so that it can write the reset back if Redis loses that.
+		f.restore(ctx, []countID{id}, []store.Count{{Limit: l.storeName(), Caller: fingerprint.Of(public), Spec: spec}})
+	}
 	return nil
 }
 

@@ -53,7 +53,7 @@ func (f *Fleet) Close() {
 type fleetCharge struct {
 	store    store.Fleet
 	claims   []store.Claim
-	verdicts []limit.Verdict
+	verdicts []store.Verdict
 }
 
 // cancel returns all that a call took from Redis, and from its batches.
@@ -67,7 +67,7 @@ func (c *fleetCharge) cancel(requests []Request, parts []limit.Reservation) {
 		} else if c.store != nil && p.Fits {
 			q.Limit.forgetRejections(p.Key)
 			if f := q.Limit.Fleet; f != nil && p.Table == nil && !p.Check {
-				f.known.adjust(countID{q.Limit.State, p.Key}, -p.Cost, 0, f.Clock.Now())
+				f.adjustedUnheard(countID{q.Limit.State, p.Key}, -p.Cost, 0)
 			}
 		}
 	}
@@ -120,7 +120,7 @@ func (f *Fleet) charge(ctx context.Context, requests []Request, parts []limit.Re
 		case err != nil:
 			f.withoutStore(q, p)
 		default:
-			p.Verdict = c.verdicts[next]
+			p.Verdict = c.verdicts[next].Verdict
 			next++
 		}
 	}
@@ -159,7 +159,7 @@ func (f *Fleet) take(
 	return sound, nil
 }
 
-func isGranted(claims []store.Claim, verdicts []limit.Verdict) bool {
+func isGranted(claims []store.Claim, verdicts []store.Verdict) bool {
 	for i := range verdicts {
 		if !verdicts[i].Fits && !claims[i].DryRun {
 			return false

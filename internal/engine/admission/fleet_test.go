@@ -25,27 +25,39 @@ type tableStore struct {
 
 func (s *tableStore) key(text string) limit.Key { return s.table.Key(fingerprint.Of(text).String()) }
 
-func (s *tableStore) Take(_ context.Context, claims []store.Claim) ([]limit.Verdict, error) {
+func (s *tableStore) Take(_ context.Context, claims []store.Claim) ([]store.Verdict, error) {
 	if s.down.Load() {
 		return nil, errors.New("down")
 	}
 	s.trips.Add(1)
 	parts := []limit.Reservation{{Table: s.table, Key: s.key(claims[0].Key), Claim: claims[0].Claim}}
 	limit.Take(parts, time.Now().UnixNano())
-	return []limit.Verdict{parts[0].Verdict}, nil
+	return []store.Verdict{s.verdict(&parts[0])}, nil
 }
 
-func (s *tableStore) GiveBack(claims []store.Claim, verdicts []limit.Verdict) {
-	r := limit.Reservation{Table: s.table, Key: s.key(claims[0].Key), Claim: claims[0].Claim, Verdict: verdicts[0]}
+func (s *tableStore) verdict(r *limit.Reservation) store.Verdict {
+	return store.Verdict{Verdict: r.Verdict, Spent: s.table.Usage(r.Key, r.Spec, r.At).Spent}
+}
+
+func (s *tableStore) look(caller fingerprint.Sum, spec *limit.Spec) store.Verdict {
+	r := limit.Reservation{Key: s.table.Key(caller.String()), Claim: limit.Claim{Spec: spec}}
+	r.At = time.Now().UnixNano()
+	s.table.Look(&r, r.At)
+	r.Fits = false
+	return s.verdict(&r)
+}
+
+func (s *tableStore) GiveBack(claims []store.Claim, verdicts []store.Verdict) {
+	r := limit.Reservation{Table: s.table, Key: s.key(claims[0].Key), Claim: claims[0].Claim, Verdict: verdicts[0].Verdict}
 	r.Cancel(time.Now().UnixNano())
 }
 
-func (s *tableStore) Adjust(_ context.Context, _, key string, a limit.Adjustment) error {
+func (s *tableStore) Adjust(_ context.Context, c store.Correction, _ *store.Count) (store.Verdict, error) {
 	if s.down.Load() {
-		return errors.New("down")
+		return store.Verdict{}, errors.New("down")
 	}
-	s.table.Adjust(s.key(key), "", a, time.Now().UnixNano())
-	return nil
+	s.table.Adjust(s.table.Key(c.Caller.String()), "", c.Adjustment, time.Now().UnixNano())
+	return s.look(c.Caller, c.Spec), nil
 }
 
 func (s *tableStore) Correct(_ context.Context, all []store.Correction) (unmade []int) {
@@ -63,17 +75,17 @@ func (s *tableStore) Correct(_ context.Context, all []store.Correction) (unmade 
 }
 
 // Restore has nothing to raise, since this store loses no data.
-func (s *tableStore) Restore(_ context.Context, counts []store.Count) []limit.Verdict {
-	verdicts := make([]limit.Verdict, len(counts))
+func (s *tableStore) Restore(_ context.Context, counts []store.Count) []store.Verdict {
+	verdicts := make([]store.Verdict, len(counts))
 	for i, c := range counts {
-		if r := (limit.Reservation{Key: s.table.Key(c.Caller.String()), Claim: limit.Claim{Spec: c.Spec}}); !s.down.Load() {
-			r.At = time.Now().UnixNano()
-			s.table.Look(&r, r.At)
-			verdicts[i] = r.Verdict
+		if !s.down.Load() {
+			verdicts[i] = s.look(c.Caller, c.Spec)
 		}
 	}
 	return verdicts
 }
+
+func (*tableStore) Tier(context.Context, string, string) (int64, error) { return 0, nil }
 
 func (s *tableStore) Reset(_ context.Context, _, key string) error {
 	s.table.Reset(s.key(key))

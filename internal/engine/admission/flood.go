@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 // A reply is Redis's verdict on a claim, and when, by this instance's clock, it was asked for and came.
 type reply struct {
 	limit.Claim
-	limit.Verdict
+	store.Verdict
 	sent, received int64
 	charged        bool // the verdict counts the claim
 }
@@ -30,7 +31,7 @@ func (r *reply) covers(s *limit.Spec) bool {
 
 // verdictAt returns the verdict with its waits counted from now.
 func (r *reply) verdictAt(now int64) limit.Verdict {
-	v, age := r.Verdict, time.Duration(max(now-r.received, 0))
+	v, age := r.Verdict.Verdict, time.Duration(max(now-r.received, 0))
 	v.Wait, v.Reset = max(v.Wait-age, 0), max(v.Reset-age, 0)
 	return v
 }

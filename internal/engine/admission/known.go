@@ -8,6 +8,7 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/fingerprint"
+	"github.com/fusebox/fusebox/internal/store"
 )
 
 const (
@@ -34,6 +35,8 @@ type knownCount struct {
 	spent float64
 	at    int64
 	lasts time.Duration
+	// lowered is the store's [store.Verdict.Lowered] at that time.
+	lowered int64
 	// refusedCost is the cost of a call that Redis refused, and refusedFor the wait that it gave.
 	refusedCost int64
 	refusedFor  time.Duration
@@ -43,27 +46,29 @@ type knownCount struct {
 	// withheld is the part of the share that an outage may not use. It is set once divided is.
 	withheld int64
 	divided  bool
+	// relearning is set while the count waits to be read again.
+	relearning bool
 }
 
 // isLong reports whether a rule's counts last long enough to be worth restoring.
-func isLong(s *limit.Spec) bool {
+func isLong(s *limit.Spec) bool { return periodOf(s) >= float64(LongPeriod) }
+
+// periodOf returns a window's length, or the time that a bucket takes to refill, in nanoseconds.
+func periodOf(s *limit.Spec) float64 {
 	if s.IsWindow() {
-		return s.Per >= LongPeriod
+		return float64(s.Per)
 	}
-	return float64(s.Burst)*s.Permit/s.Drain >= float64(LongPeriod)
+	return float64(s.Burst) * s.Permit / s.Drain
 }
 
 func slides(s *limit.Spec) bool { return s.IsWindow() && s.Kind != limit.FixedWindow }
 
-// spentIn returns the permits that a verdict says are out. A window's does not tell of debt.
-func spentIn(s *limit.Spec, v *limit.Verdict) float64 {
-	switch {
-	case !s.IsWindow():
-		return float64(v.Reset) * s.Drain / s.Permit
-	case v.Reset == 0:
-		return 0
+// spentIn returns the permits that a verdict says are out.
+func spentIn(s *limit.Spec, v *store.Verdict) float64 {
+	if s.IsWindow() {
+		return float64(v.Spent)
 	}
-	return float64(s.Burst - v.Remaining)
+	return float64(v.Reset) * s.Drain / s.Permit
 }
 
 // spentAfter returns the most permits that can still be out when some time has passed, if no more were spent.
@@ -77,13 +82,17 @@ func (k *knownCount) spentAfter(passed int64) float64 {
 	return k.spent
 }
 
-// contradicts reports whether a later reply has a lower count than time alone explains.
+// contradicts reports whether a later reply shows that Redis may have lost some of what k says.
 func (k *knownCount) contradicts(r *reply) bool {
 	s := r.Spec
 	sameRule := k.spec == s || k.spec.Rule == s.Rule
-	stillFull := s.IsWindow() && r.Remaining == 0 && k.spent >= float64(s.N) // a reply does not tell of debt
-	if !sameRule || stillFull || !isLong(s) {
+	isLater := k.learnt <= r.sent || k.at < r.At
+	if !sameRule || !isLater || !isLong(s) {
 		return false
+	}
+	// Another instance has restored the count, from a memory that may have been older than this one.
+	if k.at < r.RestoredAt || r.Lowered < k.lowered {
+		return true
 	}
 	least, slack := k.spentAfter(r.At-k.at), 0.0
 	if slides(s) {
@@ -91,16 +100,13 @@ func (k *knownCount) contradicts(r *reply) bool {
 	} else if !s.IsWindow() {
 		slack = 0.01 + least/(1<<40) + float64(time.Millisecond)*s.Drain/s.Permit // for rounding
 	}
-	return r.spentBefore() < least-slack
+	return r.spentBefore()+float64(r.Lowered-k.lowered) < least-slack
 }
 
 // learn replaces the count with a reply's.
 func (k *knownCount) learn(r *reply) {
-	spent := spentIn(r.Spec, &r.Verdict)
-	if r.Spec.Kind == limit.FixedWindow && r.Remaining == 0 && k.spec != nil && k.spec.Per == r.Spec.Per {
-		spent = max(spent, k.spentAfter(r.At-k.at)) // it may have spent more at a higher rate
-	}
-	k.spec, k.spent = r.Spec, spent
+	k.spec = r.Spec
+	k.spent, k.lowered = spentIn(r.Spec, &r.Verdict), r.Lowered
 	k.at, k.lasts, k.learnt = r.At, r.Reset, r.received
 	k.refusedCost, k.refusedFor = 0, 0
 	if !r.Fits {
@@ -111,7 +117,15 @@ func (k *knownCount) learn(r *reply) {
 
 // isOlderThan reports whether a reply is later news. Replies to calls that overlap come in any order.
 func (k *knownCount) isOlderThan(r *reply) bool {
-	return k.learnt <= r.sent || k.at < r.At || k.at == r.At && k.spent <= spentIn(r.Spec, &r.Verdict)
+	switch {
+	case k.learnt <= r.sent:
+		return true
+	case k.at != r.At:
+		return k.at < r.At
+	case k.lowered != r.Lowered:
+		return k.lowered < r.Lowered
+	}
+	return k.spent <= spentIn(r.Spec, &r.Verdict)
 }
 
 // spentBefore returns the permits that were out before the reply's own claim.
@@ -160,14 +174,24 @@ func (s *knownShard) add(id countID, k *knownCount, now int64) {
 	put(&s.counts, id, k)
 }
 
-// adjust follows a charge or a refund that was sent to Redis at the given time.
+// adjust follows a charge or a refund that was sent to Redis at the given time, and whose reply is not known.
 func (all *knownCounts) adjust(id countID, permits, sent, now int64) {
 	s := all.lock(id)
 	defer s.Unlock()
 	k := s.counts[id]
-	// A count must never be too high, or restoring it would charge twice.
-	// A reply that came since may include the charge.
-	if k == nil || permits > 0 && (k.learnt > sent || k.spec.CarriesOver()) {
+	if k == nil {
+		return
+	}
+	if isLong(k.spec) {
+		// This count may be written back, so it must never be higher or later than one that Redis gave.
+		if permits < 0 {
+			k.spent = max(k.spent+float64(permits), 0)
+			k.refusedFor = 0
+			k.divided = false
+		}
+		return
+	}
+	if permits > 0 && (k.learnt > sent || k.spec.CarriesOver()) { // a reply that came since may include the charge
 		return
 	}
 	passed := now - k.learnt
@@ -194,13 +218,23 @@ func (all *knownCounts) forget(id countID) {
 	delete(s.counts, id)
 }
 
+// keptFor returns the nanoseconds for which a count is worth remembering.
+// One that was lowered is kept even if it is empty, since other instances may remember it as it was before.
+func (k *knownCount) keptFor() float64 {
+	kept := float64(max(k.lasts, forgetEvery))
+	if k.lowered > 0 {
+		return max(kept, periodOf(k.spec))
+	}
+	return kept
+}
+
 // dropEnded forgets the counts that have run out, and returns how many are left.
 func (all *knownCounts) dropEnded(now int64) (left int) {
 	for i := range all.shards {
 		s := &all.shards[i]
 		s.Lock()
 		for id, k := range s.counts {
-			if now-k.learnt >= int64(max(k.lasts, forgetEvery)) {
+			if float64(now-k.learnt) >= k.keptFor() {
 				delete(s.counts, id)
 			}
 		}

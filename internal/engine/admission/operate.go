@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/fusebox/fusebox/internal/clientip"
@@ -166,17 +165,27 @@ func (c Counter) unlimitedUsage(ctx context.Context, r *rates, spec *limit.Spec,
 	return u, err == nil && spec == nil && u.Spent > 0
 }
 
-// usageUnder reads the count under the first of the rates that is neither zero nor unlimited.
+// usageUnder reads the count under the first of the rates that counts.
 func (c Counter) usageUnder(ctx context.Context, now int64, specs ...*limit.Spec) (limit.Usage, error) {
-	l, i := c.limit, slices.IndexFunc(specs, func(s *limit.Spec) bool { return s != nil && s.N > 0 })
+	l, spec := c.limit, firstCounting(specs...)
 	switch {
-	case i < 0:
+	case spec == nil:
 		return limit.Usage{}, nil
 	case l.Fleet == nil:
 		table, k := l.table.Holder(c.local, c.id)
-		return table.Usage(k, specs[i], now), nil
+		return table.Usage(k, spec, now), nil
 	}
-	return l.Fleet.Store.Usage(ctx, l.storeName(), c.public, specs[i])
+	return l.Fleet.Store.Usage(ctx, l.storeName(), c.public, spec)
+}
+
+// firstCounting returns the first of the rates that is neither zero nor unlimited, or nil.
+func firstCounting(specs ...*limit.Spec) *limit.Spec {
+	for _, s := range specs {
+		if s != nil && s.N > 0 {
+			return s
+		}
+	}
+	return nil
 }
 
 // tier returns the name and the rate of the tier that the key was last counted in, or the limit's own rate.
@@ -199,7 +208,15 @@ func (c Counter) tier(ctx context.Context, r *rates) (name string, spec *limit.S
 func (c Counter) Reset(ctx context.Context) error {
 	l := c.limit
 	if l.Fleet != nil {
-		if err := l.Fleet.reset(ctx, l, c.public, c.local); err != nil {
+		_, tierSpec, err := c.tier(ctx, l.rates.Load())
+		if err != nil {
+			return err
+		}
+		spec := firstCounting(c.listed, tierSpec, l.spec(l.Rate, false, nil, 0))
+		if c.own {
+			spec = firstCounting(c.spec, spec)
+		}
+		if err := l.Fleet.reset(ctx, l, c.public, c.local, spec); err != nil {
 			return err
 		}
 	}

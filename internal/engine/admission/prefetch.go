@@ -24,6 +24,7 @@ const (
 // A batch is permits that Redis has charged, for this instance to hand out until they expire.
 type batch struct {
 	reply
+	id         countID
 	limit, key string // as the store knows them
 	expires    int64
 	left       atomic.Int64
@@ -68,7 +69,8 @@ func (b *batch) putBack(f *Fleet, permits int64) {
 
 func (b *batch) giveBack(f *Fleet, permits int64) {
 	claim := store.Claim{Limit: b.limit, Key: b.key, Claim: limit.Claim{Spec: b.Spec, Cost: permits}}
-	f.Store.GiveBack([]store.Claim{claim}, []limit.Verdict{b.Verdict})
+	f.Store.GiveBack([]store.Claim{claim}, []store.Verdict{b.Verdict})
+	f.relearnSoon(b.id)
 }
 
 // A prefetcher keeps one key supplied with batches, each as large as its recent demand.
@@ -162,7 +164,7 @@ func (f *Fleet) nextFetch(l *Limit, key string, k limit.Key, call limit.Claim) *
 			return
 		}
 		if r.Fits {
-			pf.hold(f, &batch{reply: r, limit: claim.Limit, key: claim.Key})
+			pf.hold(f, &batch{reply: r, id: countID{l.State, k}, limit: claim.Limit, key: claim.Key})
 		}
 		if !r.Fits || r.Cost < claim.Cost {
 			pf.shortAt = r.received

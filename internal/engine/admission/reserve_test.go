@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/clock"
-	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/store"
 )
@@ -102,11 +101,11 @@ type silentStore struct{ store.Fleet }
 
 func (silentStore) Correct(context.Context, []store.Correction) []int { return nil }
 
-func (silentStore) Restore(_ context.Context, counts []store.Count) []limit.Verdict {
-	return make([]limit.Verdict, len(counts))
+func (silentStore) Restore(_ context.Context, counts []store.Count) []store.Verdict {
+	return make([]store.Verdict, len(counts))
 }
 
-func (silentStore) Take(ctx context.Context, _ []store.Claim) ([]limit.Verdict, error) {
+func (silentStore) Take(ctx context.Context, _ []store.Claim) ([]store.Verdict, error) {
 	<-ctx.Done()
 	return nil, ctx.Err()
 }

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -17,10 +16,12 @@ const (
 	countsPerTrip = 64
 	// unsavedFor is how far back a restart or a failover can lose writes without the store noticing.
 	unsavedFor = 10 * time.Second
+	// relearnAfter is how long after a refund that has no reply its count is read again.
+	relearnAfter = 500 * time.Millisecond
 )
 
 // hear takes in Redis's reply to a claim on a key. If that shows Redis to have lost the key's count, it
-// restores the count and reports false: the claim was decided on a count that was too low.
+// restores the count and reports false: the claim was decided on a wrong count.
 func (f *Fleet) hear(ctx context.Context, l *Limit, key limit.Key, public string, r *reply) (sound bool) {
 	worthIt := r.Reset > worthKnowing || isLong(r.Spec)
 	queued := r.Fits && r.Wait > 0 && r.Spec.IsWindow() // its verdict is about a later period
@@ -39,11 +40,11 @@ func (f *Fleet) hear(ctx context.Context, l *Limit, key limit.Key, public string
 	case k.restored > r.sent:
 		s.Unlock()
 		return false
-	case k.learnt <= r.sent && k.contradicts(r):
-		count := k.count(f.writeBack.lostSince(k.learnt))
+	case k.contradicts(r):
+		count := f.countOf(k)
 		s.Unlock()
-		count.Seen = r.spentBefore()
-		return f.checkLowCount(ctx, id, count, r)
+		count.Seen = store.Reading{Spent: r.spentBefore(), Lowered: r.Lowered, At: r.At}
+		return f.checkCount(ctx, id, count, r)
 	case k.isOlderThan(r):
 		k.learn(r)
 	}
@@ -51,53 +52,100 @@ func (f *Fleet) hear(ctx context.Context, l *Limit, key limit.Key, public string
 	return true
 }
 
-// checkLowCount has Redis say whether a count was lost, or was lowered by a refund or a reset. It reports the latter.
-func (f *Fleet) checkLowCount(ctx context.Context, id countID, count store.Count, r *reply) (sound bool) {
+// checkCount has Redis say whether a count that a reply contradicts was lost. It reports whether the reply stands.
+func (f *Fleet) checkCount(ctx context.Context, id countID, count store.Count, r *reply) (sound bool) {
 	v := f.restore(ctx, []countID{id}, []store.Count{count})[0]
 	// Another call, or another instance, may have restored it first.
 	return v.At != 0 && !v.Fits && spentIn(r.Spec, &v) <= spentIn(r.Spec, &r.Verdict)
 }
 
-// count returns k as the store takes it.
-func (k *knownCount) count(lost bool) store.Count {
-	c := store.Count{Limit: k.limit, Caller: k.caller, Spec: k.spec, Spent: k.spent, At: k.at, Lost: lost}
-	c.Seen = math.Inf(1)
+// countOf returns k as the store takes it. It needs the lock of k's shard.
+func (f *Fleet) countOf(k *knownCount) store.Count {
+	c := store.Count{
+		Limit: k.limit, Caller: k.caller, Spec: k.spec,
+		Reading:     store.Reading{Spent: k.spent, Lowered: k.lowered, At: k.at},
+		TakenAt:     k.at,
+		SinceOutage: f.sinceOutage(),
+		Lost:        f.writeBack.lostSince(k.learnt),
+	}
 	if slides(k.spec) {
-		c.At = min(k.at, k.at+int64(k.lasts-k.spec.Per)) // when the last of its permits was taken
+		c.TakenAt = min(k.at, k.at+int64(k.lasts-k.spec.Per))
 	}
 	return c
 }
 
-// restore offers Redis the counts, and learns what it has then.
-func (f *Fleet) restore(ctx context.Context, ids []countID, counts []store.Count) []limit.Verdict {
-	sent := f.Clock.Now()
-	for i := range counts {
-		counts[i].SinceOutage = time.Duration(sent - f.lastOutage.Load())
+func (f *Fleet) sinceOutage() time.Duration {
+	return time.Duration(f.Clock.Now() - f.lastOutage.Load())
+}
+
+// remembered returns a key's long-period count, if this instance knows one.
+func (f *Fleet) remembered(id countID) (store.Count, bool) {
+	s := f.known.lock(id)
+	defer s.Unlock()
+	k := s.counts[id]
+	if k == nil || !isLong(k.spec) {
+		return store.Count{}, false
 	}
+	return f.countOf(k), true
+}
+
+// restore offers Redis the counts, and learns what it has then.
+func (f *Fleet) restore(ctx context.Context, ids []countID, counts []store.Count) []store.Verdict {
+	sent := f.Clock.Now()
 	verdicts := f.Store.Restore(ctx, counts)
-	now := f.Clock.Now()
 	for i, v := range verdicts {
-		if v.At == 0 {
-			continue
+		if v.At != 0 {
+			f.learn(ids[i], counts[i], v, sent)
 		}
-		r := reply{Claim: limit.Claim{Spec: counts[i].Spec}, Verdict: v, sent: sent, received: now}
-		r.Fits = true // it refused nothing
-		s := f.known.lock(ids[i])
-		k := s.counts[ids[i]]
-		if k == nil {
-			k = &knownCount{limit: counts[i].Limit, caller: counts[i].Caller, spec: r.Spec}
-			s.add(ids[i], k, now)
-			f.planForgetting()
-		}
-		if k.isOlderThan(&r) {
-			k.learn(&r)
-		}
-		if v.Fits {
-			k.restored = now
-		}
-		s.Unlock()
 	}
 	return verdicts
+}
+
+// learn takes in what Redis had of a count after restoring or adjusting it. The verdict Fits if it was lost.
+func (f *Fleet) learn(id countID, c store.Count, v store.Verdict, sent int64) {
+	now := f.Clock.Now()
+	r := reply{Claim: limit.Claim{Spec: c.Spec}, Verdict: v, sent: sent, received: now}
+	r.Fits = true // it refused nothing
+	s := f.known.lock(id)
+	defer s.Unlock()
+	k := s.counts[id]
+	if k == nil {
+		k = &knownCount{limit: c.Limit, caller: c.Caller, spec: c.Spec}
+		s.add(id, k, now)
+		f.planForgetting()
+	}
+	if k.isOlderThan(&r) {
+		k.learn(&r)
+	}
+	if v.Fits {
+		k.restored = now
+	}
+}
+
+// adjustedUnheard follows a charge or a refund that was sent to Redis at the given time, and whose reply is not known.
+func (f *Fleet) adjustedUnheard(id countID, permits, sent int64) {
+	f.known.adjust(id, permits, sent, f.Clock.Now())
+	f.relearnSoon(id)
+}
+
+// relearnSoon reads a long-period count again, after a change whose reply is not known.
+// Only a refund that some instance has heard of can be written back.
+func (f *Fleet) relearnSoon(id countID) {
+	s := f.known.lock(id)
+	defer s.Unlock()
+	k := s.counts[id]
+	if k == nil || k.relearning || !isLong(k.spec) {
+		return
+	}
+	k.relearning = true
+	time.AfterFunc(relearnAfter, func() {
+		s.Lock()
+		k.relearning = false
+		s.Unlock()
+		if count, ok := f.remembered(id); ok && !f.closed.Load() {
+			f.restore(context.Background(), []countID{id}, []store.Count{count})
+		}
+	})
 }
 
 // restoreDebtors makes sure that arrears are added to a whole count. It returns
@@ -112,12 +160,10 @@ func (f *Fleet) restoreDebtors(ctx context.Context, debts []debt) (ready, waitin
 			continue
 		}
 		id := countID{d.state, d.key}
-		count := store.Count{Limit: d.Limit, Caller: d.Caller, Spec: d.Spec, Seen: math.Inf(1)}
-		s := f.known.lock(id)
-		if k := s.counts[id]; k != nil && isLong(k.spec) {
-			count = k.count(f.writeBack.lostSince(k.learnt))
+		count, ok := f.remembered(id)
+		if !ok {
+			count = store.Count{Limit: d.Limit, Caller: d.Caller, Spec: d.Spec, SinceOutage: f.sinceOutage()}
 		}
-		s.Unlock()
 		ids, counts, long = append(ids, id), append(counts, count), append(long, d)
 	}
 	if len(long) == 0 {
@@ -211,7 +257,8 @@ func (f *Fleet) runWriteBack() {
 // writeBackShard reports whether Redis answered for all of the shard's counts that were learnt in a span.
 func (f *Fleet) writeBackShard(s *knownShard, from, until int64) (done bool) {
 	due := func(k *knownCount) bool {
-		return k != nil && from <= k.learnt && k.learnt < until && k.spent > 0 && isLong(k.spec)
+		worthIt := k != nil && isLong(k.spec) && (k.spent > 0 || k.lowered > 0)
+		return worthIt && from <= k.learnt && k.learnt < until
 	}
 	var all []countID
 	s.Lock()
@@ -230,7 +277,7 @@ func (f *Fleet) writeBackShard(s *knownShard, from, until int64) (done bool) {
 		for _, id := range some {
 			if k := s.counts[id]; due(k) { // a call or a reset may have come since
 				ids = append(ids, id)
-				counts = append(counts, k.count(f.writeBack.lostSince(k.learnt)))
+				counts = append(counts, f.countOf(k))
 			}
 		}
 		s.Unlock()
@@ -238,7 +285,7 @@ func (f *Fleet) writeBackShard(s *knownShard, from, until int64) (done bool) {
 			return false
 		}
 		verdicts := f.restore(context.Background(), ids, counts)
-		done = done && !slices.ContainsFunc(verdicts, func(v limit.Verdict) bool { return v.At == 0 })
+		done = done && !slices.ContainsFunc(verdicts, func(v store.Verdict) bool { return v.At == 0 })
 	}
 	return done
 }
