@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fusebox/fusebox/internal/adminapi"
+	"github.com/fusebox/fusebox/internal/app"
 	"github.com/fusebox/fusebox/internal/cli/demo"
 )
 
@@ -40,11 +41,11 @@ It takes under a minute, and needs nothing else installed.`,
 }
 
 func runDemo(ctx context.Context, out io.Writer, address string, stay bool) (err error) {
-	gate, _, err := new(serveFlags).panelGate()
+	gate, _, err := app.Settings{}.Gate(slog.Default())
 	if err != nil {
 		return err
 	}
-	listener, err := listenDashboard(ctx, address, "127.0.0.1:8081", gate)
+	listener, err := listenDashboard(ctx, address, app.DefaultPanel, gate)
 	if err != nil {
 		return err
 	}
@@ -52,8 +53,8 @@ func runDemo(ctx context.Context, out io.Writer, address string, stay bool) (err
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	panel := panelServer(ctx, d.Box, nil, gate, slog.Default())
-	go servePanel(panel, listener, slog.Default())
+	panel := app.PanelServer(ctx, d.Box, nil, gate, slog.Default())
+	go app.ServePanel(panel, listener, slog.Default())
 	defer func() { err = errors.Join(err, panel.Close(), d.Box.Close()) }()
 
 	dashboard := "http://" + listener.Addr().String()
@@ -66,12 +67,12 @@ func runDemo(ctx context.Context, out io.Writer, address string, stay bool) (err
 // listenDashboard listens where the user chose or, given no choice, at usual or else on a free port.
 func listenDashboard(ctx context.Context, chosen, usual string, gate adminapi.Gate) (net.Listener, error) {
 	if chosen != "" {
-		return listenPanel(ctx, chosen, gate)
+		return app.Settings{Panel: chosen}.Listen(ctx, gate)
 	}
-	if listener, err := listenPanel(ctx, usual, gate); err == nil {
+	if listener, err := (app.Settings{Panel: usual}).Listen(ctx, gate); err == nil {
 		return listener, nil
 	}
-	return listenPanel(ctx, "127.0.0.1:0", gate)
+	return app.Settings{Panel: "127.0.0.1:0"}.Listen(ctx, gate)
 }
 
 func wantsColour(out io.Writer) bool {

@@ -9,12 +9,13 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
-	"strings"
 	"syscall"
 	_ "time/tzdata" // schedules work on machines without a zone database
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/fusebox/fusebox/internal/app"
 )
 
 // version is set by the linker in release builds.
@@ -54,7 +55,9 @@ func run() int {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, err)
-	if _, usage := errors.AsType[usageError](err); usage || !started {
+	_, usage := errors.AsType[usageError](err)
+	_, setting := errors.AsType[app.SettingError](err)
+	if usage || setting || !started {
 		fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return 2
 	}
@@ -64,7 +67,7 @@ func run() int {
 // flagsFromEnv fills the flags that were not given from their FUSEBOX_ variables.
 func flagsFromEnv(flags *pflag.FlagSet) (err error) {
 	flags.VisitAll(func(f *pflag.Flag) {
-		name := "FUSEBOX_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
+		name := app.Variable(f.Name)
 		if value := os.Getenv(name); value != "" && !f.Changed {
 			if bad := flags.Set(f.Name, value); bad != nil {
 				err = errors.Join(err, fmt.Errorf("%s: %w", name, bad))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/adminapi"
+	"github.com/fusebox/fusebox/internal/app"
 	"github.com/fusebox/fusebox/internal/cli/operator"
 )
 
@@ -37,7 +38,7 @@ func (r *remote) addFlags(cmd *cobra.Command) {
 }
 
 func (r *remote) client() (*operator.Client, error) {
-	token, err := readToken(r.tokenFile)
+	token, err := app.Settings{TokenFile: r.tokenFile}.Token()
 	if err != nil {
 		return nil, err
 	}

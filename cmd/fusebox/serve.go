@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/app"
 	"github.com/fusebox/fusebox/internal/config"
-	"github.com/fusebox/fusebox/internal/notify"
 	"github.com/fusebox/fusebox/internal/proxy"
 	"github.com/fusebox/fusebox/internal/replay/accesslog"
 )
@@ -26,11 +26,9 @@ const ballast = 32 << 20
 
 // serveFlags holds the flags of serve.
 type serveFlags struct {
-	files []string
-
-	panel, tokenFile, tokens, state, redis, namespace, instance, accessLog, notify, notifyFormat string
-
-	drain time.Duration
+	app.Settings
+	accessLog string
+	drain     time.Duration
 
 	log *slog.Logger
 }
@@ -58,57 +56,33 @@ The panel offers the dashboard, the admin API, /metrics and /healthz.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&s.files, "file", "f", []string{"fusebox.yaml"}, "the rules `FILE`, or a folder of them; repeat it for more")
-	flags.StringVar(&s.panel, "panel", "127.0.0.1:8081", "the panel's `ADDR`; any but loopback needs a token")
-	flags.StringVar(&s.tokenFile, "token-file", "", "a `FILE` with the panel's token, in place of FUSEBOX_TOKEN")
-	flags.StringVar(&s.tokens, "tokens", "", "a `FILE` of named tokens with roles, as 'fusebox token' writes it")
-	flags.StringVar(&s.state, "state", "", "the `DIR` for counts, overrides and the journal (default: one for this rules file, in the user's state folder)")
-	flags.StringVar(&s.redis, "redis", "", "the `URL` of a Redis for fleet limits, overrides and the journal")
-	flags.StringVar(&s.namespace, "namespace", "", "a `NAME` that keeps this service apart from others on the same Redis")
-	flags.StringVar(&s.instance, "instance", "", "this instance's `NAME` in the journal and the fleet")
+	flags.StringArrayVarP(&s.Files, "file", "f", []string{app.DefaultFile}, "the rules `FILE`, or a folder of them; repeat it for more")
+	flags.StringVar(&s.Panel, "panel", app.DefaultPanel, "the panel's `ADDR`; any but loopback needs a token")
+	flags.StringVar(&s.TokenFile, "token-file", "", "a `FILE` with the panel's token, in place of FUSEBOX_TOKEN")
+	flags.StringVar(&s.Tokens, "tokens", "", "a `FILE` of named tokens with roles, as 'fusebox token' writes it")
+	flags.StringVar(&s.State, "state", "", "the `DIR` for counts, overrides and the journal (default: one for this rules file, in the user's state folder)")
+	flags.StringVar(&s.Redis, "redis", "", "the `URL` of a Redis for fleet limits, overrides and the journal")
+	flags.StringVar(&s.Namespace, "namespace", "", "a `NAME` that keeps this service apart from others on the same Redis")
+	flags.StringVar(&s.Instance, "instance", "", "this instance's `NAME` in the journal and the fleet")
 	flags.StringVar(&s.accessLog, "access-log", "", "append a JSON line for each request and decision to this `FILE`; - is standard output")
-	flags.StringVar(&s.notify, "notify", "", "POST a message to this `URL` when trouble begins or ends, and for overrides and reloads")
-	flags.StringVar(&s.notifyFormat, "notify-format", "",
+	flags.StringVar(&s.Notify, "notify", "", "POST a message to this `URL` when trouble begins or ends, and for overrides and reloads")
+	flags.StringVar(&s.NotifyFormat, "notify-format", "",
 		"the messages' `FORMAT`: json, slack, discord, teams or google-chat (default: from the URL's host)")
 	flags.DurationVar(&s.drain, "drain", 0, "on SIGTERM, fail /healthz at once but go on accepting requests for this `DURATION`")
 	return cmd
 }
 
 func (s *serveFlags) run(ctx context.Context) (err error) {
-	if s.namespace != "" && s.redis == "" {
-		return usagef("--namespace needs --redis")
-	}
 	if s.drain < 0 {
 		return usagef("--drain cannot be negative")
 	}
-	format, err := notify.ParseFormat(s.notifyFormat)
-	if err != nil {
-		return usagef("--notify-format: %w", err)
-	}
-	if format != "" && s.notify == "" {
-		return usagef("--notify-format needs --notify")
-	}
-	notifier, err := notify.New(s.notify, format, s.log)
-	if err != nil {
-		return usagef("--notify: %w", err)
-	}
-	file, err := config.Load(s.files...)
+	file, err := config.Load(s.Files...)
 	if err == nil {
 		err = s.needRoutes(file)
 	}
 	if err != nil {
 		return err
 	}
-	gate, named, err := s.panelGate()
-	if err != nil {
-		return err
-	}
-	panelListener, err := listenPanel(ctx, s.panel, gate)
-	if err != nil {
-		return err
-	}
-	defer panelListener.Close()
-
 	opts := proxy.Options{Logger: s.log}
 	if s.accessLog != "" {
 		if opts.AccessLog, err = accesslog.Open(s.accessLog, s.log); err != nil {
@@ -116,18 +90,12 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 		}
 		defer func() { err = errors.Join(err, opts.AccessLog.Close()) }()
 	}
-	store, local, err := s.openStores()
+	host, err := app.Open(ctx, s.Settings, file.Rules, fusebox.Options{Logger: s.log})
 	if err != nil {
 		return err
 	}
-	box, err := fusebox.New(file.Rules, &fusebox.Options{
-		Store: store, LocalStore: local, Logger: s.log, Instance: s.instance, OnEvent: notifier.OnEvent,
-	})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, box.Close()) }()
-	running, err := openServices(ctx, box, file, opts)
+	defer func() { err = errors.Join(err, host.Close()) }()
+	running, err := openServices(ctx, host.Box, file, opts)
 	if err != nil {
 		return file.Locate(err)
 	}
@@ -136,18 +104,13 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	var background sync.WaitGroup
 	defer background.Wait()
 	defer stop()
-	s.watchRules(ctx, &background, box, running)
-	if named != nil {
-		go named.Watch(ctx, box.NoteTokens)
-	}
-	panel := panelServer(ctx, box, running.sections, gate, s.log)
-	defer panel.Close()
-	background.Go(func() { servePanel(panel, panelListener, s.log) })
+	s.watchRules(ctx, &background, host.Box, running)
+	host.Start(ctx, running.sections)
 
-	s.log.LogAttrs(ctx, slog.LevelInfo, "serving", append(running.addresses, slog.String("panel", "http://"+panelListener.Addr().String()), slog.String("rules", s.rulesName()))...)
+	where := append(running.addresses, slog.String("panel", host.PanelURL()), slog.String("rules", s.rulesName()))
+	s.log.LogAttrs(ctx, slog.LevelInfo, "serving", where...)
 	serving, stopServing := s.afterDrain(ctx)
 	defer stopServing()
-	background.Go(func() { notifier.Run(serving, box, store) })
 	return running.serve(ctx, serving)
 }
 
@@ -166,7 +129,7 @@ func (s *serveFlags) afterDrain(ctx context.Context) (context.Context, context.C
 	}
 }
 
-func (s *serveFlags) rulesName() string { return strings.Join(s.files, ", ") }
+func (s *serveFlags) rulesName() string { return strings.Join(s.Files, ", ") }
 
 func (s *serveFlags) needRoutes(file config.File) error {
 	if !hasProxy(file) && file.Decide == nil {
@@ -196,7 +159,7 @@ func (s *serveFlags) watchRules(ctx context.Context, background *sync.WaitGroup,
 				case <-watching.Done():
 				}
 			})
-			config.Watch(watching, s.files, apply, box.RefuseReload)
+			config.Watch(watching, s.Files, apply, box.RefuseReload)
 		}
 	})
 }

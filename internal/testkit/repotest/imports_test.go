@@ -19,6 +19,7 @@ func layerOf(importPath string) int {
 			"internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
 			"rules", "fusehttp", "fusegrpc", "fusesql", "fuseprom", "fuseotel", "diskstore", "redisstore"},
 		{"internal/proxy", "internal/decide", "internal/replay", "internal/cli", "internal/notify", "internal/tokens", "panel"},
+		{"internal/app", "fuseapp"},
 		{"cmd", "examples"},
 		{"internal/testkit", "bench"}, // on top, so that besides these only tests import them
 	}

@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"context"
@@ -23,33 +23,34 @@ import (
 	"github.com/fusebox/fusebox/panel"
 )
 
-// readToken returns the panel's token: from the file, if one is named, else from FUSEBOX_TOKEN.
-func readToken(file string) (string, error) {
+// Token returns the panel's token: from the file, if one is named, else from FUSEBOX_TOKEN.
+func (s Settings) Token() (string, error) {
+	file := s.TokenFile
 	if file == "" {
 		return strings.TrimSpace(os.Getenv("FUSEBOX_TOKEN")), nil
 	}
 	data, err := os.ReadFile(file)
 	if err != nil {
-		return "", fmt.Errorf("--token-file: %w", err)
+		return "", fmt.Errorf("%s: %w", s.name("token-file"), err)
 	}
 	token := strings.TrimSpace(strings.TrimPrefix(string(data), "\uFEFF"))
 	if token == "" || strings.ContainsAny(token, "\r\n\x00") {
-		return "", fmt.Errorf("--token-file: %s must hold the token on one line of UTF-8 text", file)
+		return "", fmt.Errorf("%s: %s must hold the token on one line of UTF-8 text", s.name("token-file"), file)
 	}
 	return token, nil
 }
 
-// panelGate says who may use the panel. Without any token, that is whoever reaches it.
-// It also returns the file of --tokens, or nil.
-func (s *serveFlags) panelGate() (adminapi.Gate, *tokens.File, error) {
-	token, err := readToken(s.tokenFile)
-	gate := adminapi.Gate{Token: token, Authorized: token == "" && s.tokens == ""}
-	if err != nil || s.tokens == "" {
+// Gate says who may use the panel. Without any token, that is whoever reaches it.
+// It also returns the file of named tokens, or nil.
+func (s Settings) Gate(log *slog.Logger) (adminapi.Gate, *tokens.File, error) {
+	token, err := s.Token()
+	gate := adminapi.Gate{Token: token, Authorized: token == "" && s.Tokens == ""}
+	if err != nil || s.Tokens == "" {
 		return gate, nil, err
 	}
-	named, err := tokens.Open(s.tokens, s.log)
+	named, err := tokens.Open(s.Tokens, log)
 	if err != nil {
-		return gate, nil, fmt.Errorf("--tokens: %w", err)
+		return gate, nil, fmt.Errorf("%s: %w", s.name("tokens"), err)
 	}
 	gate.Identify = named.Identify
 	return gate, named, nil
@@ -66,26 +67,34 @@ func panelOptions(gate adminapi.Gate, sections func() string) *panel.Options {
 	return opts
 }
 
-// listenPanel opens the panel's address, which may be written as the URL that the other commands take.
-func listenPanel(ctx context.Context, address string, gate adminapi.Gate) (net.Listener, error) {
-	addr, err := net.ResolveTCPAddr("tcp", strings.TrimSuffix(strings.TrimPrefix(address, "http://"), "/"))
+// Listen opens the panel's address, which may be written as the URL that the other commands take.
+func (s Settings) Listen(ctx context.Context, gate adminapi.Gate) (net.Listener, error) {
+	addr, err := net.ResolveTCPAddr("tcp", strings.TrimSuffix(strings.TrimPrefix(s.Panel, "http://"), "/"))
 	if err != nil {
-		return nil, usagef("--panel: %w; write HOST:PORT, such as 127.0.0.1:8081", err)
+		return nil, settingErrorf("%s: %w; write HOST:PORT, such as %s", s.name("panel"), err, DefaultPanel)
 	}
 	if gate.Authorized && !addr.IP.IsLoopback() {
-		return nil, fmt.Errorf("--panel %s can be reached from other machines, so it needs a token: set FUSEBOX_TOKEN or --token-file, or --tokens", address)
+		return nil, fmt.Errorf(
+			"%s %s can be reached from other machines, so it needs a token: set FUSEBOX_TOKEN or %s, or %s",
+			s.name("panel"), s.Panel, s.name("token-file"), s.name("tokens"))
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr.String())
 	if err != nil {
-		return nil, fmt.Errorf("%w; give the panel another address with --panel", err)
+		return nil, fmt.Errorf("%w; give the panel another address with %s", err, s.name("panel"))
 	}
 	return listener, nil
 }
 
-// panelServer offers the dashboard, the admin API, /metrics and /healthz, which fails once serving has ended.
-func panelServer(serving context.Context, box *fusebox.Box, sections func() string, gate adminapi.Gate, log *slog.Logger) *http.Server {
+// PanelServer offers the dashboard, the admin API, /metrics and /healthz, which fails once serving has ended.
+func PanelServer(
+	serving context.Context, box *fusebox.Box, sections func() string, gate adminapi.Gate, log *slog.Logger,
+) *http.Server {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(fuseprom.NewCollector(box), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(
+		fuseprom.NewCollector(box),
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 
 	mux := http.NewServeMux()
 	mux.Handle("/", panel.New(box, panelOptions(gate, sections)))
@@ -103,8 +112,8 @@ func panelServer(serving context.Context, box *fusebox.Box, sections func() stri
 	}
 }
 
-// servePanel only logs a failure: traffic goes on without the panel.
-func servePanel(server *http.Server, listener net.Listener, log *slog.Logger) {
+// ServePanel only logs a failure: traffic goes on without the panel.
+func ServePanel(server *http.Server, listener net.Listener, log *slog.Logger) {
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		log.Error("the panel has stopped", "error", err)
 	}

@@ -1,8 +1,9 @@
-package main
+package app
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -12,32 +13,32 @@ import (
 )
 
 // openStores returns the Box's store and, beside Redis, the state folder. A folder that cannot be opened is nil.
-func (s *serveFlags) openStores() (store, local fusebox.Store, err error) {
-	if s.redis == "" {
-		return s.openFolder("overrides, counts and the journal"), nil, nil
+func (s Settings) openStores(log *slog.Logger) (store, local fusebox.Store, err error) {
+	if s.Redis == "" {
+		return s.openFolder(log, "overrides, counts and the journal"), nil, nil
 	}
-	store, err = redisstore.Open(s.redis, &redisstore.Options{Namespace: s.namespace})
+	store, err = redisstore.Open(s.Redis, &redisstore.Options{Namespace: s.Namespace})
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, fmt.Errorf("%s: %w", s.name("redis"), err)
 	}
-	return store, s.openFolder("the counts of limits with scope: instance"), nil
+	return store, s.openFolder(log, "the counts of limits with scope: instance"), nil
 }
 
-func (s *serveFlags) openFolder(keeps string) (store fusebox.Store) {
+func (s Settings) openFolder(log *slog.Logger, keeps string) (store fusebox.Store) {
 	dir, err := s.stateDir()
 	if err == nil {
 		store, err = diskstore.Open(dir)
 	}
 	if err != nil {
-		s.log.Warn(keeps+" will not survive a restart; name a folder with --state", "error", err)
+		log.Warn(keeps+" will not survive a restart; name a folder with "+s.name("state"), "error", err)
 	}
 	return store
 }
 
 // stateDir follows the XDG convention, with a folder for each rules file.
-func (s *serveFlags) stateDir() (string, error) {
-	if s.state != "" {
-		return s.state, nil
+func (s Settings) stateDir() (string, error) {
+	if s.State != "" {
+		return s.State, nil
 	}
 	base := os.Getenv("XDG_STATE_HOME")
 	if base == "" {
@@ -47,7 +48,7 @@ func (s *serveFlags) stateDir() (string, error) {
 		}
 		base = filepath.Join(home, ".local", "state")
 	}
-	path, err := filepath.Abs(s.files[0])
+	path, err := filepath.Abs(s.Files[0])
 	sum := sha256.Sum256([]byte(path))
 	return filepath.Join(base, "fusebox", fmt.Sprintf("%s-%x", filepath.Base(path), sum[:6])), err
 }
