@@ -25,6 +25,13 @@ type TransportOptions struct {
 	Cost func(*http.Request) int
 	// Idempotent declares a request safe to repeat although its method is not.
 	Idempotent func(*http.Request) bool
+	// Classify judges each response, such as a 410 or a 200 that holds an error. Nil leaves that to the status.
+	// An error is the attempt's outcome, and takes marks: [fusebox.Benign] is a success, and
+	// [fusebox.Permanent] a failure that is not retried. The caller still gets the response, and not that error.
+	//
+	// It may read up to 1 MiB of the body, which the caller can then read again. It should
+	// not read a stream, since the caller waits for it. It may be called concurrently.
+	Classify func(*http.Response) error
 }
 
 // Transport returns a RoundTripper that sends each request under g.
@@ -64,7 +71,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	g := t.guardFor(r)
 	call := &httpsend.Call{
 		Idempotent: httpguard.IsIdempotent(r.Method) || t.opts.Idempotent != nil && t.opts.Idempotent(r),
-		Hedge:      httpsend.CanHedge(r), Budget: &t.bodies,
+		Hedge:      httpsend.CanHedge(r), Budget: &t.bodies, Classify: t.opts.Classify,
 		Source: httpguard.SourceOf(r, netip.Addr{}),
 	}
 	if timeout := g.Timeout(); timeout > 0 {

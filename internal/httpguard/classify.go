@@ -67,6 +67,11 @@ func Classify(status int, h http.Header) error {
 		return nil
 	}
 	err = Marked(err, saysShed(h), h[RetriedHeader] != nil)
+	return WithRetryAfter(err, h)
+}
+
+// WithRetryAfter marks a response's outcome with the wait that its header asks for, if it does.
+func WithRetryAfter(err error, h http.Header) error {
 	if wait := RetryAfter(h.Values); wait > 0 {
 		return fusebox.RetryAfter(err, wait)
 	}

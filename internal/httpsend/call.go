@@ -90,6 +90,8 @@ type Call struct {
 	BodyIdleTimeout time.Duration
 	// Budget, if set, bounds the memory in which this call and others keep their bodies.
 	Budget *BodyBudget
+	// Classify, if set, may give a verdict on a response in place of that of its status.
+	Classify func(*http.Response) error
 	// Quotas has the latest quota of each limit that any guard has reported.
 	Quotas []fusebox.Decision
 
@@ -221,7 +223,8 @@ func (c *Call) run(
 type reply struct {
 	res       *http.Response
 	err       error
-	delivered bool // the request may have reached a server
+	verdict   error // from Classify
+	delivered bool  // the request may have reached a server
 }
 
 func (c *Call) attempts(
@@ -262,7 +265,7 @@ func (c *Call) attempts(
 // judge decides what follows an attempt, and makes its reply fit to be returned.
 // The sources are the permit's, and allSources include those of the guards further out.
 func (c *Call) judge(permit fusebox.Permit, got *reply, sources, allSources []string, attemptsLeft bool) drive.Verdict {
-	worthRetrying := retryable(got.res, got.err)
+	worthRetrying := got.retryable()
 	again := attemptsLeft && worthRetrying && c.bodyReplayable()
 	// The retry may yet be denied, and then this response is returned. And a
 	// Retry-After must reach the guard now, not when the caller closes the body.
@@ -275,7 +278,7 @@ func (c *Call) judge(permit fusebox.Permit, got *reply, sources, allSources []st
 		}
 	}
 	got.err = drive.OrTimeout(permit.Context(), got.err)
-	outcome := c.classify(got.res, got.err, got.delivered)
+	outcome := c.classify(*got)
 	switch {
 	case again && c.rewindBody():
 		if got.err == nil {
@@ -298,21 +301,25 @@ func (c *Call) attempt(permit fusebox.Permit, outer Permits, next AttemptFunc) (
 		}
 	}
 	res, err := next(permit.Context(), outer.with(permit))
-	return permit, reply{res: res, err: err}
+	return permit, c.replyOf(res, err)
 }
 
 // retryable reports whether another attempt might succeed.
-func retryable(res *http.Response, err error) bool {
-	if err != nil {
-		return !errors.Is(err, fusebox.ErrRejected)
+func (got reply) retryable() bool {
+	switch {
+	case got.err != nil:
+		return !errors.Is(got.err, fusebox.ErrRejected)
+	case got.verdict != nil:
+		return got.outcome() != nil
 	}
-	return httpguard.Retryable(res)
+	return httpguard.Retryable(got.res)
 }
 
 // classify returns the outcome of an attempt, to report to a guard.
-func (c *Call) classify(res *http.Response, err error, delivered bool) error {
+func (c *Call) classify(got reply) error {
+	err := got.err
 	if err == nil {
-		err = httpguard.Classify(res.StatusCode, res.Header)
+		err = got.outcome()
 		if err == nil {
 			return nil
 		}
@@ -322,7 +329,7 @@ func (c *Call) classify(res *http.Response, err error, delivered bool) error {
 		return httpguard.ClientFault(requestErr)
 	case errors.Is(err, ErrStaleConn):
 		return fusebox.Neutral(err)
-	case !delivered && !errors.Is(err, fusebox.ErrRejected):
+	case !got.delivered && !errors.Is(err, fusebox.ErrRejected):
 		return fusebox.Unsent(err)
 	}
 	return err

@@ -28,15 +28,17 @@ func (c *Call) hedge(
 	race := drive.Race[reply]{
 		Try: func(ctx context.Context, permit fusebox.Permit) (reply, bool) {
 			c.recordPermit(permit)
-			res, err := next(ctx, outer.with(permit))
-			return reply{res: res, err: err}, err == nil && !retryable(res, nil)
+			got := c.replyOf(next(ctx, outer.with(permit)))
+			return got, got.err == nil && !got.retryable()
 		},
 		Discard: func(permit fusebox.Permit, got reply) error {
 			if got.err == nil {
 				defer got.res.Body.Close()
 				permit.SetStatus(got.res.StatusCode)
 			}
-			return c.classify(got.res, drive.OrTimeout(permit.Context(), got.err), true)
+			got.err = drive.OrTimeout(permit.Context(), got.err)
+			got.delivered = true
+			return c.classify(got)
 		},
 	}
 	finish := race.Run(first, after)

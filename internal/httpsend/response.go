@@ -46,17 +46,27 @@ func Buffer(res *http.Response) (bool, error) {
 		return false, fmt.Errorf("%w, and its body took over %v", httpguard.StatusError(res.StatusCode), bufferTimeout)
 	}
 	if err == nil && len(data) > MaxBuffered {
-		res.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.MultiReader(bytes.NewReader(data), body), body}
+		res.Body = rejoin(data, body)
 		return false, nil
 	}
-	_ = body.Close() // nothing more can be read
-	buffered := new(BufferedBody)
-	buffered.Reset(data)
-	res.Body = buffered
+	res.Body = closeAndKeep(data, body)
 	return err == nil, err
+}
+
+// rejoin puts back what has been read of a body.
+func rejoin(read []byte, rest io.ReadCloser) io.ReadCloser {
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(read), rest), rest}
+}
+
+// closeAndKeep closes a body from which nothing more can be read, and returns what was.
+func closeAndKeep(read []byte, ended io.Closer) *BufferedBody {
+	_ = ended.Close()
+	body := new(BufferedBody)
+	body.Reset(read)
+	return body
 }
 
 // watchBuffered returns the outcome of a response that has arrived whole.
