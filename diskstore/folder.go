@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -31,6 +34,25 @@ const (
 // remounted is found again. On Windows a Root also lets a writer rename a file
 // that a reader has open, so readers need no lock on any system.
 type folder string
+
+func (f folder) readFile(name string) ([]byte, fs.FileInfo, error) {
+	return f.readEnd(name, math.MaxInt64)
+}
+
+// readEnd returns a file or, if it is longer than most bytes, its end.
+func (f folder) readEnd(name string, most int64) ([]byte, fs.FileInfo, error) {
+	file, err := os.OpenInRoot(string(f), name)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, nil, err
+	}
+	data, err := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-most), most))
+	return data, info, err
+}
 
 // locked runs work while it holds the named lock. The system frees the lock of
 // a process that dies, so there is never a stale one to clear.

@@ -101,7 +101,7 @@ func (d *disk) Journal(ctx context.Context, name string, n int) ([]store.Entry, 
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		data, info, err := d.folder.readJournal(file)
+		data, info, err := d.folder.readEnd(file, maxJournalFile)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -113,20 +113,6 @@ func (d *disk) Journal(ctx context.Context, name string, n int) ([]store.Entry, 
 		entries, newer = append(entries, decodeLines(data, name, n-len(entries))...), info
 	}
 	return entries, nil
-}
-
-func (f folder) readJournal(name string) ([]byte, fs.FileInfo, error) {
-	file, err := os.OpenInRoot(string(f), name)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, nil, err
-	}
-	data, err := io.ReadAll(io.NewSectionReader(file, max(0, info.Size()-maxJournalFile), maxJournalFile))
-	return data, info, err
 }
 
 // decodeLines returns the last n entries that match, newest first. It skips what it cannot read.

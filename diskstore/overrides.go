@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -279,20 +278,6 @@ func (f folder) stillHas(read overridesFile) bool {
 	}
 	raw, _, err := f.readFile(overridesName)
 	return err == nil && bytes.Equal(raw, read.raw)
-}
-
-func (f folder) readFile(name string) ([]byte, fs.FileInfo, error) {
-	file, err := os.OpenInRoot(string(f), name)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, nil, err
-	}
-	raw, err := io.ReadAll(file)
-	return raw, info, err
 }
 
 // readOverrides takes a missing file as an empty one.
