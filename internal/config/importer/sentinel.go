@@ -46,16 +46,33 @@ func Sentinel(sources []Source) (Result, error) {
 func (c *conversion) sentinelRules(sources []Source) (rules []object) {
 	for _, source := range sources {
 		if doc := c.jsonDocument(source); doc != nil {
-			items := doc.Content
-			if doc.Kind != yaml.SequenceNode {
-				items = []*yaml.Node{doc}
-			}
-			for _, item := range items {
+			for _, item := range c.sentinelItems(source.name, doc) {
 				rules = append(rules, c.sentinelRule(source.name, item))
 			}
 		}
 	}
 	return rules
+}
+
+// sentinelItems returns the rules in a list, or the one that a document is.
+// Sentinel's dashboard replies with either under "data", beside whether the request succeeded.
+func (c *conversion) sentinelItems(file string, doc *yaml.Node) []*yaml.Node {
+	if doc.Kind == yaml.SequenceNode {
+		return doc.Content
+	}
+	reply := c.object(file, doc)
+	data, wrapped := reply.all["data"]
+	if !reply.flag("success", true) {
+		c.failf(reply.at, "this is an error from Sentinel's dashboard, and has no rules: %q", reply.text("msg"))
+		return nil
+	}
+	switch {
+	case !wrapped:
+		return []*yaml.Node{doc}
+	case data.node.Kind == yaml.SequenceNode:
+		return data.node.Content
+	}
+	return []*yaml.Node{data.node}
 }
 
 // sentinelRule reads one rule. Sentinel's dashboard puts some kinds under "rule", beside the machine that they are for.

@@ -175,8 +175,16 @@ func TestSentinelPacingDecidesAsTheOriginal(t *testing.T) {
 func TestTheDashboardsExportMeansTheSameAsTheRulesInIt(t *testing.T) {
 	const rule = `{"resource": "search", "paramIdx": 0, "count": 5, "durationInSec": 1}`
 	bare, _ := load(t, "a.json", "["+rule+"]")
-	exported, result := load(t, "a.json", `[{"id": 1, "app": "shop", "ip": "10.0.0.1", "port": 8719, "rule": `+rule+`}]`)
-	if len(exported.Rules.Limits) != 1 || !reflect.DeepEqual(exported.Rules, bare.Rules) {
-		t.Errorf("got\n%s", result.YAML)
+	const entity = `{"id": 1, "app": "shop", "ip": "10.0.0.1", "port": 8719, "rule": ` + rule + `}`
+	for _, export := range []string{
+		`[` + entity + `]`,
+		`{"success": true, "code": 0, "msg": "success", "data": [` + entity + `]}`,
+		`{"data": [` + rule + `]}`,
+		`{"data": ` + entity + `}`,
+	} {
+		exported, result := load(t, "a.json", export)
+		if len(exported.Rules.Limits) != 1 || !reflect.DeepEqual(exported.Rules, bare.Rules) {
+			t.Errorf("%s gave\n%s", export, result.YAML)
+		}
 	}
 }
