@@ -91,6 +91,11 @@ func TestAStreamIsReadOnForABoundedTimeAfterItsClientLeaves(t *testing.T) {
 }
 
 func TestAChatStreamIsAskedForItsUsageWhichOnlyAClientThatAskedSees(t *testing.T) {
+	onEachSide(t, testAskingForUsage)
+}
+
+func testAskingForUsage(t *testing.T, serve func(*fusebox.Box, http.HandlerFunc) (*http.Client, string)) {
+	t.Helper()
 	long := "data: {\"choices\":[{\"delta\":{\"content\":\"" + strings.Repeat("_tokens", 9000) + "\"}}]}\n\n"
 	filtered := "data: {\"choices\":[],\"prompt_filter_results\":[]}\n\n"
 	for _, c := range []struct {
@@ -106,11 +111,11 @@ func TestAChatStreamIsAskedForItsUsageWhichOnlyAClientThatAskedSees(t *testing.T
 	} {
 		box := metered(t, "LLM")
 		var sent []byte
-		url := webtest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		client, url := serve(box, func(w http.ResponseWriter, r *http.Request) {
 			sent, _ = io.ReadAll(r.Body)
 			responds(filtered+long+usageChunk+lastChunk, "Content-Type: text/event-stream")(w, r)
 		})
-		res := webtest.Do(clientOf(t, box, webtest.Client(t, false)), http.MethodPost, url+c.path, strings.NewReader(c.body))
+		res := webtest.Do(client, http.MethodPost, url+c.path, strings.NewReader(c.body))
 		want := filtered + long + lastChunk
 		if c.seesUsage {
 			c.want = c.body

@@ -11,6 +11,7 @@ import (
 	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
 // Options adjust [Middleware]. Every field may be left out.
@@ -92,6 +93,11 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		ctx = fusebox.WithPriority(ctx, m.opts.Priority(r))
 	}
 	out := new(writer)
+	if httpwatch.ReadsBody(m.guard.SettleFrom()) {
+		out.usage = &usageReader{ctx: httpwatch.Linger(ctx)}
+		ctx = out.usage.ctx
+		defer out.usage.ctx.Release()
+	}
 	out.chain.Begin(ctx, &m.lots)
 	source := m.sourceOf(r)
 	ctx = m.inherit(&out.chain, r, source.Client)
@@ -120,7 +126,9 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		_ = out.watch.Abandon(outcome) // in case of a panic or a timeout
 	}()
+	out.usage.ask(inner, out.sources)
 	m.next.ServeHTTP(out, inner)
+	out.usage.end(out)
 
 	var truncated bool
 	if truncated, outcome = out.finish(); truncated {

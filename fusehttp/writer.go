@@ -34,6 +34,7 @@ type writer struct {
 	request    *http.Request
 	permit     fusebox.Permit
 	sources    []string // of the real cost
+	usage      *usageReader
 	upload     *httpguard.Upload
 	// header is the handler's: under a timeout, a copy of base's.
 	header    http.Header
@@ -141,6 +142,7 @@ func (w *writer) begin(status int) {
 	w.status = status
 	httpguard.Mark(status, w.header, &w.chain)
 	w.watch = httpwatch.WatchResponse(w.permit, w.sources, w.request.Method, status, w.header)
+	w.usage.begin(w)
 	if left := w.header["X-Ratelimit-Remaining"]; len(left) > 0 && !slices.Equal(left, w.quotaLeft) {
 		httpguard.SetPermitQuota(w.header, w.permit) // the handler has set a quota of its own
 	}
@@ -241,7 +243,16 @@ func (w *writer) Write(p []byte) (written int, err error) {
 	if !w.claim(http.StatusOK) {
 		return 0, fusebox.ErrTimeout
 	}
-	defer func() { _, _ = w.watch.Write(p[:written]) }() // it never fails
+	if w.usage.isReadingOn() {
+		return w.usage.write(w, p)
+	}
+	written, err = w.send(p)
+	_, _ = w.watch.Write(p[:written]) // it never fails
+	return written, err
+}
+
+// send writes to the client, in parts that each have the stall timeout.
+func (w *writer) send(p []byte) (written int, err error) {
 	err = w.paused(func() error {
 		for {
 			w.extendDeadline()
@@ -268,17 +279,32 @@ func (w *writer) FlushError() error {
 }
 
 // paused runs a write with the permit paused, since it waits on the client.
+// While a response is read on, it hides that the client has left.
 func (w *writer) paused(write func() error) error {
+	if w.usage.isReadingOn() && w.usage.ctx.Left() {
+		return w.usage.ctx.Err()
+	}
 	w.permit.Pause()
 	defer w.permit.Resume()
 	err := write()
 	if w.stall.Load() > 0 {
 		_ = w.control.SetWriteDeadline(time.Time{}) // over HTTP/2 it would also end an idle stream
 	}
-	if err != nil && !errors.Is(err, http.ErrBodyNotAllowed) && !errors.Is(err, http.ErrContentLength) && !errors.Is(err, http.ErrNotSupported) {
-		w.writeErr = err
+	if err == nil || isMisuse(err) {
+		return err
 	}
+	if w.usage.isReadingOn() {
+		w.usage.ctx.Leave()
+		return w.usage.ctx.Err()
+	}
+	w.writeErr = err
 	return err
+}
+
+// isMisuse reports whether a write failed through the handler's fault, and not the client's.
+func isMisuse(err error) bool {
+	return errors.Is(err, http.ErrBodyNotAllowed) || errors.Is(err, http.ErrContentLength) ||
+		errors.Is(err, http.ErrNotSupported)
 }
 
 func (w *writer) extendDeadline() {

@@ -13,58 +13,34 @@ import (
 	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
-// readOnFor is how long a response is read after its caller has left. A stream tells its cost
-// last, so a client could otherwise take nearly all of it, hang up, and pay only the estimate.
-const readOnFor = 30 * time.Second
-
 // readsOn reports whether a response is to be read to its cost even if its caller leaves.
 func readsOn(res *http.Response, sources []string) bool {
-	return httpwatch.ReadsBody(sources) && res.StatusCode/100 == 2 && !inMemory(res.Body) &&
-		httpguard.FramingOf(res.Header) == httpguard.NotFramed
+	return httpwatch.ReadsOn(res.StatusCode, res.Header, sources) && !inMemory(res.Body)
 }
 
-// roundTrip sends out. If the response is one to read on, its body outlives out's context by readOnFor.
+// roundTrip sends out. If the response is one to read on, its body outlives out's context by httpwatch.ReadOnFor.
 func roundTrip(rt http.RoundTripper, out *http.Request, sources []string) (*http.Response, error) {
 	if !httpwatch.ReadsBody(sources) {
 		return rt.RoundTrip(out)
 	}
-	ctx := out.Context()
-	detached, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
-	abort := func() { cancel(context.Cause(ctx)) }
-	stop := context.AfterFunc(ctx, abort)
-	res, err := rt.RoundTrip(out.WithContext(detached))
+	ctx := httpwatch.Linger(out.Context())
+	res, err := rt.RoundTrip(out.WithContext(ctx))
 	if err == nil && res.StatusCode == http.StatusSwitchingProtocols {
-		stop() // the connection outlives its request's context in any case
-		return res, nil
+		ctx.Detach()
+		return res, nil // the connection outlives its request's context in any case
 	}
 	if err != nil || res.Body == nil || res.Body == http.NoBody {
-		stop()
-		cancel(nil)
 		if errors.Is(err, context.Canceled) && ctx.Err() != nil {
 			err = ctx.Err() // which may be a deadline
 		}
+		ctx.Release()
 		return res, err
 	}
-	if readsOn(res, sources) && stop() {
-		stop = context.AfterFunc(ctx, func() {
-			if !drive.TimedOut(ctx) {
-				waitOrDone(detached, readOnFor)
-			}
-			abort()
-		})
+	if readsOn(res, sources) {
+		ctx.ReadOn(func() bool { return false }) // a readOnBody closes the body once its cost is known
 	}
-	res.Body = &detachedBody{res.Body, func() {
-		stop()
-		cancel(nil)
-	}}
+	res.Body = &detachedBody{res.Body, ctx.Release}
 	return res, nil
-}
-
-func waitOrDone(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }
 
 // A detachedBody releases its request's context when it ends.
@@ -172,13 +148,13 @@ func (b *readOnBody) pump() {
 	}
 }
 
-// endWhenDue ends the body of a caller that has left: now if its cost is known, and otherwise after readOnFor.
+// endWhenDue ends the body of a caller that has left: now if its cost is known, and otherwise after httpwatch.ReadOnFor.
 func (b *readOnBody) endWhenDue() {
 	if b.inner.costIsFinal() {
 		b.end()
 		return
 	}
-	timer := time.AfterFunc(readOnFor, b.end)
+	timer := time.AfterFunc(httpwatch.ReadOnFor, b.end)
 	context.AfterFunc(b.ended, func() { timer.Stop() })
 }
 
