@@ -18,6 +18,9 @@ import (
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
+// frozenAddr is never dialled. It is no name, since go-redis would look that up, which fake time does not allow.
+const frozenAddr = "127.0.0.1:1"
+
 // frozen connects to a server that takes everything and says nothing.
 func frozen(context.Context, string, string) (net.Conn, error) {
 	client, server := net.Pipe()
@@ -29,7 +32,7 @@ func TestAFrozenRedisHoldsAHandlerOnlyUntilTheGuardsTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const timeout = 200 * time.Millisecond
 		box := webtest.NewBox(t, fusebox.Rules{Guards: map[string]fusebox.Policy{"api": {Timeout: timeout}}})
-		rdb := redis.NewClient(&redis.Options{Dialer: frozen, ContextTimeoutEnabled: true})
+		rdb := redis.NewClient(&redis.Options{Addr: frozenAddr, Dialer: frozen, ContextTimeoutEnabled: true})
 		defer rdb.Close()
 		handler := func(w http.ResponseWriter, r *http.Request) {
 			ctx, cancel := fusehttp.WithDeadline(r.Context())
