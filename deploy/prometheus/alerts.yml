@@ -55,6 +55,13 @@ groups:
         annotations:
           summary: "A reload was refused, or instances run different rules. Run: fusebox status"
 
+      - alert: FuseboxCallsUnprotected
+        expr: rate(fusebox_no_rules_calls_total[15m]) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses a {{ $labels.kind }} that its rules lack, so those calls all pass. Run: fusebox status"
+
       - alert: FuseboxWebhookFailing
         expr: fusebox_webhook_failing == 1
         for: 5m

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/fusebox/fusebox/fuseapp"
 	"github.com/fusebox/fusebox/internal/testkit/redistest"
 	"github.com/fusebox/fusebox/internal/testkit/testtool"
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
@@ -184,7 +185,18 @@ func TestAlertsFireOnTroubleAndEveryPanelHasData(t *testing.T) {
 
 	serve.signal(t, syscall.SIGKILL)
 	fires("FuseboxDown", `job="serve"`)
-	tested := append(slices.Collect(maps.Keys(causes)), "FuseboxDown")
+
+	// Only code can use a name that the rules lack, so a Go service takes over the target.
+	t.Setenv("FUSEBOX_PANEL", servePanel)
+	t.Setenv("FUSEBOX_STATE", filepath.Join(dir, "state"))
+	service, err := fuseapp.Start(t.Context(), write(t, rules, "guards: {renamed: {}}"))
+	webtest.Must(t, err)
+	defer service.Close()
+	_, err = service.Guard("stock").Check(t.Context())
+	webtest.Must(t, err)
+	fires("FuseboxCallsUnprotected", `job="serve", kind="guard"`)
+
+	tested := append(slices.Collect(maps.Keys(causes)), "FuseboxDown", "FuseboxCallsUnprotected")
 	for _, name := range submatches(`- alert: (\w+)`, read(t, deploy+"prometheus/alerts.yml")) {
 		if !slices.Contains(tested, name) {
 			t.Errorf("nothing makes %s fire", name)
