@@ -1,7 +1,7 @@
 // Command calls times Fusebox's calls in one process beside its peers', in
 // turn and on the same work, and measures its memory under a flood of keys.
 //
-// Every call must be admitted, and Fusebox counts as it does in production.
+// Every call must be admitted, or else every call rejected, and Fusebox counts as it does in production.
 package main
 
 import (
@@ -18,7 +18,7 @@ import (
 	"time"
 )
 
-// A call reports whether it was admitted. Its argument differs from call to call.
+// A call reports whether it ended as its work expects. Its argument differs from call to call.
 type call func(i int) bool
 
 type contender struct {
@@ -28,28 +28,34 @@ type contender struct {
 
 // A work is done by Fusebox, which is listed first, and by its peers.
 type work struct {
-	name       string
-	contenders []contender
+	name string
+	// prepare is called for one work at a time, so that none runs beside another's keys.
+	prepare func() []contender
 }
 
 func main() {
 	rounds := flag.Int("rounds", 15, "runs of each contender, taken in turn")
 	span := flag.Duration("for", 150*time.Millisecond, "the length of each run")
 	only := flag.String("only", "", "run only the work whose name has this `text`")
+	brief := flag.Bool("brief", false, "make one short run of each, to see that it works")
 	flag.Parse()
+	if *brief {
+		*rounds = 1
+		*span = 10 * time.Millisecond
+	}
 
-	if *only == "" || *only == "memory" {
+	if *only == "" && !*brief || *only == "memory" {
 		fmt.Printf("memory after 10,000,000 distinct keys at the default cap: %.0f MB\n\n", floodedHeap(10_000_000)/1e6)
 	}
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(out, "work\tlibrary\tallocs\t1 core\tratio\t2 cores\tratio")
-	for _, prepare := range works() {
-		w := prepare()
+	for _, w := range works() {
 		if !strings.Contains(w.name, *only) {
 			continue
 		}
-		one, two := w.medians(1, *rounds, *span), w.medians(2, *rounds, *span)
-		for i, c := range w.contenders {
+		contenders := w.prepare()
+		one, two := medians(contenders, 1, *rounds, *span), medians(contenders, 2, *rounds, *span)
+		for i, c := range contenders {
 			fmt.Fprintf(out, "%s\t%s\t%.0f\t%.0f ns\t%.2f×\t%.0f ns\t%.2f×\n", w.name, c.name, allocs(c.call), one[i], one[i]/one[0], two[i], two[i]/two[0])
 		}
 	}
@@ -57,11 +63,11 @@ func main() {
 }
 
 // medians returns each contender's time per call, with one calling goroutine on each core.
-func (w work) medians(cores, rounds int, span time.Duration) []float64 {
+func medians(contenders []contender, cores, rounds int, span time.Duration) []float64 {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
-	times := make([][]float64, len(w.contenders))
+	times := make([][]float64, len(contenders))
 	for range rounds {
-		for i, c := range w.contenders {
+		for i, c := range contenders {
 			runtime.GC()
 			times[i] = append(times[i], c.time(cores, span))
 		}
@@ -86,7 +92,7 @@ func (c contender) time(goroutines int, span time.Duration) float64 {
 			for ; time.Since(start) < span; n += batch {
 				for i := range batch {
 					if !c.call(first + n + i) {
-						log.Fatalf("%s refused a call", c.name)
+						log.Fatalf("a call of %s did not end as expected", c.name)
 					}
 				}
 			}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/bench/internal/stacks"
 	"github.com/fusebox/fusebox/rules"
 )
 
@@ -30,42 +32,68 @@ const (
 	keyCount = 100_000
 )
 
-// works are made one at a time, so that none runs beside another's keys.
-func works() []func() work {
-	byKey := func(name string, random bool, key func(int) string, settings string) func() work {
-		return func() work { return allowByKey(name, random, key, settings) }
+func works() []work {
+	byKey := func(random bool, key func(int) string, settings string) func() []contender {
+		return func() []contender { return allowByKey(random, key, settings) }
 	}
-	return []func() work{
-		allow,
-		byKey("Allow, keys in rotation", false, user, ""),
-		byKey("Allow, keys at random", true, user, ""),
-		byKey("Allow, by ip, IPv4", true, ipv4, "by: ip"),
-		byKey("Allow, by ip, IPv6", true, ipv6, "by: ip"),
-		byKey("Allow, by ip, an exempt range", true, ipv4, "by: ip, overrides: {192.168.0.0/16: unlimited}"),
-		byKey("Allow, 1,000 overrides", true, user, "by: user, overrides: {"+overrides(1000)+"}"),
-		breaker,
-		breakerByHost,
-		func() work { return stack("all five", 0) },
-		func() work { return stack("all five and a timeout", time.Second) },
+	all := []work{
+		{"Allow", allow},
+		{"Allow, rejected", allowRejected},
+		{"Allow, keys in rotation", byKey(false, user, "")},
+		{"Allow, keys at random", byKey(true, user, "")},
+		{"Allow, by ip, IPv4", byKey(true, ipv4, "by: ip")},
+		{"Allow, by ip, IPv6", byKey(true, ipv6, "by: ip")},
+		{"Allow, by ip, an exempt range", byKey(true, ipv4, "by: ip, overrides: {192.168.0.0/16: unlimited}")},
+		{"Allow, by ip, in strides", allowInStrides},
+		{"Allow, 1,000 overrides", byKey(true, user, "by: user, overrides: {"+overrides(1000)+"}")},
+		{"Reserve", reserve},
+		{"Reserve and Cancel", reserveAndCancel},
+		{"SetRate", setRate},
+		{"breaker", breaker},
+		{"breaker, open", breakerOpen},
+		{"breaker by host", breakerByHost},
+		{"State, closed", func() []contender { return breakerState(false) }},
+		{"State, open", func() []contender { return breakerState(true) }},
+		{"max: auto", adaptive},
+		{"all five", func() []contender { return stack(0) }},
+		{"all five and a timeout", func() []contender { return stack(time.Second) }},
+		{"no rules", noRules},
+		{"Coalesce", coalesce},
+		{"chi, by route", chiByRoute},
+		{"Classify", classify},
 	}
+	both := func(name string, prepare func(reject bool) []contender) {
+		all = append(all,
+			work{name + ", admitted", func() []contender { return prepare(false) }},
+			work{name + ", rejected", func() []contender { return prepare(true) }})
+	}
+	both("middleware by ip", func(reject bool) []contender { return middleware(stacks.ByAddress(), reject) })
+	both("middleware with a timeout", func(reject bool) []contender { return middleware(stacks.WithTimeout(), reject) })
+	both("transport", transport)
+	both("gRPC client", grpcClient)
+	both("gRPC server", grpcServer)
+	both("fusesql", sqlQuery)
+	return all
 }
+
+func quiet() *fusebox.Options { return &fusebox.Options{Logger: slog.New(slog.DiscardHandler)} }
 
 func newBox(yaml string) *fusebox.Box {
 	r, err := rules.Parse([]byte(yaml))
 	check(err)
-	box, err := fusebox.New(r, nil)
+	box, err := fusebox.New(r, quiet())
 	check(err)
 	return box
 }
 
-func allow() work {
+func allow() []contender {
 	ours := newBox(fmt.Sprintf("limits: {l: {rate: %d/s}}", plenty)).Limiter("l")
 	x, bursty := rate.NewLimiter(plenty, plenty), ratelimiter.NewBursty[int](plenty, time.Second)
-	return work{"Allow", []contender{
+	return []contender{
 		{"fusebox", func(int) bool { return ours.Allow("") }},
 		{"x/time/rate", func(int) bool { return x.Allow() }},
 		{"failsafe-go bursty", func(int) bool { return bursty.TryAcquirePermit() }},
-	}}
+	}
 }
 
 func user(id int) string { return fmt.Sprintf("user-%08d", id) }
@@ -87,7 +115,7 @@ func overrides(n int) (yaml string) {
 
 // allowByKey gives each key a rate that keeps it in memory and never refuses it.
 // Keys in rotation come in the order in which they were first seen, which memory prefetching favours.
-func allowByKey(name string, random bool, key func(id int) string, settings string) work {
+func allowByKey(random bool, key func(id int) string, settings string) []contender {
 	const perDay = 10_000
 	const turns = 10 * keyCount
 	ctx, keys, draw := context.Background(), make([]string, turns), rand.New(rand.NewPCG(1, 2))
@@ -99,19 +127,13 @@ func allowByKey(name string, random bool, key func(id int) string, settings stri
 		keys[i] = key(id)
 	}
 	ours := newBox(fmt.Sprintf("limits: {l: {rate: %d/day, %s}}", perDay, settings)).Limiter("l")
-	memory, err := memstore.NewCtx(0)
-	check(err)
-	gcra, err := throttled.NewGCRARateLimiterCtx(memory, throttled.RateQuota{MaxRate: throttled.PerDay(perDay), MaxBurst: perDay})
-	check(err)
+	gcra := newThrottled(perDay, 24*time.Hour, perDay)
 	seth, err := memorystore.New(&memorystore.Config{Tokens: perDay, Interval: 24 * time.Hour})
 	check(err)
 	window := ulule.New(ululememory.NewStore(), ulule.Rate{Limit: perDay, Period: 24 * time.Hour})
-	return work{name, []contender{
+	return []contender{
 		{"fusebox", func(i int) bool { return ours.Allow(keys[i%turns]) }},
-		{"throttled", func(i int) bool {
-			limited, _, err := gcra.RateLimitCtx(ctx, keys[i%turns], 1)
-			return !limited && err == nil
-		}},
+		{"throttled", func(i int) bool { return gcra(keys[i%turns]) }},
 		{"sethvargo/go-limiter", func(i int) bool {
 			_, _, _, ok, err := seth.Take(ctx, keys[i%turns])
 			return ok && err == nil
@@ -120,13 +142,26 @@ func allowByKey(name string, random bool, key func(id int) string, settings stri
 			state, err := window.Get(ctx, keys[i%turns])
 			return !state.Reached && err == nil
 		}},
-	}}
+	}
 }
 
-func breaker() work {
+func newThrottled(n int, per time.Duration, burst int) (allow func(key string) bool) {
+	memory, err := memstore.NewCtx(0)
+	check(err)
+	quota := throttled.RateQuota{MaxRate: throttled.PerDuration(n, per), MaxBurst: burst}
+	gcra, err := throttled.NewGCRARateLimiterCtx(memory, quota)
+	check(err)
+	ctx := context.Background()
+	return func(key string) bool {
+		limited, _, err := gcra.RateLimitCtx(ctx, key, 1)
+		return !limited && err == nil
+	}
+}
+
+func breaker() []contender {
 	ctx, ours := context.Background(), newBox("guards: {g: {breaker: {}}}").Guard("g")
 	sony, standalone := gobreaker.NewCircuitBreaker[int](gobreaker.Settings{}), circuitbreaker.NewWithDefaults[int]()
-	return work{"breaker", []contender{
+	return []contender{
 		{"fusebox", func(int) bool { return ours.Do(ctx, func(context.Context) error { return nil }) == nil }},
 		{"gobreaker", func(i int) bool {
 			_, err := sony.Execute(func() (int, error) { return i, nil })
@@ -136,26 +171,26 @@ func breaker() work {
 			defer standalone.RecordSuccess()
 			return standalone.TryAcquirePermit()
 		}},
-	}}
+	}
 }
 
 // breakerByHost compares a breaker for each of 10,000 hosts with one for them all.
-func breakerByHost() work {
+func breakerByHost() []contender {
 	hosts := make([]string, 10_000)
 	for i, id := range rand.New(rand.NewPCG(1, 2)).Perm(len(hosts)) {
 		hosts[i] = fmt.Sprintf("hooks.customer-%d.example", id)
 	}
 	ctx, box := context.Background(), newBox("guards: {keyed: {breaker: {by: host}}, plain: {breaker: {}}}")
-	through := func(g fusebox.Guard) call {
+	byHost := func(g fusebox.Guard) call {
 		return func(i int) bool {
 			return g.By("host", hosts[i%len(hosts)]).Do(ctx, func(context.Context) error { return nil }) == nil
 		}
 	}
-	return work{"breaker by host", []contender{{"fusebox", through(box.Guard("keyed"))}, {"fusebox, one breaker", through(box.Guard("plain"))}}}
+	return []contender{{"fusebox", byHost(box.Guard("keyed"))}, {"fusebox, one breaker", byHost(box.Guard("plain"))}}
 }
 
 // stack has a limit, a breaker, a bulkhead, retries and a fallback.
-func stack(name string, limit time.Duration) work {
+func stack(limit time.Duration) []contender {
 	policies := []failsafe.Policy[int]{
 		fallback.NewWithResult(-1), retrypolicy.NewWithDefaults[int](), circuitbreaker.NewWithDefaults[int](),
 		ratelimiter.NewBursty[int](plenty, time.Second), bulkhead.New[int](100),
@@ -166,7 +201,7 @@ func stack(name string, limit time.Duration) work {
 	}
 	ctx, theirs := context.Background(), failsafe.With(policies...)
 	ours := newBox(fmt.Sprintf("{limits: {l: {rate: %d/s}}, guards: {g: {%s}}}", plenty, guard)).Guard("g").Idempotent()
-	return work{name, []contender{
+	return []contender{
 		{"fusebox", func(i int) bool {
 			got, _ := fusebox.GetOr(ctx, ours, func(context.Context) (int, error) { return i, nil },
 				func(context.Context, error) (int, error) { return -1, nil })
@@ -176,5 +211,5 @@ func stack(name string, limit time.Duration) work {
 			got, _ := theirs.Get(func() (int, error) { return i, nil })
 			return got == i
 		}},
-	}}
+	}
 }

@@ -1,14 +1,13 @@
-// Command proxy measures fusebox serve under wrk, beside Traefik, nginx and a
-// bare httputil.ReverseProxy, all in front of one nginx that it starts. It sends
-// GETs, POSTs of 500 bytes, and GETs to a pool of three addresses of that nginx.
+// Command proxy measures fusebox serve beside Traefik, nginx and a bare httputil.ReverseProxy, all in front
+// of one upstream that it starts, and fusehttp's middleware beside its peers. See workloads for what it sends.
 //
-// Fusebox and Traefik each have a limit by client address and a circuit
-// breaker, and nginx has a limit. The limits are far above the load, so every
-// request is forwarded; a run with any other response is an error.
+// Fusebox and Traefik each have a limit by client address and a circuit breaker, and nginx has a limit.
+// A limit is far above the load or else spent, so a run in which the responses differ is an error.
 package main
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"flag"
 	"fmt"
@@ -20,37 +19,23 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"text/tabwriter"
 	"time"
 )
 
 type bench struct {
-	fusebox, traefik, nginx, wrk string
-	duration                     time.Duration
-	rounds, connections, cores   int
-	only                         string
+	fusebox, traefik, nginx, wrk, h2load string
+	duration                             time.Duration
+	rounds, connections, cores           int
+	only                                 string
 
-	dir string
+	dir   string
+	roots *x509.CertPool
+	work  workload // that is under way
 	// replicas are the addresses of the upstream, and upstreams those in the workload under way.
 	replicas, upstreams []string
-	script              string // for wrk, if the workload has one
-}
-
-// A workload is what wrk sends, and to how many replicas.
-type workload struct {
-	name, script string
-	replicas     int
-}
-
-const poolSize = 3
-
-func workloads() []workload {
-	return []workload{
-		{"GET", "", 1},
-		{"POST", `wrk.method, wrk.body, wrk.headers["Content-Type"] = "POST", string.rep("x", 500), "text/plain"`, 1},
-		{"pool", "", poolSize},
-	}
 }
 
 type result struct {
@@ -68,15 +53,22 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 5, "runs of each proxy, taken in turn")
 	flag.IntVar(&b.connections, "connections", 64, "wrk's connections")
 	flag.IntVar(&b.cores, "cores", 0, "give each proxy this many (default: 1, then 2)")
-	flag.StringVar(&b.only, "only", "", "run one `workload`: GET, POST or pool")
-	bare := flag.Bool("bare", false, "be the bare ReverseProxy: takes the address to listen on and the upstreams'")
+	flag.StringVar(&b.h2load, "h2load", "h2load", "the h2load `program`, for HTTP/2")
+	flag.StringVar(&b.only, "only", "", "run one `workload`: "+strings.Join(workloadNames(), ", "))
+	brief := flag.Bool("brief", false, "make one run of 1s on one core, to see that it works")
+	serve := flag.String("serve", "", "be the Go server of this `name`; the benchmark does that itself")
 	flag.Parse()
+	if *brief {
+		b.rounds = 1
+		b.duration = time.Second
+		b.cores = 1
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	var err error
-	if *bare {
-		err = serveBare(ctx, flag.Arg(0), flag.Args()[1:])
+	if *serve != "" {
+		err = b.serve(ctx, *serve, flag.Args())
 	} else {
 		err = b.run(ctx)
 	}
@@ -90,8 +82,8 @@ func (b *bench) run(ctx context.Context) (err error) {
 	if b.rounds < 1 || b.duration < time.Second {
 		return errors.New("it takes at least one round of at least 1s")
 	}
-	if b.only != "" && !slices.ContainsFunc(workloads(), func(w workload) bool { return w.name == b.only }) {
-		return errors.New("-only takes GET, POST or pool")
+	if b.only != "" && !slices.Contains(workloadNames(), b.only) {
+		return errors.New("-only takes one of " + strings.Join(workloadNames(), ", "))
 	}
 	if _, err := exec.LookPath(b.traefik); err != nil && b.traefik != "" {
 		return fmt.Errorf("%w; give its path with -traefik, or leave it out with -traefik=", err)
@@ -116,6 +108,13 @@ func (b *bench) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer upstream.stop()
+	grpcUpstream, err := serveGRPC(ctx)
+	if err != nil {
+		return err
+	}
+	if err := b.writeHTTP2Files(); err != nil {
+		return err
+	}
 
 	fmt.Printf("%s/%s, %d CPUs shared with wrk and the upstream; %d connections; medians of %d runs of %v\n",
 		runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), b.connections, b.rounds, b.duration)
@@ -127,11 +126,17 @@ func (b *bench) run(ctx context.Context) (err error) {
 		if b.only != "" && b.only != w.name {
 			continue
 		}
-		if b.upstreams, b.script = b.replicas[:w.replicas], ""; w.script != "" {
-			b.script = filepath.Join(b.dir, w.name+".lua")
-			if err := os.WriteFile(b.script, []byte(w.script), 0o600); err != nil {
-				return err
-			}
+		b.work = w
+		switch {
+		case w.protocol == grpcOverH2C:
+			b.upstreams = []string{grpcUpstream}
+		case w.pool:
+			b.upstreams = b.replicas
+		default:
+			b.upstreams = b.replicas[:1]
+		}
+		if err := os.WriteFile(b.file("script.lua"), []byte(w.script), 0o600); err != nil {
+			return err
 		}
 		for _, n := range cores {
 			if err := b.compare(ctx, w.name, n); err != nil {
@@ -158,8 +163,12 @@ func (b *bench) compare(ctx context.Context, workload string, cores int) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(table, "\n%s, %d core(s)\trequests/s\trange\tp99\tfusebox ÷ this\n", workload, cores)
 	for i, c := range contenders {
+		p99 := "-"
+		if tail := median(tails[i]); tail > 0 {
+			p99 = tail.String()
+		}
 		fmt.Fprintf(table, "%s\t%.0f\t%.0f–%.0f\t%v\t%.2f\n", c.name,
-			median(rates[i]), slices.Min(rates[i]), slices.Max(rates[i]), median(tails[i]), median(rates[0])/median(rates[i]))
+			median(rates[i]), slices.Min(rates[i]), slices.Max(rates[i]), p99, median(rates[0])/median(rates[i]))
 	}
 	return table.Flush()
 }
@@ -182,20 +191,38 @@ func (b *bench) measure(ctx context.Context, launch launcher, cores int) (result
 }
 
 func (b *bench) load(ctx context.Context, addr string, d time.Duration) (r result, err error) {
-	args := []string{"--latency", "--threads", "1", "--connections", strconv.Itoa(b.connections), "--duration", strconv.Itoa(int(d.Seconds()))}
-	if b.script != "" {
-		args = append(args, "--script", b.script)
+	if b.work.protocol != http1 {
+		return b.loadHTTP2(ctx, addr, d)
 	}
-	out, err := exec.CommandContext(ctx, b.wrk, append(args, "http://"+addr+"/")...).CombinedOutput()
+	args := []string{"--latency", "--threads", "1", "--connections", strconv.Itoa(b.connections), "--duration", strconv.Itoa(int(d.Seconds()))}
+	if b.work.script != "" {
+		args = append(args, "--script", b.file("script.lua"))
+	}
+	out, err := exec.CommandContext(ctx, b.wrk, append(args, b.work.url(addr))...).CombinedOutput()
 	if err != nil {
 		return r, fmt.Errorf("wrk: %w\n%s", err, out)
 	}
 	figures := regexp.MustCompile(`(?s) 99%\s+(\S+).*Requests/sec:\s+(\S+)`).FindSubmatch(out)
-	if figures == nil || regexp.MustCompile("Non-2xx|Socket errors").Match(out) {
+	if figures == nil || !b.answeredWell(out) {
 		return r, fmt.Errorf("not every request was answered well:\n%s", out)
 	}
 	if r.p99, err = time.ParseDuration(string(figures[1])); err == nil {
 		r.perSecond, err = strconv.ParseFloat(string(figures[2]), 64)
 	}
 	return r, err
+}
+
+// answeredWell reports whether wrk's output shows every request admitted, or every one rejected if that is the work.
+func (b *bench) answeredWell(out []byte) bool {
+	count := func(pattern string) string {
+		if m := regexp.MustCompile(pattern).FindSubmatch(out); m != nil {
+			return string(m[1])
+		}
+		return ""
+	}
+	var want string
+	if b.work.reject {
+		want = count(`(\d+) requests in`)
+	}
+	return count(`Non-2xx or 3xx responses: (\d+)`) == want && count(`(Socket errors)`) == ""
 }

@@ -3,14 +3,12 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
-	"log"
-	"math/rand/v2"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -43,11 +41,22 @@ type contender struct {
 }
 
 func (b *bench) contenders() []contender {
-	all := []contender{{"fusebox (limit, breaker)", b.fuseboxProxy}}
+	var all []contender
+	for _, s := range b.work.stacks {
+		all = append(all, b.goServer(s.Name))
+	}
+	if all != nil {
+		return all
+	}
+	all = append(all, contender{"fusebox (limit, breaker)", b.fuseboxProxy})
 	if b.traefik != "" {
 		all = append(all, contender{"Traefik (limit, breaker)", b.traefikProxy})
 	}
-	return append(all, contender{"nginx (limit)", b.nginxProxy}, contender{"bare ReverseProxy", b.bareProxy})
+	all = append(all, contender{"nginx (limit)", b.nginxProxy})
+	if b.work.reject {
+		return all
+	}
+	return append(all, b.goServer(bareProxy))
 }
 
 // each writes every address by format, and joins them.
@@ -60,26 +69,44 @@ func each(addresses []string, format, separator string) string {
 }
 
 func (b *bench) fuseboxProxy(s site) launch {
-	target := "url: " + each(b.upstreams, `"http://%s"`, "")
-	if len(b.upstreams) > 1 {
-		target = "urls: [" + each(b.upstreams, `"http://%s"`, ", ") + "]"
+	target := "urls: [" + each(b.upstreams, `"http://%s"`, ", ") + "]"
+	if !b.work.pool {
+		target = fmt.Sprintf(`url: "%s://%s"`, b.work.upstreamScheme(), b.upstreams[0])
+	}
+	rate, certificate := "1000000/s", ""
+	if b.work.reject {
+		rate = "1/10min"
+	}
+	if b.work.protocol == http2OverTLS {
+		certificate = fmt.Sprintf("tls: {cert: %q, key: %q}", b.file("cert.pem"), b.file("key.pem"))
 	}
 	return launch{[]string{b.fusebox, "serve", "-f", s.config, "--panel", "127.0.0.1:0", "--state", s.dir}, fmt.Sprintf(`
 limits:
-  per-client: {rate: 1000000/s, by: ip}
+  per-client: {rate: %s, by: ip}
 guards:
   front: {limits: [per-client]}
   app: {breaker: {failure_ratio: 50%%}}
 proxy:
   listen: %s
+  %s
   upstreams:
     app: {%s, guard: app}
   routes:
     - {match: /, guard: front, to: [app]}
-`, s.addr, target)}
+`, rate, s.addr, certificate, target)}
 }
 
 func (b *bench) traefikProxy(s site) launch {
+	rate := "average: 1000000, burst: 1000000"
+	if b.work.reject {
+		rate = "average: 1, period: 10m, burst: 1"
+	}
+	var secure, certificate string
+	if b.work.protocol == http2OverTLS {
+		secure = "tls: {}"
+		certificate = fmt.Sprintf("tls: {stores: {default: {defaultCertificate: {certFile: %q, keyFile: %q}}}}",
+			b.file("cert.pem"), b.file("key.pem"))
+	}
 	return launch{[]string{
 		b.traefik, "--global.checkNewVersion=false", "--global.sendAnonymousUsage=false", "--log.level=ERROR",
 		"--entryPoints.web.address=" + s.addr, "--providers.file.filename=" + s.config,
@@ -87,13 +114,14 @@ func (b *bench) traefikProxy(s site) launch {
 	}, fmt.Sprintf(`
 http:
   routers:
-    app: {rule: 'PathPrefix("/")', middlewares: [limit, breaker], service: app}
+    app: {rule: 'PathPrefix("/")', middlewares: [limit, breaker], service: app, %s}
   middlewares:
-    limit: {rateLimit: {average: 1000000, burst: 1000000}}
+    limit: {rateLimit: {%s}}
     breaker: {circuitBreaker: {expression: "ResponseCodeRatio(500, 600, 0, 600) > 0.5"}}
   services:
     app: {loadBalancer: {servers: [%s]}}
-`, each(b.upstreams, `{url: "http://%s"}`, ", "))}
+%s
+`, secure, rate, each(b.upstreams, `{url: "`+b.work.upstreamScheme()+`://%s"}`, ", "), certificate)}
 }
 
 func (b *bench) nginxWith(s site, directives string) launch {
@@ -109,36 +137,38 @@ http {
 }
 
 func (b *bench) nginxUpstream(s site) launch {
-	return b.nginxWith(s, fmt.Sprintf(`server { listen %s; %s location / { return 200 "hello\n"; } }`, s.addr, each(b.replicas, "listen %s;", " ")))
+	// The large response is made of variables, since a worker may not be allowed to read the benchmark's files.
+	return b.nginxWith(s, fmt.Sprintf(`
+  server {
+    listen %s; %s
+    location / { return 200 "hello\n"; }
+    location /large { set $kb "%s"; return 200 "%s"; }
+  }`, s.addr, each(b.replicas, "listen %s;", " "), strings.Repeat("x", 1024), strings.Repeat("${kb}", 256)))
 }
 
 func (b *bench) nginxProxy(s site) launch {
+	rate, burst := "1000000r/s", "burst=1000000 nodelay"
+	if b.work.reject {
+		rate = "1r/m"
+		burst = ""
+	}
+	listen, pass := "", `proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ""`
+	switch b.work.protocol {
+	case http2OverTLS:
+		listen = fmt.Sprintf("ssl http2; ssl_certificate %s; ssl_certificate_key %s", b.file("cert.pem"), b.file("key.pem"))
+	case grpcOverH2C:
+		listen = "http2"
+		pass = "grpc_pass grpc://app"
+	case http1:
+	}
 	return b.nginxWith(s, fmt.Sprintf(`
-  limit_req_zone $binary_remote_addr zone=clients:1m rate=1000000r/s;
+  limit_req_zone $binary_remote_addr zone=clients:1m rate=%s;
+  limit_req_status 429; limit_req_log_level info; proxy_max_temp_file_size 0;
   upstream app { %s keepalive %d; keepalive_requests 1000000000; }
   server {
-    listen %s reuseport;
-    location / { limit_req zone=clients burst=1000000 nodelay; proxy_pass http://app; proxy_http_version 1.1; proxy_set_header Connection ""; }
-  }`, each(b.upstreams, "server %s;", " "), idleConnections, s.addr))
-}
-
-func (b *bench) bareProxy(s site) launch {
-	return launch{command: append([]string{os.Args[0], "-bare", s.addr}, b.upstreams...)}
-}
-
-func serveBare(ctx context.Context, addr string, upstreams []string) error {
-	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
-		r.Out.URL.Scheme, r.Out.URL.Host = "http", upstreams[rand.N(len(upstreams))]
-		r.SetXForwarded()
-	}}
-	proxy.Transport = &http.Transport{MaxIdleConnsPerHost: idleConnections}
-	proxy.ErrorLog = log.New(io.Discard, "", 0) // wrk reports what fails
-	server := &http.Server{Addr: addr, Handler: proxy}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-		return err
-	}
-	return nil
+    listen %s reuseport %s;
+    location / { limit_req zone=clients %s; %s; }
+  }`, rate, each(b.upstreams, "server %s;", " "), idleConnections, s.addr, listen, burst, pass))
 }
 
 type server struct {
@@ -187,24 +217,46 @@ func (b *bench) start(ctx context.Context, launch launcher, cores int) (server, 
 		cancel()
 		_ = cmd.Wait() // it was told to end
 	}
-	if err := awaitReady(ctx, s.addr); err != nil {
+	if err := b.awaitReady(ctx, s.addr); err != nil {
 		stop()
 		return server{}, fmt.Errorf("%s did not start: %w\n%s", l.command[0], err, &output)
 	}
 	return server{s.addr, stop}, nil
 }
 
-func awaitReady(ctx context.Context, addr string) (err error) {
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: time.Second}
+// awaitReady waits until a request is admitted. If the work is to reject, the next must get 429.
+func (b *bench) awaitReady(ctx context.Context, addr string) (err error) {
 	for start := time.Now(); ctx.Err() == nil && time.Since(start) < 30*time.Second; time.Sleep(50 * time.Millisecond) {
-		var res *http.Response
-		if res, err = client.Get("http://" + addr + "/"); err != nil {
-			continue
+		err = b.probe(ctx, addr, http.StatusOK)
+		if err == nil && b.work.reject {
+			return b.probe(ctx, addr, http.StatusTooManyRequests)
+		} else if err == nil {
+			return nil
 		}
-		if res.StatusCode == http.StatusOK {
-			return res.Body.Close()
-		}
-		err = errors.Join(errors.New(res.Status), res.Body.Close())
 	}
 	return errors.Join(err, ctx.Err())
+}
+
+func (b *bench) probe(ctx context.Context, addr string, want int) error {
+	transport := &http.Transport{Protocols: protocolsOf(b.work), TLSClientConfig: &tls.Config{RootCAs: b.roots}}
+	defer transport.CloseIdleConnections()
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, b.work.url(addr), nil)
+	if err != nil {
+		return err
+	}
+	if b.work.protocol == grpcOverH2C {
+		r.Method = http.MethodPost
+		r.Header.Set("Content-Type", "application/grpc")
+		r.Body = io.NopCloser(strings.NewReader(emptyMessage))
+	}
+	res, err := (&http.Client{Transport: transport, Timeout: 5 * time.Second}).Do(r)
+	if err != nil {
+		return err
+	}
+	defer res.Body.Close()
+	if res.StatusCode != want {
+		return errors.New(res.Status)
+	}
+	_, err = io.Copy(io.Discard, res.Body)
+	return err
 }
