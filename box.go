@@ -96,7 +96,7 @@ type Box struct {
 func New(r Rules, opts *Options) (*Box, error) { return newBox(r, *cmp.Or(opts, new(Options)), false) }
 
 func newBox(r Rules, o Options, alone bool) (*Box, error) {
-	err := r.Validate()
+	err := r.usable()
 	if err == nil {
 		err = checkLocalStore(o)
 	}

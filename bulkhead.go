@@ -23,7 +23,7 @@ type Bulkhead struct {
 	// Max is required: a number of calls, or [Auto].
 	Max Capacity `json:"max"`
 	// Queue and MaxWait bound how many calls wait, and for how long. With a
-	// number for Max and neither set, no call waits. [Auto] and By choose both.
+	// number for Max and neither set, no call waits. [Auto], By and a [WaitingRoom] choose both.
 	Queue   *int           `json:"queue,omitempty"`
 	MaxWait *time.Duration `json:"max_wait,omitempty"`
 	// By names a label. Within a priority, its values share the slots max-min
@@ -89,7 +89,7 @@ type guardBulkhead struct {
 func (c *compiler) addBulkhead(r *compiledGuard) {
 	rule := r.policy.Bulkhead
 	config := bulkhead.Config{
-		Max: max(int(rule.Max), 0), Auto: rule.Max == Auto, Fair: rule.By != "",
+		Max: max(int(rule.Max), 0), Auto: rule.Max == Auto, Fair: rule.By != "", Visits: r.policy.WaitingRoom != nil,
 		Queue: rule.Queue, MaxWait: rule.MaxWait, OnChange: c.box.bulkheadChanged(r.ref.name),
 	}
 	r.bulkhead = c.box.states.bulkheads.Get(r.ref.name, c.now, func() *bulkhead.Bulkhead {
@@ -137,7 +137,8 @@ func (c *compiler) addCaps(r *compiledGuard, rule *Bulkhead) {
 func (r *compiledGuard) auto() bool { return r.policy.Bulkhead != nil && r.policy.Bulkhead.Max == Auto }
 
 func (r *compiledGuard) shedding(now int64) bool {
-	return r.bulkhead != nil && r.bulkhead.Snapshot(now).Shedding
+	keepsWaiting := r.entrance != nil && r.entrance.Room.Snapshot(now).Waiting > 0
+	return keepsWaiting || r.bulkhead != nil && r.bulkhead.Snapshot(now).Shedding
 }
 
 func (r *compiledGuard) describeBulkhead(s *GuardStatus, now int64) {

@@ -13,7 +13,9 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/overdue"
 	"github.com/fusebox/fusebox/internal/engine/retry"
+	"github.com/fusebox/fusebox/internal/engine/room"
 	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/entrance"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/label"
 )
@@ -230,6 +232,7 @@ type guardState struct {
 	// These hand state on from one compiled form to the next.
 	latestLimitedBy map[string]*atomic.Int64
 	latestHoldBack  *holdBack
+	latestRoom      *room.Room
 }
 
 // A compiledGuard is a Policy made ready for use.
@@ -244,6 +247,7 @@ type compiledGuard struct {
 	gate     *switchState // of the switch that the policy names
 	pool     *poolState   // set only in a Pool's copy of its guard's rules
 	holdBack *holdBack
+	entrance *entrance.Entrance
 	labels   []string      // that its rules use
 	within   time.Duration // the deadline over all attempts, or zero
 	bare     bool          // it stands for an upstream that has no guard
@@ -266,6 +270,9 @@ func (c *compiler) guard(name string, p Policy) *compiledGuard {
 	}
 	if p.Breaker != nil {
 		c.addBreaker(r)
+	}
+	if p.WaitingRoom != nil {
+		c.addWaitingRoom(r)
 	}
 	if p.ObeyRetryAfter > 0 {
 		r.holdBack = cmp.Or(state.latestHoldBack, newHoldBack(&c.box.clock))

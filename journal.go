@@ -72,6 +72,8 @@ const (
 	KindReload   Kind = "reload"   // rules were applied or, if Error is set, refused
 	KindStore    Kind = "store"    // the store went or came back, or the fleet's instances differ
 	KindInstance Kind = "instance" // an instance stopped without closing its Box
+
+	KindWaitingRoom Kind = "waiting_room" // it began or ceased to admit visitors in turn
 )
 
 // noun is what the rules file calls the thing that an override of this kind names.

@@ -23,7 +23,7 @@ import (
 // in flight and overrides carry over by name, and the state of a rule that r
 // lacks is kept for a minute in case it returns.
 func (b *Box) Apply(r Rules) error {
-	if err := r.Validate(); err != nil {
+	if err := r.usable(); err != nil {
 		b.RefuseReload(err)
 		return err
 	}

@@ -27,13 +27,13 @@ type Rules struct {
 // A Ratio is a share of a whole, above 0 and at most 1.
 type Ratio float64
 
-// A State is the position of a switch, a breaker, an automatic bulkhead or the store.
+// A State is the position of a switch, a breaker, an automatic bulkhead, a waiting room or the store.
 type State string
 
 // The states.
 const (
-	On       State = "on"        // switch: the feature is available
-	Off      State = "off"       // switch: the feature is given up
+	On       State = "on"        // switch: the feature is available; waiting room: it admits in turn
+	Off      State = "off"       // switch: the feature is given up; waiting room: it admits everybody
 	Closed   State = "closed"    // breaker: calls pass
 	Open     State = "open"      // breaker: calls are rejected
 	HalfOpen State = "half-open" // breaker: only trials pass
@@ -99,6 +99,8 @@ type Policy struct {
 	// ObeyRetryAfter lets one call's [RetryAfter] hold back all the guard's calls, or those
 	// with its key, for at most this long. They wait if their deadline allows, and get [ErrLimited] if not.
 	ObeyRetryAfter time.Duration `json:"obey_retry_after,omitempty"`
+	// WaitingRoom admits whole visits while requests are being shed. It is left out when nil.
+	WaitingRoom *WaitingRoom `json:"waiting_room,omitempty"`
 	// Propagate makes the HTTP and gRPC adapters send each call's priority and its request's rank,
 	// as the member "fusebox" of W3C baggage. See [WithRequest].
 	Propagate bool `json:"propagate,omitempty"`
@@ -121,6 +123,9 @@ func (p Policy) withDefaults() Policy {
 	}
 	if p.Breaker != nil {
 		p.Breaker = new(p.Breaker.withDefaults(p.Timeout))
+	}
+	if p.WaitingRoom != nil {
+		p.WaitingRoom = new(p.WaitingRoom.withDefaults())
 	}
 	return p
 }
@@ -146,6 +151,9 @@ func (v *validator) policy(at problem.Path, p Policy) {
 	}
 	if p.Breaker != nil {
 		v.breaker(at.To("breaker"), p.Breaker)
+	}
+	if p.WaitingRoom != nil {
+		v.waitingRoom(at.To("waiting_room"), p.WaitingRoom)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
 	"github.com/fusebox/fusebox/internal/engine/registry"
 	"github.com/fusebox/fusebox/internal/engine/unknown"
+	"github.com/fusebox/fusebox/internal/entrance"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/problem"
 )
@@ -34,6 +35,8 @@ type states struct {
 	bulkheads registry.Table[bulkhead.Bulkhead]
 	limits    registry.Table[limitState]
 	switches  registry.Table[switchState]
+
+	signingKeys *entrance.Keys // nil until a waiting room needs them
 
 	// These are what overrides act on, in every snapshot that is still in use. A pinned guard can
 	// hold a limit that a reload has replaced, or state that the tables above have dropped.

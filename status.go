@@ -122,8 +122,10 @@ type GuardStatus struct {
 	// Breaker and Bulkhead are zero for a guard without one.
 	Breaker  BreakerStatus  `json:"breaker,omitzero"`
 	Bulkhead BulkheadStatus `json:"bulkhead,omitzero"`
-	InFlight int64          `json:"in_flight"`
-	Outcomes Outcomes       `json:"outcomes"`
+	// WaitingRoom is zero for a guard without one.
+	WaitingRoom WaitingRoomStatus `json:"waiting_room,omitzero"`
+	InFlight    int64             `json:"in_flight"`
+	Outcomes    Outcomes          `json:"outcomes"`
 	// LimitedBy splits Outcomes.Limited by the limit that rejected the call.
 	LimitedBy map[string]int64 `json:"limited_by,omitempty"`
 	Retries   int64            `json:"retries"`
@@ -544,6 +546,7 @@ func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStat
 		}
 	}
 	r.describeBulkhead(&s, m.Now)
+	s.WaitingRoom = r.waitingRoomStatus(m)
 	s.BreakerBy = r.breakerBy
 	r.describeBreakerKeys(&s, m)
 	s.Culprits = r.culprits(m)

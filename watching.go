@@ -319,6 +319,11 @@ func (r watchedGuard) Traits() recorder.Traits {
 	}
 }
 
+func (r watchedGuard) Line(m clock.Moment) string {
+	s := r.waitingRoomStatus(m)
+	return words.When(s.Waiting > 0, "its waiting room has "+s.String())
+}
+
 func (r watchedGuard) Bulkhead(now int64) recorder.Bulkhead {
 	var s GuardStatus
 	r.describeBulkhead(&s, now)

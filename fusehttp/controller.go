@@ -22,6 +22,7 @@ func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		w.status = http.StatusSwitchingProtocols
 		w.stall.Store(0)
 		w.permit.Established()
+		w.visit.End()
 	}
 	return conn, buffered, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httproom"
 	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
@@ -47,7 +48,8 @@ type Options struct {
 
 // Middleware returns a function that runs a handler under g.
 //
-// A refused request gets 429 or 503 and never reaches the handler.
+// A refused request gets 429 or 503 and never reaches the handler. Nor does that of a visitor
+// in the guard's [fusebox.WaitingRoom], who gets its response and not that of Options.Refuse.
 // At the guard's timeout the request's context ends, and if the handler has not
 // begun its response the client gets 504 at once. The handler keeps its bulkhead
 // slot until it returns. It is never run twice, whatever the guard's retry says.
@@ -101,6 +103,13 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	out.chain.Begin(ctx, &m.lots)
 	source := m.sourceOf(r)
 	ctx = m.inherit(&out.chain, r, source.Client)
+	out.visit = httproom.Arrive(ctx, m.guard.Entrance(), r)
+	defer out.visit.End()
+	if out.visit.Waiting() {
+		m.limitDrain(w, r)
+		m.wait(w, r, out.visit)
+		return
+	}
 	guard, r, problem := m.guardFor(w, r)
 	if problem != nil {
 		m.cors.Allow(w.Header(), r)
@@ -109,10 +118,9 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	permit, err := guard.Inbound().AcquireFrom(ctx, source)
 	if err != nil {
-		readStall, _ := m.stallTimeouts(ctx)
-		httpguard.NewUpload(w, r, readStall).LimitDrain()
+		m.limitDrain(w, r)
 		httpguard.SetQuota(w.Header(), httpguard.QuotasOf(err, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
-		m.refuse(w, r, err)
+		m.refuse(w, r, out.visit, err)
 		return
 	}
 
@@ -146,6 +154,17 @@ func (m *middleware) inherit(request *chain.Request, r *http.Request, caller net
 	return httpguard.WithInheritedPriority(request, request)
 }
 
+// limitDrain bounds the time that the server spends on the body of a request that the handler never gets.
+func (m *middleware) limitDrain(w http.ResponseWriter, r *http.Request) {
+	readStall, _ := m.stallTimeouts(r.Context())
+	httpguard.NewUpload(w, r, readStall).LimitDrain()
+}
+
+func (m *middleware) wait(w http.ResponseWriter, r *http.Request, visit *httproom.Visit) {
+	m.cors.Allow(w.Header(), r)
+	visit.Write(w)
+}
+
 // stallTimeouts returns the stall timeouts for reading and writing, or 0 where the server has its own.
 func (m *middleware) stallTimeouts(ctx context.Context) (read, write time.Duration) {
 	server, _ := ctx.Value(http.ServerContextKey).(*http.Server)
@@ -160,8 +179,13 @@ func (m *middleware) stallTimeouts(ctx context.Context) (read, write time.Durati
 
 // refuse buffers the response so that it can set Content-Length. The client then
 // sees it as complete even while a timed-out handler is still running.
-func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, cause error) {
+func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, visit *httproom.Visit, cause error) {
 	if m.cors.AnswerPreflight(w, r) {
+		return
+	}
+	visit.Rejected(httpguard.CauseOf(cause))
+	if visit.Waiting() {
+		m.wait(w, r, visit)
 		return
 	}
 	m.cors.Allow(w.Header(), r)
@@ -173,6 +197,7 @@ func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, cause error)
 		response.header.Del("Content-Encoding")
 		Refuse(&response, r, cause)
 	}
+	visit.SetCookie(response.header)
 	if response.send(w) < http.StatusBadRequest && !httpguard.IsRPC(response.header) {
 		m.guard.ReportFallback(r.Context(), cause)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/fusebox/fusebox/internal/drive"
 	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httproom"
 	"github.com/fusebox/fusebox/internal/httpwatch"
 )
 
@@ -29,6 +30,7 @@ type writer struct {
 	chain chain.Request // is here to share the allocation
 
 	middleware *middleware
+	visit      *httproom.Visit
 	base       http.ResponseWriter
 	control    http.ResponseController
 	request    *http.Request
@@ -36,7 +38,7 @@ type writer struct {
 	sources    []string // of the real cost
 	usage      *usageReader
 	upload     *httpguard.Upload
-	// header is the handler's: under a timeout, a copy of base's.
+	// header is the handler's: under a timeout or a waiting room, a copy of base's.
 	header    http.Header
 	quotaLeft []string    // X-RateLimit-Remaining, before the handler ran
 	stopWatch func() bool // nil without a timeout
@@ -81,6 +83,8 @@ func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request,
 	if _, timed := permit.Deadline(); timed {
 		w.header, inner = w.header.Clone(), r.Clone(ctx)
 		w.stopWatch = context.AfterFunc(ctx, w.onTimeout)
+	} else if w.visit != nil {
+		w.header = w.header.Clone()
 	}
 	inner.Header = httpguard.WithMember(ctx, inner.Header, w.chain.PassesOn())
 	inner.Header = httpwatch.ReadableEncoding(inner.Header, w.sources)
@@ -113,7 +117,7 @@ func (w *writer) respondIfTimedOut() bool {
 			w.base.Header().Set("Connection", "close") // a next request would queue behind the handler
 		}
 		httpguard.MarkRetried(w.base.Header(), &w.chain)
-		w.middleware.refuse(w.base, w.request, fusebox.ErrTimeout)
+		w.middleware.refuse(w.base, w.request, w.visit, fusebox.ErrTimeout)
 	}
 	return w.timedOut
 }
@@ -132,6 +136,14 @@ func (w *writer) claim(status int) bool {
 	}
 	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
 		w.begin(status)
+		w.visit.Responded(status)
+	}
+	if w.visit.Waiting() { // its first request was shed further down
+		w.middleware.wait(w.base, w.request, w.visit)
+		return true
+	}
+	if w.status != 0 {
+		w.visit.SetCookie(w.header)
 	}
 	w.copyHeader()
 	w.base.WriteHeader(status)
@@ -153,7 +165,7 @@ func (w *writer) begin(status int) {
 }
 
 func (w *writer) copyHeader() {
-	if w.stopWatch != nil {
+	if (w.stopWatch != nil || w.visit != nil) && !w.visit.Waiting() {
 		clear(w.base.Header())
 		maps.Copy(w.base.Header(), w.header.Clone())
 	}
@@ -185,6 +197,10 @@ func (w *writer) finish() (truncated bool, outcome error) {
 		return false, fusebox.ErrTimeout
 	}
 	w.copyHeader() // for trailers, or for a handler that wrote nothing
+	if w.status == 0 {
+		w.visit.Responded(http.StatusOK)
+		w.visit.SetCookie(w.base.Header())
+	}
 	if drive.TimedOut(w.permit.Context()) {
 		return w.flushed, fusebox.ErrTimeout
 	}
@@ -242,6 +258,9 @@ func (w *writer) WriteHeader(status int) { w.claim(status) }
 func (w *writer) Write(p []byte) (written int, err error) {
 	if !w.claim(http.StatusOK) {
 		return 0, fusebox.ErrTimeout
+	}
+	if w.visit.Waiting() { // the waiting room has responded in the handler's place
+		return len(p), nil
 	}
 	if w.usage.isReadingOn() {
 		return w.usage.write(w, p)

@@ -83,7 +83,8 @@ func everything() prometheus.Collector {
 			Name: "hooks", Hedges: 15, BreakerKeys: 16, OpenKeyCount: 2, OpenKeys: []fusebox.KeyBreakerStatus{{Key: "tenant-7"}},
 			Culprits: []fusebox.KeyBreakerStatus{{Key: "GET /tenant-7"}},
 			Breaker:  fusebox.BreakerStatus{State: fusebox.Closed, RampShare: 0.25}, Bulkhead: fusebox.BulkheadStatus{By: "tenant", Keys: 3, Auto: true, State: fusebox.Testing},
-			Outcomes: fusebox.Outcomes{Checked: 17}, MostShed: []fusebox.KeyCount{{Key: "tenant-7", Count: 1}},
+			WaitingRoom: fusebox.WaitingRoomStatus{State: fusebox.On, Waiting: 40, Queued: 50, Admitted: 10},
+			Outcomes:    fusebox.Outcomes{Checked: 17}, MostShed: []fusebox.KeyCount{{Key: "tenant-7", Count: 1}},
 		}},
 		Pools: []fusebox.PoolStatus{{Name: "shop", Replicas: []fusebox.ReplicaStatus{
 			{Address: "192.0.2.1:80", Breaker: fusebox.BreakerStatus{State: fusebox.Open}, InFlight: 1, Attempts: 18, Failures: 5},

@@ -6,7 +6,6 @@
 package config
 
 import (
-	"fmt"
 	"path/filepath"
 	"reflect"
 
@@ -88,16 +87,8 @@ func parseIn(sources sourceSet, folderOf func(file string) string) (File, error)
 	if err := r.err(); err != nil {
 		return File{}, err
 	}
-	for _, file := range f.references() {
-		if filepath.IsAbs(*file.name) {
-			continue
-		}
-		namedIn, _ := sources.locate(r.top.find(file.path).line)
-		absolute, err := filepath.Abs(filepath.Join(folderOf(namedIn), *file.name))
-		if err != nil {
-			return File{}, fmt.Errorf("%s: %w", namedIn, err)
-		}
-		*file.name = absolute
+	if err := f.locateFiles(folderOf); err != nil {
+		return File{}, err
 	}
 	return f, nil
 }
@@ -122,7 +113,8 @@ func parseRules(sources sourceSet) (fusebox.Rules, error) {
 	if err := r.err(); err != nil {
 		return fusebox.Rules{}, err
 	}
-	return doc.rules(), nil
+	f := File{Rules: doc.rules(), sources: sources, top: r.top}
+	return f.Rules, f.locateFiles(filepath.Dir)
 }
 
 // Warnings formats warnings about the file as "FILE:LINE: warning: ...", in the order of their lines.

@@ -50,6 +50,7 @@ func sameFile(a, b File) bool {
 
 func TestValuesReachTheirFields(t *testing.T) {
 	f := parse(t, content(t, everyKey))
+	page, _ := filepath.Abs("waiting.html")
 	for name, c := range map[string]struct{ got, want any }{
 		"limit": {f.Rules.Limits["per-customer"], fusebox.Limit{
 			Rate: fusebox.Rate{N: 100, Per: time.Second}, By: "header.X-API-Key", Burst: 200, MaxKeys: 50000,
@@ -61,6 +62,8 @@ func TestValuesReachTheirFields(t *testing.T) {
 			Bulkhead: &fusebox.Bulkhead{Max: fusebox.Auto, Queue: new(20), MaxWait: new(50 * time.Millisecond)},
 			Retry:    &fusebox.Retry{Attempts: 2, Backoff: new(10 * time.Millisecond), MaxBackoff: time.Second, Within: 5 * time.Second, Budget: 0.1},
 			Breaker:  &fusebox.Breaker{WindowCalls: 50, DryRun: true},
+
+			WaitingRoom: &fusebox.WaitingRoom{Idle: 10 * time.Minute, Page: page, SecretEnv: "ROOM_SECRET"},
 		}},
 		"unquoted dates and times": {f.Rules.Switches["extras"].OffDuring, []fusebox.Span{
 			{From: "2027-11-10 23:50", Until: "2027-11-11 00:30", Zone: "Asia/Shanghai"},
@@ -274,12 +277,13 @@ func TestPathsAreRelativeToTheFile(t *testing.T) {
 	dir, _ := filepath.Abs("testdata")
 	for got, want := range map[string]string{
 		f.Proxy.TLS.Key: "tls/key.pem", f.Proxy.Upstreams["payment"].TLS.CA: "ca.pem", f.Proxy.Routes[0].Fallback[1].File: "sorry.html",
+		f.Rules.Guards["inventory"].WaitingRoom.Page: "waiting.html",
 	} {
 		if got != filepath.Join(dir, want) {
 			t.Errorf("got %s, want %s under %s", got, want, dir)
 		}
 	}
-	if missing := f.MissingFiles(); len(missing) != 6 {
+	if missing := f.MissingFiles(); len(missing) != 8 { // seven files and a secret
 		t.Errorf("missing files:\n%v", missing)
 	}
 }

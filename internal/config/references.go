@@ -1,10 +1,13 @@
 package config
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 
 	"github.com/fusebox/fusebox/internal/config/section"
+	"github.com/fusebox/fusebox/internal/entrance"
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
@@ -16,6 +19,11 @@ type reference struct {
 
 func (f File) references() []reference {
 	var all []reference
+	for name, p := range f.Rules.Guards {
+		if room := p.WaitingRoom; room != nil && room.Page != "" {
+			all = append(all, reference{problem.Path{"guards", name, "waiting_room", "page"}, &room.Page})
+		}
+	}
 	addKeySet := func(owner string, jwt *section.JWT) {
 		if jwt != nil && !jwt.IsURL() {
 			all = append(all, reference{problem.Path{owner, "jwt", "jwks"}, &jwt.JWKS})
@@ -52,12 +60,36 @@ func (f File) references() []reference {
 	return all
 }
 
-// MissingFiles lists the files that the proxy and decide sections name and this machine lacks.
+// locateFiles makes each relative path absolute, from the folder of the file that has it.
+func (f File) locateFiles(folderOf func(file string) string) error {
+	for _, file := range f.references() {
+		if filepath.IsAbs(*file.name) {
+			continue
+		}
+		namedIn, _ := f.sources.locate(f.top.find(file.path).line)
+		absolute, err := filepath.Abs(filepath.Join(folderOf(namedIn), *file.name))
+		if err != nil {
+			return fmt.Errorf("%s: %w", namedIn, err)
+		}
+		*file.name = absolute
+	}
+	return nil
+}
+
+// MissingFiles lists the files and the secrets that the rules name and this machine lacks.
 func (f File) MissingFiles() problem.List {
 	var missing problem.List
 	for _, file := range f.references() {
 		if _, err := os.Stat(*file.name); err != nil {
 			missing.Addf(file.path, "serve needs this file: %v", err)
+		}
+	}
+	for name, p := range f.Rules.Guards {
+		if p.WaitingRoom == nil || p.WaitingRoom.SecretEnv == "" {
+			continue
+		}
+		if _, err := entrance.SecretIn(p.WaitingRoom.SecretEnv); err != nil {
+			missing.Addf(problem.Path{"guards", name, "waiting_room", "secret_env"}, "serve needs this secret: %v", err)
 		}
 	}
 	return missing

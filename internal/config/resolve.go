@@ -2,6 +2,7 @@ package config
 
 import (
 	"log/slog"
+	"maps"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/engine/schedule"
@@ -10,11 +11,27 @@ import (
 
 // Resolve returns the rules as a Box has them: with every default, and fingerprints for secret keys.
 func Resolve(r fusebox.Rules) (fusebox.Rules, error) {
-	box, err := fusebox.New(r, &fusebox.Options{Logger: slog.New(slog.DiscardHandler)})
+	// A Box would need the waiting rooms' pages and secrets, which may be on another machine.
+	portable := r
+	portable.Guards = maps.Clone(r.Guards)
+	for name, p := range r.Guards {
+		if p.WaitingRoom != nil {
+			p.WaitingRoom = &fusebox.WaitingRoom{Idle: p.WaitingRoom.Idle}
+			portable.Guards[name] = p
+		}
+	}
+	box, err := fusebox.New(portable, &fusebox.Options{Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return fusebox.Rules{}, err
 	}
-	return box.Rules(), box.Close()
+	resolved := box.Rules()
+	for name, p := range resolved.Guards {
+		if p.WaitingRoom != nil {
+			p.WaitingRoom.Page = r.Guards[name].WaitingRoom.Page
+			p.WaitingRoom.SecretEnv = r.Guards[name].WaitingRoom.SecretEnv
+		}
+	}
+	return resolved, box.Close()
 }
 
 // Timetable tells where the switches of valid rules stand at any time, by their plans alone.

@@ -31,6 +31,10 @@ func (j *judge) guard(g *fusebox.GuardStatus) {
 	j.culprits(g.Name, g.Culprits, g)
 	in := j.incident(fusebox.IncidentOfGuard, g.Name, "")
 	j.withIncident(before, in)
+	if room := g.WaitingRoom; room.Waiting > 0 && (in == nil || quiet(in)) {
+		c := Condition{Kind: about.Kind, Name: g.Name, Part: partBulkhead, Since: room.Since}
+		j.add(c, Warn, string(fusebox.Shedding), "its waiting room has "+room.String())
+	}
 	if r := &g.Recent; in == nil && r.Waiting > 0 && j.causes[effect{kind: about.Kind, name: g.Name}] == nil {
 		about.Since = r.HangSince
 		j.add(about, Unknown, "waiting", "no call has returned: "+count(r.Waiting, "call")+" in flight")

@@ -19,9 +19,12 @@ const (
 	Degraded Cause = "degraded"
 	Timeout  Cause = "timeout"
 	Failure  Cause = "failure"
+
+	// Waiting is a waiting room's response. It comes from no error, and no fallback replaces it.
+	Waiting Cause = "waiting"
 )
 
-// Causes lists every cause.
+// Causes lists every cause that an error can have.
 func Causes() []Cause { return []Cause{Limited, Open, Full, Degraded, Timeout, Failure} }
 
 // Status returns the HTTP status that stands for the cause.

@@ -84,6 +84,9 @@ func Unavailable(err error, reason string) error {
 	if Cause(reason) == Degraded {
 		return fusebox.Neutral(err)
 	}
+	if Cause(reason) == Waiting { // a retry would lack the cookie, and join the line again
+		return fusebox.Permanent(fusebox.Neutral(err))
+	}
 	return fusebox.Overloaded(err)
 }
 

@@ -26,6 +26,8 @@ type Problem struct {
 	Guard      string `json:"guard,omitempty"`
 	Rule       string `json:"rule,omitempty"`
 	RetryAfter int64  `json:"retry_after,omitempty"`
+	// Estimate is how many more seconds a waiting visitor is likely to wait.
+	Estimate int64 `json:"estimate,omitempty"`
 }
 
 // Hopeless reports whether a call would be rejected again, however long it waited.

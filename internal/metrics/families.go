@@ -35,6 +35,7 @@ type Set struct {
 	bulkheadMax, bulkheadInUse, bulkheadQueued, bulkheadShedding, bulkheadKeys        *Family
 	limitAdmitted, limitRefused, limitWouldRefuse, limitKeys, limitRate, limitUnsaved *Family
 	replicaState, replicaInFlight, replicaSlow, replicaAttempts, replicaFailures      *Family
+	roomOn, roomWaiting, roomEstimate, roomQueued, roomAdmitted, roomWaited           *Family
 	limitUnsettled                                                                    *Family
 	poolCulprits                                                                      *Family
 	switchOn, overrideExpiry, keyOverrides                                            *Family
@@ -75,6 +76,13 @@ func New() *Set {
 	f.bulkheadQueued = f.add(Gauge, "bulkhead_queued", "Calls waiting for a slot.", "guard")
 	f.bulkheadShedding = f.add(Gauge, "bulkhead_shedding", "1 while the bulkhead is refusing calls.", "guard")
 	f.bulkheadKeys = f.add(Gauge, "bulkhead_keys", "Keys among which the slots are shared.", "guard")
+
+	f.roomOn = f.add(Gauge, "waiting_room_on", "1 while new visitors are admitted in turn.", "guard")
+	f.roomWaiting = f.add(Gauge, "waiting_room_visitors", "Visitors who are waiting.", "guard")
+	f.roomEstimate = f.add(Gauge, "waiting_room_estimate_seconds", "The wait of a visitor who comes now.", "guard")
+	f.roomQueued = f.add(Counter, "waiting_room_queued_total", "Visitors who were told to wait.", "guard")
+	f.roomAdmitted = f.add(Counter, "waiting_room_admitted_total", "Visitors who got in after waiting.", "guard")
+	f.roomWaited = f.add(Counter, "waiting_room_waited_seconds_total", "How long the admitted waited, in all.", "guard")
 
 	f.limitAdmitted = f.add(Counter, "limit_admitted_total", "Calls that the limit admitted.", "limit")
 	f.limitRefused = f.add(Counter, "limit_refused_total", "Calls that the limit refused.", "limit")

@@ -92,6 +92,18 @@ func (s scrape) guard(g fusebox.GuardStatus) {
 			s.gauge(s.bulkheadKeys, float64(b.Keys), g.Name)
 		}
 	}
+	if g.WaitingRoom.State != "" {
+		s.waitingRoom(g.WaitingRoom, g.Name)
+	}
+}
+
+func (s scrape) waitingRoom(room fusebox.WaitingRoomStatus, guard string) {
+	s.flag(s.roomOn, room.State == fusebox.On, guard)
+	s.gauge(s.roomWaiting, float64(room.Waiting), guard)
+	s.gauge(s.roomEstimate, room.Estimate.Seconds(), guard)
+	s.counter(s.roomQueued, room.Queued, guard)
+	s.counter(s.roomAdmitted, room.Admitted, guard)
+	s.counter(s.roomWaited, int64(room.WaitedSeconds), guard)
 }
 
 func (s scrape) outcomes(f *Family, o fusebox.Outcomes, labels ...string) {

@@ -17,6 +17,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/receipt"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httproom"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/proxy/jwt"
@@ -49,6 +50,7 @@ type exchange struct {
 	match      route.Match
 	route      *compiledRoute
 	chain      chain.Request
+	visit      *httproom.Visit
 	call       httpsend.Call
 	out        http.Request                      // what upstreams are sent, before their own settings apply
 	upstream   atomic.Pointer[upstream.Upstream] // the last one tried
@@ -171,6 +173,7 @@ func (x *exchange) release() {
 	if x.lastGood != nil {
 		x.lastGood.End()
 	}
+	x.visit.End()
 	x.recycleHeader()
 }
 
@@ -179,6 +182,10 @@ func (x *exchange) respond(res *http.Response, err error) {
 	x.mu.Lock()
 	x.responding = true
 	x.mu.Unlock()
+	if errors.Is(err, errWaiting) {
+		x.writeWaiting()
+		return
+	}
 	outcome := err
 	if res != nil {
 		defer res.Body.Close()
@@ -196,7 +203,17 @@ func (x *exchange) respond(res *http.Response, err error) {
 	if outcome != nil {
 		httpguard.MarkRetried(x.w.Header(), &x.chain)
 	}
-	if err == nil && !httpguard.FailedResponse(res) {
+	if err == nil {
+		x.visit.Responded(res.StatusCode)
+	} else {
+		x.visit.Rejected(httpguard.CauseOf(err))
+	}
+	if x.visit.Waiting() {
+		x.writeWaiting()
+		return
+	}
+	// A fallback would drop the cookie of a waiting room further down.
+	if err == nil && (!httpguard.FailedResponse(res) || httproom.TellsToWait(res.Header)) {
 		x.relay(res)
 		return
 	}
@@ -241,6 +258,7 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 		x.status = x.problem.Status
 		httpguard.SetQuota(x.w.Header(), x.call.Quotas)
 		x.snapshot.cors.Allow(x.w.Header(), x.r)
+		x.visit.SetCookie(x.w.Header())
 		x.writeProblem()
 		return
 	}
@@ -249,6 +267,15 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 		up.Guard.ReportFallback(x.r.Context(), err)
 	}
 	x.status = x.writeFallbackResponse(f)
+}
+
+// writeWaiting responds to a visitor who has to wait.
+func (x *exchange) writeWaiting() {
+	x.problem = x.visit.Problem()
+	x.status = x.problem.Status
+	x.setLocalDeadlines()
+	x.snapshot.cors.Allow(x.w.Header(), x.r)
+	x.visit.Write(x.w)
 }
 
 // writeProblem responds in the client's protocol. But a Connect stream's error

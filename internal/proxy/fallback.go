@@ -75,6 +75,7 @@ func (x *exchange) writeFallbackResponse(f *fallback) int {
 	maps.Copy(w.Header(), f.header)
 	httpguard.SetQuota(w.Header(), x.call.Quotas)
 	x.snapshot.cors.Allow(w.Header(), x.r)
+	x.visit.SetCookie(w.Header())
 	w.WriteHeader(status)
 	_, _ = w.Write(f.body) // fails only if the client has gone
 	return status

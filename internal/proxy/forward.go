@@ -12,6 +12,7 @@ import (
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/clientip"
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httproom"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/label"
 	"github.com/fusebox/fusebox/internal/proxy/http1"
@@ -24,6 +25,7 @@ var (
 	errMalformedTrailer  = errors.New("the name of a trailer is malformed")
 	errHeadersTooLarge   = errors.New("the request's headers are over the upstream's limit")
 	errFailureTooLarge   = errors.New("the upstream failed, with an answer too long to keep")
+	errWaiting           = errors.New("the visitor has to wait")
 )
 
 // forward takes the request through its route's guard, then each upstream's in turn.
@@ -41,6 +43,10 @@ func (x *exchange) forward(ctx context.Context) (*http.Response, error) {
 		ctx = fusebox.WithPriority(ctx, x.route.Priority)
 	}
 	ctx = httpguard.WithInheritedPriority(ctx, &x.chain)
+	x.visit = httproom.Arrive(ctx, x.route.entrance, r)
+	if x.visit.Waiting() {
+		return nil, errWaiting
+	}
 	x.call.Idempotent = x.route.Idempotent || httpguard.IsIdempotent(r.Method)
 	x.call.Source = httpguard.SourceOf(r, client)
 	x.call.ResendLimited = x.route.FailoverOnLimited

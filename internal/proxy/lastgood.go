@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httproom"
 	"github.com/fusebox/fusebox/internal/proxy/lastgood"
 	"github.com/fusebox/fusebox/internal/proxy/route"
 )
@@ -37,7 +38,7 @@ func (x *exchange) beginLastGood() *lastgood.Request {
 		return nil
 	}
 	// The key has the headers that upstreams are sent, and every value, not only the one that a limit reads.
-	h := x.out.Header
+	h := httproom.WithoutCookies(x.out.Header)
 	parts := []string{
 		x.route.Match, strings.Join(x.route.To, "\n"), strings.ToLower(x.r.Host), x.path, x.r.URL.RawQuery,
 		strings.Join(h["X-Forwarded-Host"], "\n"), strings.Join(h["X-Forwarded-Proto"], "\n"),
@@ -98,7 +99,7 @@ func (x *exchange) record(res *http.Response, h http.Header) *lastgood.Recording
 	if x.lastGood == nil || x.problem.Reason != "" || live {
 		return nil
 	}
-	return x.snapshot.lastGood.Observe(x.lastGood, res, h, x.route.keepFor)
+	return x.snapshot.lastGood.Observe(x.lastGood, res, httproom.WithoutCookies(h), x.route.keepFor)
 }
 
 // lastGoodFallback returns f with the last good response to the request, or nil if there is none.

@@ -26,6 +26,7 @@ func (x *exchange) relay(res *http.Response) {
 	defer recording.End(false)
 	httpguard.SetQuota(h, x.call.Quotas)
 	x.problem.SetHeaders(h)
+	x.visit.SetCookie(h)
 	if res.StatusCode == http.StatusSwitchingProtocols {
 		x.tunnel(res)
 		return

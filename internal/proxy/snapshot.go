@@ -16,6 +16,7 @@ import (
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/internal/config/section"
+	"github.com/fusebox/fusebox/internal/entrance"
 	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/problem"
 	"github.com/fusebox/fusebox/internal/proxy/jwt"
@@ -48,6 +49,8 @@ type compiledRoute struct {
 	guard     fusebox.Guard
 	to        []*upstream.Upstream
 	fallbacks []fallback
+	// entrance is the first waiting room among its guards, or nil.
+	entrance *entrance.Entrance
 	// bodyGuards are those of its guards and its upstreams' whose rules use a field of the body.
 	bodyGuards []fusebox.Guard
 	// mayRepeat is set if a request could get a second attempt.
@@ -148,6 +151,9 @@ func (s *snapshot) start(box *fusebox.Box, old *snapshot) {
 		r := &s.routes[i]
 		if r.Guard != "" {
 			r.guard = box.Guard(r.Guard).Pin()
+		}
+		for _, g := range r.guards() {
+			r.entrance = cmp.Or(r.entrance, g.Entrance())
 		}
 		r.bodyGuards = slices.DeleteFunc(r.guards(), func(g fusebox.Guard) bool {
 			return !slices.ContainsFunc(g.Labels(), httpguard.IsBodyLabel)

@@ -6,7 +6,7 @@ import { rowPills, statePill, tone } from './conditions.js';
 import { health, history } from './data.js';
 import { detail } from './detail.js';
 import { h } from './dom.js';
-import { latency, number, percent, plural } from './format.js';
+import { latency, number, perSecond, percent, plural, span } from './format.js';
 import { pagedRules, search } from './list.js';
 import { dotted, elapsed, empty, figures, heading, keyBars, nameLink, pill, section, table } from './parts.js';
 
@@ -39,6 +39,7 @@ export function guardCards(rows) {
         replicas.length && `${replicas.filter((r) => r.breaker.state === 'closed').length} of ${plural(replicas.length, 'replica')} in use`,
         slow && pill('warn', plural(slow, 'slow replica')),
         g.bulkhead && `bulkhead ${slots(g.bulkhead)}`,
+        g.waiting_room?.waiting && pill('warn', `${plural(g.waiting_room.waiting, 'visitor')} waiting`),
         overrides.some((o) => o.kind === 'fault' && !o.elsewhere) && pill('held', 'drill'))));
   }));
 }
@@ -59,6 +60,7 @@ export const guard = () => detail('guard', buttons, (row) => {
       h('div.card', h('h2', 'Now'), present(g, pools.length > 0), evidence(g.bulkhead),
         keyBars('Most shed in the last 5 minutes', g.most_shed),
         keyBars('Most often over max_per_key in the last 5 minutes', g.most_limited))),
+    g.waiting_room && waitingRoom(g.waiting_room),
     pools.map((pool) => replicaTable(row, pool)),
     g.open_keys && openKeyTable(row),
     culpritTable(culpritsOf(g, pools)),
@@ -66,6 +68,19 @@ export const guard = () => detail('guard', buttons, (row) => {
 });
 
 const evidence = (bulkhead) => bulkhead?.evidence && h('p', `The bulkhead is ${bulkhead.state}: ${bulkhead.evidence}.`);
+
+const waitingRoom = (room) => h('div.card', { key: 'waiting room' }, h('h2', 'Waiting room'),
+  figures(
+    ...(room.state === 'on' ? [
+      ['Waiting', number(room.waiting)],
+      ['Wait for a newcomer', span(room.estimate_ns / 1e6)],
+      ['Admitting', perSecond(room.per_second)],
+      ['Latest wait', span(room.last_wait_ns / 1e6)],
+    ] : []),
+    ['Told to wait', number(room.queued)],
+    ['Admitted after waiting', number(room.admitted)],
+    room.admitted && ['Mean wait', span(1000 * room.waited_seconds / room.admitted)]),
+  h('p', room.state === 'on' ? ['On for ', elapsed(room.since), `, since ${room.evidence}.`] : 'Off: nobody has to wait.'));
 
 const totals = (g) => figures(
   ...TRAFFIC.series.map(([column, label]) => [label, g.outcomes[column] ?? g[column]]).filter(([, n]) => n !== undefined).map(([label, n]) => [label, number(n)]),

@@ -6,7 +6,7 @@ import { capital, latency, percent } from './format.js';
 import { countdown, dotted } from './parts.js';
 
 // An override calls a guard its breaker or, for a drill, its fault.
-export const ruleKind = (kind) => ({ breaker: 'guard', fault: 'guard', quota: 'limit' })[kind] ?? kind;
+export const ruleKind = (kind) => ({ breaker: 'guard', bulkhead: 'guard', waiting_room: 'guard', fault: 'guard', quota: 'limit' })[kind] ?? kind;
 
 export const subject = ({ name, key }) => (key ? `${name} for ${key}` : name);
 

@@ -50,6 +50,7 @@ function entry(e) {
 
 function badge(e) {
   if (e.kind === 'reload') return e.error ? pill('bad', 'refused') : pill('quiet', 'reload');
+  if (e.kind === 'waiting_room') return pill(e.to === 'on' ? 'warn' : 'good', `waiting room ${e.to}`);
   if (e.kind === 'override') return pill('held', e.override?.kind === 'fault' ? 'drill' : 'override');
   return pill(TONES[e.to] ?? 'quiet', e.kind === 'store' && e.to ? `store ${e.to}` : e.to ?? e.kind);
 }

@@ -8,11 +8,11 @@ import (
 	"github.com/fusebox/fusebox/internal/units"
 )
 
-func (s *sentences) bulkhead(b fusebox.Bulkhead) {
+func (s *sentences) bulkhead(b fusebox.Bulkhead, ofVisits bool) {
 	if b.Max == fusebox.Auto {
-		s.addf("Finds from their latency how many calls can run at once. %s", queue(b))
+		s.addf("Finds from their latency how many calls can run at once. %s", queue(b, ofVisits))
 	} else {
-		s.addf("Runs at most %s at once. %s", units.FormatCount(b.Max, "call"), queue(b))
+		s.addf("Runs at most %s at once. %s", units.FormatCount(b.Max, "call"), queue(b, ofVisits))
 	}
 	if b.By != "" {
 		s.addf("Within a priority, shares the slots fairly between the values of %s.", b.By)
@@ -34,7 +34,7 @@ func perKey(b fusebox.Bulkhead) string {
 	return fmt.Sprintf("One value may have %s running %s; more are limited %s.", units.FormatCount(b.MaxPerKey, "call"), where, excess)
 }
 
-func queue(b fusebox.Bulkhead) string {
+func queue(b fusebox.Bulkhead, ofVisits bool) string {
 	room, wait := bulkhead.DefaultQueue, "until the caller gives up"
 	if b.Queue != nil {
 		room = *b.Queue
@@ -44,6 +44,9 @@ func queue(b fusebox.Bulkhead) string {
 		wait = "for up to " + formatDuration(*b.MaxWait)
 	} else if waitsByDefault {
 		wait = "for a time that follows the latency"
+	} else if ofVisits && b.Queue == nil {
+		waitsByDefault = true
+		wait = "for up to 1s, or 10s in the middle of a visit"
 	}
 	noQueueSet := !waitsByDefault && b.Queue == nil && b.MaxWait == nil
 	if noQueueSet || room == 0 || b.MaxWait != nil && *b.MaxWait == 0 {

@@ -13,6 +13,9 @@ import (
 // Guard says what a guard does, in the order in which a call meets it.
 func Guard(p fusebox.Policy) []string {
 	var s sentences
+	if p.WaitingRoom != nil {
+		s.waitingRoom(*p.WaitingRoom)
+	}
 	if p.Switch != "" {
 		s.addf("Refuses calls while the switch %s is off.", p.Switch)
 	}
@@ -25,7 +28,7 @@ func Guard(p fusebox.Policy) []string {
 		s.addf("Charges the limits %s, all or nothing.", join(p.Limits, "and"))
 	}
 	if p.Bulkhead != nil {
-		s.bulkhead(*p.Bulkhead)
+		s.bulkhead(*p.Bulkhead, p.WaitingRoom != nil)
 	}
 	if p.Timeout > 0 {
 		s.addf("Gives each attempt %s.", formatDuration(p.Timeout))

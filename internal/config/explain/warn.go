@@ -200,7 +200,7 @@ func (a *linter) plan(name string, p fusebox.Plan, now time.Time) {
 		}
 	}
 	for i, guard := range p.OffWhen.Shedding {
-		if a.rules.Guards[guard].Bulkhead == nil {
+		if g := a.rules.Guards[guard]; g.Bulkhead == nil && g.WaitingRoom == nil {
 			a.Addf(at.To("off_when", "shedding", strconv.Itoa(i)), "guard %s has no bulkhead, so it never sheds", guard)
 		}
 	}

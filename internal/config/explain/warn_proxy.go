@@ -80,10 +80,12 @@ func (a *linter) route(at problem.Path, r section.Route, guards []string) {
 		a.Addf(at.To("strip_prefix"), "the route's pattern does not start with it, and a path that lacks it is forwarded whole")
 	}
 	var limits []string
+	hasRoom := false
 	possible := map[httpguard.Cause]bool{httpguard.Timeout: true, httpguard.Failure: true}
 	for _, name := range guards {
 		p := a.rules.Guards[name]
 		limits = append(limits, p.Limits...)
+		hasRoom = hasRoom || p.WaitingRoom != nil
 		for cause, has := range map[httpguard.Cause]bool{
 			httpguard.Limited: len(p.Limits) > 0, httpguard.Open: p.Breaker != nil,
 			httpguard.Full: p.Bulkhead != nil, httpguard.Degraded: p.Switch != "",
@@ -91,7 +93,7 @@ func (a *linter) route(at problem.Path, r section.Route, guards []string) {
 			possible[cause] = possible[cause] || has
 		}
 	}
-	if r.Priority != fusebox.Normal && !possible[httpguard.Full] {
+	if r.Priority != fusebox.Normal && !possible[httpguard.Full] && !hasRoom {
 		a.Addf(at.To("priority"), "priorities act only in a bulkhead, and no guard of this route or its upstreams has one")
 	}
 	for i := range r.Fallback {

@@ -77,6 +77,7 @@ guards:
   inventory:
     limits: [cold-cache]
     bulkhead: {max: auto, queue: 20, max_wait: 50ms}
+    waiting_room: {idle: 10m, page: waiting.html, secret_env: ROOM_SECRET}
     retry: {attempts: 2, backoff: 10ms, max_backoff: 1s, within: 5s, budget: 10%}
     breaker: {window_calls: 50, dry_run: true}
 

@@ -29,12 +29,13 @@ const (
 
 // Config sets a bulkhead's size and how calls wait for it.
 //
-// With a fixed Max, calls wait only if Queue or MaxWait is set. With Auto or Fair they wait by
+// With a fixed Max, calls wait only if Queue or MaxWait is set. With Auto, Fair or Visits they wait by
 // default, for a time that follows the latency. Either way, a Queue or MaxWait of zero means no waiting.
 type Config struct {
 	Max     int
 	Auto    bool
 	Fair    bool // calls have keys, which share the slots
+	Visits  bool // calls are steps of visits, which chance alone must not break
 	Queue   *int
 	MaxWait *time.Duration
 	// OnChange is told when an automatic limit changes its state. It is called with the lock held.
@@ -140,7 +141,7 @@ func (b *Bulkhead) Configure(cfg Config) {
 	}
 	b.reports.to = cfg.OnChange
 	b.maxQueue, b.maxWait = DefaultQueue, forever
-	b.adaptiveWait = cfg.MaxWait == nil && (cfg.Auto || cfg.Fair && cfg.Queue == nil)
+	b.adaptiveWait = cfg.MaxWait == nil && (cfg.Auto || (cfg.Fair || cfg.Visits) && cfg.Queue == nil)
 	if cfg.Queue != nil {
 		b.maxQueue = *cfg.Queue
 	}

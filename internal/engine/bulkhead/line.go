@@ -76,6 +76,10 @@ func (l *line) compare(a, b *waiter) int {
 	if !l.ranked {
 		return byArrival
 	}
+	if a.inVisit() && b.inVisit() {
+		// If more visits have begun than fit, all slow down. Were the oldest first, the newest would time out.
+		return cmp.Or(cmp.Compare(a.began, b.began), byArrival)
+	}
 	return cmp.Or(cmp.Compare(a.visit, b.visit), cmp.Compare(l.start(a), l.start(b)), byArrival)
 }
 

@@ -16,6 +16,7 @@ const (
 	minShedWait  = 5 * time.Millisecond
 	pauseWait    = 500 * time.Millisecond // outlasts a pause of the machine
 	coldWait     = time.Second            // before any latency is known
+	visitWait    = 10 * time.Second       // a step that is shed wastes its whole visit
 )
 
 // The mean head start in a ranked line that is being shed. It must be long beside a call's wait, so that
@@ -49,11 +50,11 @@ func (b *Bulkhead) join(ctx context.Context, l *line, now int64) *waiter {
 	l.arrange(ranked, spread)
 
 	w := &waiter{line: l, standing: place, since: now, waitLimit: b.waitLimit(l, now), done: make(chan struct{})}
-	if b.adaptiveWait && w.inVisit() { // newcomers' losses do not cut its wait short
-		w.waitLimit = max(w.waitLimit, pauseWait)
-	}
 	if b.adaptiveWait && ranked && l.beingShed() { // the rest of the time is for the request's other calls
 		w.waitLimit = min(w.waitLimit, deadline.TimeLeft(ctx, 0, int64(forever))/2)
+	}
+	if b.adaptiveWait && w.inVisit() {
+		w.waitLimit = max(w.waitLimit, visitWait)
 	}
 	b.queue.push(w)
 	return w

@@ -68,12 +68,15 @@ func (r *Request) Begin(parent context.Context, lots *Lots) {
 }
 
 // SetVisit makes r part of a visit that was admitted at the given time. Within a priority and a tenant,
-// its calls then go before those of later visits, and of requests that belong to none.
+// its calls then go before those of requests that belong to none.
 func (r *Request) SetVisit(admitted time.Time) {
 	if r != nil {
 		r.visit.Store(max(admitted.UnixMilli(), 1))
 	}
 }
+
+// InVisit reports whether r is part of a visit.
+func (r *Request) InVisit() bool { return r != nil && r.visit.Load() != 0 }
 
 // NoteShed records that a bulkhead rejected one of the request's calls, here or further down.
 func (r *Request) NoteShed() {

@@ -52,6 +52,8 @@ type Guard interface {
 	Totals(now int64) incident.Totals
 	Traits() Traits
 	Bulkhead(now int64) Bulkhead
+	// Line describes the visitors in its waiting room. It is empty if there are none.
+	Line(clock.Moment) string
 	// LastFailure returns the error of the latest attempt that failed, and when that was.
 	LastFailure() (at int64, err error)
 	// ShownLabel returns a label's value as it may be shown.

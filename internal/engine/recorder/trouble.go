@@ -166,6 +166,9 @@ func (w *watch) shedding(m clock.Moment) trouble {
 	if recent[incident.Full] == 0 {
 		return trouble{}
 	}
+	if line := w.guard.Line(m); line != "" {
+		return trouble{state: Shedding, severity: Critical, cause: line}
+	}
 	b := w.guard.Bulkhead(m.Now)
 	if !b.Full && w.Latest.Counts[incident.Full] == 0 {
 		return trouble{}

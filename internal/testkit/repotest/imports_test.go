@@ -13,10 +13,10 @@ func layerOf(importPath string) int {
 	layers := [][]string{
 		{"internal/problem", "internal/units", "internal/label", "internal/clientip", "internal/fingerprint",
 			"internal/words"},
-		{"internal/engine", "internal/store"},
+		{"internal/engine", "internal/store", "internal/entrance"},
 		{"."},
 		{"internal/config", "internal/drive", "internal/httpguard", "internal/httpsend", "internal/httpwatch",
-			"internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
+			"internal/httproom", "internal/adminapi", "internal/health", "internal/metrics", "internal/proxy/route",
 			"rules", "fusehttp", "fusegrpc", "fusesql", "fuseprom", "fuseotel", "diskstore", "redisstore"},
 		{"internal/proxy", "internal/decide", "internal/replay", "internal/cli", "internal/notify", "internal/tokens", "panel"},
 		{"internal/app", "fuseapp"},
@@ -54,7 +54,7 @@ func TestTheRootCompilesOnlyTheStandardLibrary(t *testing.T) {
 func TestStateMachinesImportNoIO(t *testing.T) {
 	pure := []string{
 		"internal/engine/breaker", "internal/engine/limit", "internal/engine/bulkhead", "internal/engine/retry",
-		"internal/engine/schedule", "internal/engine/overrides", "internal/engine/incident",
+		"internal/engine/schedule", "internal/engine/overrides", "internal/engine/incident", "internal/engine/room",
 	}
 	for _, p := range packages(t) {
 		name, _ := folder(p.ImportPath)

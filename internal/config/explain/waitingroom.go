@@ -1,0 +1,16 @@
+package explain
+
+import "github.com/fusebox/fusebox"
+
+func (s *sentences) waitingRoom(w fusebox.WaitingRoom) {
+	s.addf("While requests are shed, here or further down, new visitors wait and are admitted in order of arrival.")
+	s.addf("A visitor stays admitted until idle for %s, and critical requests never wait.", formatDuration(w.Idle))
+	if w.Page != "" {
+		s.addf("A waiting browser is shown %s.", w.Page)
+	}
+	if w.SecretEnv != "" {
+		s.addf("The visitors' cookies are signed with the key in the variable %s.", w.SecretEnv)
+	} else {
+		s.addf("The visitors' cookies are signed with a key from the store. Instances that share none need secret_env.")
+	}
+}
