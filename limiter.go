@@ -163,7 +163,7 @@ func (r *Reservation) Cancel() {
 }
 
 // SetRate changes the rate of a limiter from [NewLimiter], from now on. The burst stays as it is, what each
-// key has spent or reserved still counts, and turns that were given out do not move.
+// key has spent or reserved still counts, and turns that were given out do not move. It visits every key.
 //
 // It is an error for the limiter of a Box, whose rules [Box.Apply] and [Box.Override] change.
 func (l Limiter) SetRate(rate Rate) error {

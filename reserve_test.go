@@ -68,3 +68,18 @@ func TestSetRateLeavesABoxsRulesAlone(t *testing.T) {
 		equal(t, r.limit("l").Rate, perSecond(1))
 	})
 }
+
+func TestIdleKeysFollowEveryChangeOfRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, err := fusebox.NewLimiter(fusebox.Limit{Rate: perSecond(100)}, quiet())
+		must(t, err)
+		l.Reserve("idle", 100)
+		for i := range 20 {
+			must(t, l.SetRate(perSecond(int64(1+2*(i%2)))))
+			time.Sleep(time.Second) // long enough for a key at the first rate to be forgotten
+		}
+		d, err := l.Peek(t.Context(), "idle")
+		must(t, err)
+		equal(t, d.Remaining, 40)
+	})
+}

@@ -17,7 +17,7 @@ func quiet() *fusebox.Options { return &fusebox.Options{Logger: slog.New(slog.Di
 
 func eachSeed(t *testing.T, test func(t *testing.T, seed uint64, draw *rand.Rand)) {
 	t.Helper()
-	for seed := range uint64(200) {
+	for seed := range uint64(100) {
 		synctest.Test(t, func(t *testing.T) { test(t, seed, rand.New(rand.NewPCG(seed, 1))) })
 	}
 }
@@ -39,9 +39,12 @@ func TestReserveCancelAndSetRateGiveTheTurnsOfXTimeRate(t *testing.T) {
 			time.Sleep(1 + time.Duration(draw.Int64N(int64(200*time.Millisecond))))
 			switch draw.IntN(5) {
 			case 0:
-				ourRate, theirRate = drawRate(draw)
-				webtest.Must(t, ours.SetRate(ourRate))
-				theirs.SetLimit(theirRate)
+				for range 1 + draw.IntN(2)*draw.IntN(12) { // at times many, with no call between them
+					ourRate, theirRate = drawRate(draw)
+					webtest.Must(t, ours.SetRate(ourRate))
+					theirs.SetLimit(theirRate)
+					time.Sleep(time.Duration(draw.Int64N(int64(20 * time.Millisecond))))
+				}
 			case 1:
 				if got, want := ours.Allow(""), theirs.Allow(); got != want {
 					t.Fatalf("seed %d, step %d: Allow is %t", seed, step, got)

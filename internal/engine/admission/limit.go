@@ -42,7 +42,8 @@ type Rule struct {
 	Fleet *Fleet
 	// Fingerprinted says that requests carry a secret key's fingerprint in its place, as access logs do.
 	Fingerprinted bool
-	// KeepsDebt is [limit.Rule.KeepsDebt], for a limit whose rate is set by its own callers. It is never stored.
+	// KeepsDebt is [limit.Rule.KeepsDebt], for a limit whose rate is set by its own callers, maybe often.
+	// Its keys follow each change at once. It is never stored.
 	KeepsDebt bool
 }
 
@@ -129,7 +130,12 @@ func Compile(rule Rule, override Overrides, state *State, now int64) *Limit {
 		l.parts = parts
 	}
 	state.table.SetMaxKeys(rule.MaxKeys, now)
-	l.publish(l.firstRates(override, cmp.Or(l.latest, new(rates)), now))
+	before := cmp.Or(l.latest, new(rates))
+	next := l.firstRates(override, before, now)
+	l.publish(next)
+	if rule.KeepsDebt && before.spec != nil && next.spec != nil {
+		state.table.Move(before.spec, next.spec, now)
+	}
 	l.openAccount()
 	return l
 }

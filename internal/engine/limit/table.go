@@ -232,3 +232,21 @@ func (t *Table) each(visit func(*shard)) {
 		}
 	}
 }
+
+// Move takes every key that is under one rule to the next, at once. Otherwise each
+// moves when it next calls, by which time only the last few rules are remembered.
+func (t *Table) Move(from, to *Spec, now int64) {
+	move := func(c *keyState) {
+		if c.spec == from {
+			c.advance(to, now)
+		}
+	}
+	t.each(func(s *shard) {
+		if s == &t.shared {
+			move(t.closeFastPath())
+		}
+		for i := range s.states {
+			move(&s.states[i])
+		}
+	})
+}
