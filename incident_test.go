@@ -34,22 +34,29 @@ func (r *rig) traffic(seconds int, healthy bool) {
 	}
 }
 
-// The sample is of a process that was stopped in an outage. It is never edited.
-func TestAStoredIncidentOpensWholeAndGoesOn(t *testing.T) {
+// The binary wrote the sample. It saw an outage with a restart in it, and then a hang, and was stopped during a surge.
+// It is never edited.
+func TestStoredIncidentsOpenWholeAndGoOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
 		must(t, os.CopyFS(dir, os.DirFS("testdata/incidents-v1")))
-		start := time.Now()
-		time.Sleep(time.Minute)
-		r := onDisk(t, dir, "guards: {g: {}}")
-		equal(t, r.Status().Incidents[0].Start.Equal(start), true)
-		r.traffic(2, false)
-		r.traffic(17, true)
-		all := r.incidents()
-		equal(t, len(all), 1)
-		in := all[0]
-		equal(t, fmt.Sprintln(in.ID, in.State, in.Affected, in.End.Sub(in.Start), in.Instances, in.Keys, in.Actions[0].Text),
-			"sample01 recovered 50 1m1.9s [web-0 web/1] [{tenant acme 30}] a rollout\n")
+		time.Sleep(time.Until(time.Date(2027, 1, 2, 18, 14, 0, 0, time.UTC)))
+		r := onDisk(t, dir, "{limits: {plan: {rate: 0/s}}, guards: {g: {limits: [plan]}}}")
+		equal(t, r.Status().Incidents[0].Start.UTC().Format(time.TimeOnly), "18:12:57")
+		r.traffic(2, true)
+		time.Sleep(6 * time.Minute)
+		var got string
+		for _, in := range r.incidents() {
+			got += fmt.Sprintln(in.ID, in.Name, in.State, in.Affected, in.End.Sub(in.Start), in.Instances, in.Keys)
+		}
+		equal(t, got, `ixucfeo3 plan outcome unknown 80 1m4.772s [vm-3ctdha web/1] [{header.X-Tenant acme 60}]
+ffgg4inu search recovered 0 10.314s [vm-kfcyz4] []
+k4j6xkij app recovered 83 35.209s [vm-kfcyz4] [{header.X-Tenant acme 55} {header.X-Tenant globex 28}]
+`)
+		outage := r.incidents()[2]
+		equal(t, fmt.Sprintln(outage.Counts, outage.Effects, len(outage.States), len(outage.Chart.Points), outage.Error),
+			"{6 0 38 0 0 0 45 0 0 0} [{guard front} {switch extras}] 5 52 HTTP 500 Internal Server Error\n")
+		contains(t, outage.Actions[0].Text, "calling the bank")
 
 		must(t, r.Close())
 		time.Sleep(31 * 24 * time.Hour)
@@ -203,7 +210,7 @@ func TestStuckCallsCountAsAffectedUntilTheyReturn(t *testing.T) {
 		r.traffic(20, true)
 		for range 200 {
 			go passes(r.Guard("g"), 1, func(context.Context) error {
-				time.Sleep(45 * time.Second)
+				time.Sleep(45500 * time.Millisecond)
 				return nil
 			})
 		}
@@ -212,6 +219,7 @@ func TestStuckCallsCountAsAffectedUntilTheyReturn(t *testing.T) {
 		equal(t, fmt.Sprint(in.Affected, in.Counts.Stuck, in.Counts.Slow), "200 200 0")
 		r.traffic(60, true)
 		in = r.incidents()[0]
+		equal(t, in.States[len(in.States)-1].Time.After(in.End), false)
 		equal(t, fmt.Sprint(in.Affected, in.Counts.Stuck, in.Counts.Slow), "0 0 200")
 	})
 }
@@ -283,9 +291,29 @@ func TestTheRecordHasTheLastThousandIncidents(t *testing.T) {
 		equal(t, len(all), 1000)
 		equal(t, all[0].Start, all[599].Start)
 		equal(t, all[599].Start.Sub(all[600].Start), 62*time.Second)
+		must(t, r.Close()) // or its store would poll all month
 		time.Sleep(29 * 24 * time.Hour)
 		equal(t, len(r.incidents()), 1000)
 		time.Sleep(24 * time.Hour)
+		equal(t, len(r.incidents()), 0)
+	})
+}
+
+func TestAQuotaThatRunsOutSlowlyHasAnIncidentFromItsFirstRejection(t *testing.T) {
+	story(t, "{limits: {l: {rate: 300/day}}, guards: {g: {limits: [l]}}}", func(t *testing.T, r *rig) {
+		r.traffic(30, true)
+		first := time.Now()
+		r.traffic(12, true)
+		in := r.incidents()[0]
+		equal(t, fmt.Sprint(in.Start.Sub(first), in.Affected, in.Counts.Success), "0s 120 0")
+	})
+}
+
+func TestAFewRejectionsAtTheEndOfABurstAreNoIncident(t *testing.T) {
+	story(t, "{limits: {l: {rate: 100/min}}, guards: {g: {limits: [l]}}}", func(t *testing.T, r *rig) {
+		time.Sleep(time.Hour)
+		passes(r.Guard("g"), 105, succeed)
+		time.Sleep(time.Hour)
 		equal(t, len(r.incidents()), 0)
 	})
 }

@@ -19,7 +19,7 @@ import (
 const night = `
 limits: {api: {rate: 5/s, by: user}}
 switches: {reviews: {off_when: {open: [payment]}}}
-guards: {payment: {breaker: {}, bulkhead: {max: 100, by: tenant}}, api: {limits: [api]}}`
+guards: {payment: {breaker: {ramp_up: 5s}, bulkhead: {max: 100, by: tenant}}, api: {limits: [api]}}`
 
 // lastNight returns a state folder in which a process that has since stopped saw an outage and a surge.
 func lastNight(t *testing.T) string {
@@ -76,6 +76,7 @@ func TestDashboardTellsOfLastNightsIncidentsAfterARestart(t *testing.T) {
 			b.shoot("incidents-" + name)
 			b.script(`document.querySelector('tbody tr:last-child a').click()`)
 			b.see("main", "the bank is down", "web-1", "acme", "calling the bank", "switch reviews", "recovered")
+			b.see(".pill.warn", "ramping up")
 			b.until(`document.documentElement.scrollWidth <= innerWidth`)
 			b.shoot("incident-" + name)
 		}

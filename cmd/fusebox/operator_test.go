@@ -185,6 +185,11 @@ func TestAnOperatorFindsTheCauseForcesTheBreakerRestartsAndUndoes(t *testing.T) 
 	o.expect(0, "status", `(?s)breaker +payment +open .*GUARD`, `error: .*500`)
 	o.await("why payment", `closed -> open.*\n.*consecutive: 3 against 3\n.*error: .*500`)
 
+	listed := o.expect(0, "incidents --since 1h", `so far +guard payment +4 +critical +open`)
+	o.expect(0, "incidents "+regexp.MustCompile(`\n(\w+) `).FindStringSubmatch(listed)[1], `^# Incident \w+: guard "payment"`)
+	o.expect(0, "incidents --json", `^\[`, `"name": ?"payment"`, `"affected": ?4`)
+	o.expect(1, "incidents nosuchid", "no incident")
+
 	in.broken.Store(false)
 	o.expect(0, "breaker open payment --for 30m --reason double_charges", "held open for 30m", "fusebox breaker auto payment")
 	o.kill()

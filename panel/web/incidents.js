@@ -101,7 +101,8 @@ export function incident() {
     h('div.card.account',
       figures(
         ['Began', clock(one.start)], one.end && ['Ended', clock(one.end)], [one.end ? 'Lasted' : 'So far', lasted(one)],
-        one.kind !== 'store' && [one.kind === 'replica' ? 'Attempts affected' : 'Calls affected', whole(one.affected), TONES[one.severity]]),
+        one.kind !== 'store' && [one.kind === 'replica' ? 'Attempts affected' : 'Calls affected', whole(one.affected), TONES[one.severity]],
+        count('Slow calls', n.slow)),
       h('p', capital(one.cause ?? '')),
       sample(one.error),
       h('small', dotted(

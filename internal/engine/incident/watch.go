@@ -328,6 +328,7 @@ func (w *Watch) remember(s *Sample) {
 	for o, n := range s.Counts {
 		w.window[len(w.window)-1].counts[o] += uint32(n)
 	}
+	w.window[len(w.window)-1].counts[Succeeded] += uint32(s.Presumed)
 }
 
 // Recent returns the calls by which trouble is judged.

@@ -287,7 +287,9 @@ func (r *Recorder) update(w *watch, m clock.Moment, actions []Action) {
 	in.Error = cmp.Or(t.sample, in.Error)
 	in.Severity = in.Severity.Worse(t.severity)
 	if t.state != Recovering && t.state != NoCalls {
-		in.enter(Stage{Time: m.Wall.Round(time.Millisecond), State: t.state, Cause: t.cause}, w.Record)
+		// A state that the latest bad calls show is dated by them, so that it does not come after the end.
+		at := m.ToWall(cmp.Or(w.Latest.Last, m.Now))
+		in.enter(Stage{Time: at, State: t.state, Cause: t.cause}, w.Record)
 	}
 	if w.kept {
 		in.noteActions(actions)

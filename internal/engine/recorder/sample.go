@@ -126,8 +126,8 @@ func (r *Recorder) sampleLimit(w *watch, s *scene) {
 	// They count for two seconds at their mean rate, or for the burst that it must have admitted before it rejected any.
 	if before := sample.Counts[incident.Succeeded] - sinceWake; before > 0 {
 		asleep := time.Duration(s.Now - max(w.Latest.At, r.began))
-		lately := max(int64(2*float64(before)/max(asleep.Seconds(), 2)), min(before, cmp.Or(l.Burst, l.Rate.N)))
-		sample.Counts[incident.Succeeded] = sinceWake + lately
+		sample.Presumed = max(int64(2*float64(before)/max(asleep.Seconds(), 2)), min(before, cmp.Or(l.Burst, l.Rate.N)))
+		sample.Counts[incident.Succeeded] = sinceWake
 	}
 	for i, k := range sample.Keys {
 		sample.Keys[i].Value = problem.Clip(l.ShownKey(k.Value), longestKey)
