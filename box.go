@@ -17,6 +17,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/recorder"
 	"github.com/fusebox/fusebox/internal/engine/stats"
 	"github.com/fusebox/fusebox/internal/engine/switches"
+	"github.com/fusebox/fusebox/internal/engine/unknown"
 	"github.com/fusebox/fusebox/internal/store"
 )
 
@@ -74,7 +75,7 @@ type Box struct {
 	events    eventLog
 	incidents *recorder.Recorder
 	probes    probes
-	unknown   unknownNames
+	unknown   unknown.Names[Kind]
 	requests  stats.Counters // of CountRequest
 	cpuTurn   sync.Mutex     // held by the bulkhead whose inbound calls are using the CPU, when that is short
 

@@ -9,7 +9,6 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/admission"
 	"github.com/fusebox/fusebox/internal/engine/bulkhead"
 	"github.com/fusebox/fusebox/internal/engine/registry"
-	"github.com/fusebox/fusebox/internal/engine/unknown"
 	"github.com/fusebox/fusebox/internal/entrance"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/problem"
@@ -339,6 +338,3 @@ func (h handle[R]) pinned() handle[R] {
 	r.cached.Store(h.ref.cached.Load())
 	return handle[R]{h.box, r}
 }
-
-// unknownNames are the names that code has used and the rules lacked.
-type unknownNames = unknown.Names[Kind]

@@ -107,8 +107,8 @@ func (s *serveFlags) run(ctx context.Context) (err error) {
 	s.watchRules(ctx, &background, host.Box, running)
 	host.Start(ctx, running.sections)
 
-	where := append(running.addresses, slog.String("panel", host.PanelURL()), slog.String("rules", s.rulesName()))
-	s.log.LogAttrs(ctx, slog.LevelInfo, "serving", where...)
+	more := []slog.Attr{slog.String("panel", host.PanelURL()), slog.String("rules", s.rulesName())}
+	s.log.LogAttrs(ctx, slog.LevelInfo, "serving", append(running.addresses, more...)...)
 	serving, stopServing := s.afterDrain(ctx)
 	defer stopServing()
 	return running.serve(ctx, serving)
