@@ -37,7 +37,7 @@ build:
 
 # Property tests draw the same cases each time.
 test:
-	$(call need,redis-server chromium-headless-shell nginx caddy curl python3 node:nodejs gunicorn dnsmasq:dnsmasq-base pg_ctl:postgresql mariadbd:mariadb-server-core)
+	$(call need,redis-server chromium-headless-shell nginx caddy curl python3 node:nodejs npm gunicorn dnsmasq:dnsmasq-base pg_ctl:postgresql mariadbd:mariadb-server-core)
 	$(need-traefik)
 	export PATH="$$PATH:$$(echo /usr/lib/postgresql/*/bin | tr ' ' :)" \
 		FUSEBOX_TEST_STRICT=1 RAPID_SEED=$(RAPID_SEED) RAPID_NOFAILFILE=true; \
@@ -84,6 +84,7 @@ bench: build
 	cd bench && go run ./proxy -fusebox ../bin/fusebox
 	cd bench && go run ./decide
 	cd bench && go run ./overload
+	cd bench && go run ./graph
 	cd bench && go run ./replay -fusebox ../bin/fusebox
 
 soak: build
