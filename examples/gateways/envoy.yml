@@ -23,6 +23,8 @@ static_resources:
                 merge_slashes: true
                 path_with_escaped_slashes_action: UNESCAPE_AND_REDIRECT
                 route_config:
+                  # A client's baggage must not reach a guard with inherit_from: it could claim any priority.
+                  request_headers_to_remove: [baggage]
                   virtual_hosts:
                     - name: app
                       domains: ["*"]

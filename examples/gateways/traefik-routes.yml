@@ -7,9 +7,13 @@ http:
   routers:
     app:
       rule: PathPrefix(`/`)
-      middlewares: [fusebox]
+      middlewares: [no-baggage, fusebox]
       service: app
   middlewares:
+    # A client's baggage must not reach a guard with inherit_from: it could claim any priority.
+    no-baggage:
+      headers:
+        customRequestHeaders: {Baggage: ""}
     fusebox:
       forwardAuth:
         address: http://127.0.0.1:8082/auth
