@@ -22,7 +22,7 @@ const (
 // The mean head start in a ranked line that is being shed. It must be long beside a call's wait, so that
 // lots decide among new requests, and beside the difference between two edges' clocks.
 const (
-	latenciesInSpread = 20
+	latenciesInSpread = 40
 	minSpread         = 200 * time.Millisecond
 )
 
