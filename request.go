@@ -34,11 +34,18 @@ func (g Guard) Inherit(caller netip.Addr) bool {
 		return false
 	}
 	if !r.inheritFrom.Contains(caller) {
-		r.stats.NotInherited.Add(1)
+		r.stats.Untrusted.Add(1)
 		return false
 	}
 	r.stats.Inherited.Add(1)
 	return true
+}
+
+// BaggageStatus counts the requests that brought a priority and a rank to a guard with [Policy.InheritFrom].
+type BaggageStatus struct {
+	// Inherited came from a caller that is listed, and Untrusted from another.
+	Inherited int64 `json:"inherited"`
+	Untrusted int64 `json:"untrusted"`
 }
 
 func (v *validator) inheritFrom(at problem.Path, ranges []string) {

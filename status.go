@@ -130,6 +130,8 @@ type GuardStatus struct {
 	LimitedBy map[string]int64 `json:"limited_by,omitempty"`
 	Retries   int64            `json:"retries"`
 	Hedges    int64            `json:"hedges,omitempty"`
+	// Baggage is zero for a guard without InheritFrom.
+	Baggage BaggageStatus `json:"baggage,omitzero"`
 	// Fallbacks counts calls that a fallback served. Each also has its outcome.
 	Fallbacks int64   `json:"fallbacks"`
 	Latency   Latency `json:"latency,omitzero"`
@@ -529,6 +531,7 @@ func (r *compiledGuard) status(m clock.Moment, bounds []time.Duration) GuardStat
 	n, inFlight := r.stats.Calls()
 	s := GuardStatus{
 		Name: r.ref.name, Upstream: r.bare, Breaker: r.breakerStatus(m), InFlight: inFlight,
+		Baggage: BaggageStatus{Inherited: r.stats.Inherited.Load(), Untrusted: r.stats.Untrusted.Load()},
 		Retries: r.stats.Retries.Load(), Hedges: r.stats.Hedges.Load(), Fallbacks: r.stats.Fallbacks.Load(),
 		Outcomes: outcomesOf(n), Latency: Latency{Bounds: bounds, Counts: make([]int64, len(bounds)+1)},
 	}

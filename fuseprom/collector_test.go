@@ -80,7 +80,8 @@ func everything() prometheus.Collector {
 			Fallbacks: 11,
 			Latency:   fusebox.Latency{Bounds: []time.Duration{time.Millisecond, time.Second}, Counts: []int64{1, 2, 4}, Seconds: 9.5},
 		}, {
-			Name: "hooks", Hedges: 15, BreakerKeys: 16, OpenKeyCount: 2, OpenKeys: []fusebox.KeyBreakerStatus{{Key: "tenant-7"}},
+			Baggage: fusebox.BaggageStatus{Inherited: 8, Untrusted: 9},
+			Name:    "hooks", Hedges: 15, BreakerKeys: 16, OpenKeyCount: 2, OpenKeys: []fusebox.KeyBreakerStatus{{Key: "tenant-7"}},
 			Culprits: []fusebox.KeyBreakerStatus{{Key: "GET /tenant-7"}},
 			Breaker:  fusebox.BreakerStatus{State: fusebox.Closed, RampShare: 0.25}, Bulkhead: fusebox.BulkheadStatus{By: "tenant", Keys: 3, Auto: true, State: fusebox.Testing},
 			WaitingRoom: fusebox.WaitingRoomStatus{State: fusebox.On, Waiting: 40, Queued: 50, Admitted: 10},
@@ -284,6 +285,8 @@ func TestReplicasAndKeysAreCountedButKeysAreNeverLabels(t *testing.T) {
 	got := page(t, everything())
 	wantSamples(t, got, `
 		guard_hedges_total{guard="hooks"} 15
+		guard_baggage_total{guard="hooks",result="inherited"} 8
+		guard_baggage_total{guard="hooks",result="untrusted"} 9
 		guard_calls_total{guard="hooks",outcome="checked"} 17
 		breaker_keys{guard="hooks"} 16
 		breaker_open_keys{guard="hooks"} 2

@@ -29,6 +29,7 @@ type Set struct {
 	All []*Family
 
 	calls, limited, retries, hedges, fallbacks, inFlight, attempts                    *Family
+	baggage                                                                           *Family
 	breakerState, breakerWouldRefuse                                                  *Family
 	breakerKeys, breakerOpenKeys, breakerCulprits, breakerRampUp                      *Family
 	bulkheadState                                                                     *Family
@@ -52,6 +53,8 @@ func New() *Set {
 	f.limited = f.add(Counter, "guard_limited_total", "Calls with the outcome limited, by the limit that refused.", "guard", "limit")
 	f.retries = f.add(Counter, "guard_retries_total", "Attempts after a call's first.", "guard")
 	f.hedges = f.add(Counter, "guard_hedges_total", "Second attempts that were started beside a slow one.", "guard")
+	f.baggage = f.add(Counter, "guard_baggage_total",
+		"Requests that brought a priority and a rank, by whether inherit_from lists their caller.", "guard", "result")
 	f.fallbacks = f.add(Counter, "guard_fallbacks_total", "Calls that a fallback answered. They do not count as successes.", "guard")
 	f.inFlight = f.add(Gauge, "guard_in_flight", "Calls under way.", "guard")
 	f.attempts = f.add(Histogram, "guard_attempt_seconds", "How long attempts took.", "guard")

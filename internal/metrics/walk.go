@@ -54,6 +54,10 @@ func (s scrape) guard(g fusebox.GuardStatus) {
 	}
 	s.counter(s.retries, g.Retries, g.Name)
 	s.counter(s.hedges, g.Hedges, g.Name)
+	if g.Baggage != (fusebox.BaggageStatus{}) {
+		s.counter(s.baggage, g.Baggage.Inherited, g.Name, "inherited")
+		s.counter(s.baggage, g.Baggage.Untrusted, g.Name, "untrusted")
+	}
 	s.counter(s.fallbacks, g.Fallbacks, g.Name)
 	s.gauge(s.inFlight, float64(g.InFlight), g.Name)
 	if len(g.Latency.Counts) > 0 {

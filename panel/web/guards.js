@@ -85,6 +85,7 @@ const waitingRoom = (room) => h('div.card', { key: 'waiting room' }, h('h2', 'Wa
 const totals = (g) => figures(
   ...TRAFFIC.series.map(([column, label]) => [label, g.outcomes[column] ?? g[column]]).filter(([, n]) => n !== undefined).map(([label, n]) => [label, number(n)]),
   ['Retries', number(g.retries)],
+  ...(g.baggage ? [['Baggage inherited', number(g.baggage.inherited)], ['Baggage untrusted', number(g.baggage.untrusted)]] : []),
   ...Object.entries(g.limited_by ?? {}).map(([limit, n]) => [['Limited by ', OWN_LIMITS.includes(limit) ? limit : nameLink('limit', limit)], number(n)]),
 );
 

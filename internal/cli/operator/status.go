@@ -51,7 +51,7 @@ func (p *page) figures(s *fusebox.Status, counts adminapi.RuleCounts) {
 		}
 	}
 	add(counts.Guards, guardRows(s), "GUARD", "BREAKER", "SUCCESS", "FAILURE", "TIMEOUT", "REFUSED", "FALLBACKS", "IN FLIGHT", "BULKHEAD",
-		"WAITING ROOM", "CHECKED", "HEDGES", "OPEN KEYS", "MOST SHED", "MOST OVER MAX_PER_KEY")
+		"WAITING ROOM", "CHECKED", "HEDGES", "OPEN KEYS", "MOST SHED", "MOST OVER MAX_PER_KEY", "BAGGAGE")
 	add(0, replicaRows(s), "POOL", "REPLICA", "BREAKER", "ATTEMPTS", "FAILURES", "IN FLIGHT", "LATENCY")
 	add(counts.Limits, limitRows(s), "LIMIT", "RATE", "BY", "SCOPE", "ADMITTED", "REFUSED", "MOST REFUSED", "QUOTA SPENT", "UNSETTLED", "TIERS",
 		"COUNTS KEPT", "NOTIFY AT")
@@ -141,10 +141,14 @@ func guardRows(s *fusebox.Status) (rows [][]string) {
 			number(o.Limited + o.Open + o.Full + o.Degraded), number(g.Fallbacks), number(g.InFlight), orNone(g.Bulkhead.String()),
 			g.WaitingRoom.String(),
 			when(o.Checked > 0, number(o.Checked)), when(g.Hedges > 0, number(g.Hedges)), when(g.BreakerKeys > 0, fmt.Sprint(g.OpenKeyCount, " of ", g.BreakerKeys)),
-			topKeys(g.Bulkhead.By, g.MostShed), topKeys(g.Bulkhead.By, g.MostLimited),
+			topKeys(g.Bulkhead.By, g.MostShed), topKeys(g.Bulkhead.By, g.MostLimited), baggage(g.Baggage),
 		})
 	}
 	return rows
+}
+
+func baggage(b fusebox.BaggageStatus) string {
+	return join(", ", when(b.Inherited > 0, number(b.Inherited)+" inherited"), when(b.Untrusted > 0, number(b.Untrusted)+" untrusted"))
 }
 
 func limitRows(s *fusebox.Status) (rows [][]string) {

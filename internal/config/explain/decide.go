@@ -112,7 +112,7 @@ func (a *linter) needOutcomes(p fusebox.Policy) (parts []string) {
 	for part, has := range map[string]bool{
 		"breaker": p.Breaker != nil, "bulkhead": p.Bulkhead != nil, "timeout": p.Timeout > 0,
 		"retry": p.Retry != nil, "hedge": p.Hedge != nil, "obey_retry_after": p.ObeyRetryAfter > 0,
-		"stream_idle": p.StreamIdle > 0, "waiting_room": p.WaitingRoom != nil,
+		"stream_idle": p.StreamIdle > 0, "propagate": p.Propagate, "inherit_from": len(p.InheritFrom) > 0, "waiting_room": p.WaitingRoom != nil,
 	} {
 		if has {
 			parts = append(parts, "its "+part)

@@ -49,6 +49,7 @@ func Guard(p fusebox.Policy) []string {
 	if p.ObeyRetryAfter > 0 {
 		s.addf("One call's Retry-After holds back the others too, for at most %s.", formatDuration(p.ObeyRetryAfter))
 	}
+	s.baggage(p)
 	if len(s) == 0 {
 		s.addf("Lets every call through, and only counts them.")
 	}

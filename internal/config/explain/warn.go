@@ -50,10 +50,10 @@ const (
 )
 
 // Avoidable reports whether editing the file could remove any of the warnings.
-// Every fleet limit, and every tier that comes from a header, gets a reminder that no edit removes.
+// Every fleet limit, inherit_from and tier that comes from a header gets a reminder that no edit removes.
 func Avoidable(warnings problem.List) bool {
 	return slices.ContainsFunc(warnings, func(p problem.Problem) bool {
-		return p.Message != needsRedis && !strings.HasSuffix(p.Message, needsGateway)
+		return p.Message != needsRedis && p.Message != needsCleanEdge && !strings.HasSuffix(p.Message, needsGateway)
 	})
 }
 
@@ -109,6 +109,7 @@ func shadows(tight, loose fusebox.Limit) bool {
 func perSecond(r fusebox.Rate) float64 { return float64(r.N) / r.Per.Seconds() }
 
 func (a *linter) guard(at problem.Path, p fusebox.Policy) {
+	a.inheritFrom(at.To("inherit_from"), p.InheritFrom)
 	if p.Breaker != nil {
 		a.breaker(at.To("breaker"), p)
 	}

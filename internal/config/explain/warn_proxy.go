@@ -55,6 +55,7 @@ func (a *linter) proxy(c section.Proxy) {
 			a.Addf(problem.Path{"guards", name}, unusedGuard+", so it acts only where code calls Guard(%q)", name)
 		} else {
 			a.unsuppliedKeys(name)
+			a.inheritsFromTrusted(name, c.TrustedProxies)
 		}
 	}
 	for name, l := range a.rules.Limits {

@@ -49,8 +49,8 @@ type Counters struct {
 	recent                                  recent
 	outcomes                                [outcomes]atomic.Int64
 	Retries, Hedges, Fallbacks, WouldRefuse atomic.Int64
-	// Inherited and NotInherited count the requests that brought a rank, by whether their caller was believed.
-	Inherited, NotInherited atomic.Int64
+	// Inherited and Untrusted count the requests that brought a rank, by whether their caller was believed.
+	Inherited, Untrusted atomic.Int64
 	// Parked is the calls in flight that are not waiting for the dependency: those that
 	// wait for their turn or for a slow client, and connections that are established.
 	Parked atomic.Int64

@@ -1,0 +1,76 @@
+package fusebox_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fusebox/fusebox"
+)
+
+// secondCall returns a request that has waited for g once, a moment ago.
+func secondCall(ctx context.Context, t *testing.T, g fusebox.Guard) context.Context {
+	t.Helper()
+	ctx = fusebox.WithRequest(ctx)
+	go func() { _ = g.Do(t.Context(), sleepFor(time.Second)) }()
+	synctest.Wait()
+	equal(t, g.Do(ctx, succeed), nil)
+	return ctx
+}
+
+func TestWorkThatHasBegunGoesFirstButNotBeforeAHigherPriority(t *testing.T) {
+	story(t, `guards: {g: {bulkhead: {max: 1, queue: 3}}}`, func(t *testing.T, r *rig) {
+		g := r.Guard("g")
+		begun := secondCall(t.Context(), t, g)
+		var order []string
+		var calls sync.WaitGroup
+		calls.Go(func() { _ = g.Do(t.Context(), sleepFor(time.Second)) })
+		for _, c := range []struct {
+			name string
+			ctx  func() context.Context
+		}{
+			{"new", func() context.Context { return fusebox.WithRequest(t.Context()) }},
+			{"high", func() context.Context { return fusebox.WithPriority(t.Context(), fusebox.High) }},
+			{"newest", t.Context},
+			{"begun", func() context.Context { return begun }},
+		} {
+			time.Sleep(time.Millisecond)
+			calls.Go(func() {
+				err := g.Do(c.ctx(), func(context.Context) error {
+					order = append(order, c.name)
+					return nil
+				})
+				equal(t, errors.Is(err, fusebox.ErrFull), c.name == "newest")
+			})
+		}
+		calls.Wait()
+		equal(t, strings.Join(order, " "), "high begun new")
+	})
+}
+
+func TestOldRequestsTakeNoMoreThanTheirTenantsShare(t *testing.T) {
+	story(t, `guards: {g: {bulkhead: {max: 2, by: tenant, max_wait: 1m}}}`, func(t *testing.T, r *rig) {
+		old := fusebox.WithRequest(t.Context())
+		time.Sleep(10 * time.Second)
+		var calls sync.WaitGroup
+		for range 20 {
+			calls.Go(func() { _ = r.Guard("g").By("tenant", "a").Do(old, sleepFor(time.Second)) })
+		}
+		synctest.Wait()
+		began := time.Now()
+		equal(t, r.Guard("g").By("tenant", "b").Do(fusebox.WithRequest(t.Context()), succeed), nil)
+		equal(t, time.Since(began), time.Second)
+		calls.Wait()
+	})
+}
+
+func TestInheritFromTakesOnlyAddressesAndRanges(t *testing.T) {
+	_, err := fusebox.NewGuard("g", fusebox.Policy{InheritFrom: []string{"10.0.0.7", "::1/128", "edge.internal"}}, nil)
+	if err == nil || !strings.Contains(err.Error(), `"edge.internal" is not an address`) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got %v", err)
+	}
+}
