@@ -2,6 +2,7 @@ package bulkhead
 
 import (
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -18,17 +19,17 @@ const (
 	// batchWeight is how much the last batch counts in the averages.
 	batchWeight = 0.25
 
+	// fewSlowCalls may outlast a batch, however small.
+	fewSlowCalls = 3
+
+	// longLag begins a test.
+	longLag = 2 * batchTime
+	// shortLag is as good as none.
+	shortLag = batchTime / 4
 	// settlingTime is how long the lag may take to go once no calls start. Other guards need it to begin their tests.
 	settlingTime = 250 * time.Millisecond
-
-	// followAgainAfter is for how long batches are not followed, once that has proved unsound.
-	followAgainAfter = 30 * time.Second
-
-	// A shortage is proved by this many periods in a row, and one period without it ends the proof.
-	shortagePeriod  = 500 * time.Millisecond
-	shortagePeriods = 4
-	// shortageExcess is how many calls must come in such a period for each that starts.
-	shortageExcess = 1.05
+	// toleranceLasts is for how long it takes more than a longLag to begin a test, once following has failed.
+	toleranceLasts = 30 * time.Second
 )
 
 // A batcher protects a server that is short of CPU. Requests then queue in Go's scheduler before they reach the
@@ -38,179 +39,192 @@ const (
 // Once the lag is long the batcher is [Testing]. It lets calls start only in batches, each as soon as the last has
 // had its turn. The cores stay busy, but the queue is now the bulkhead's, which has priorities. After each batch the
 // lag is measured with no call started. That tells the calls' work from the background: pauses and other goroutines.
+// It is [Limiting], so that calls may be rejected, only while its [backlog] is proof that the queue will not drain.
 //
 // A handler that computes for long, or after some I/O, does not end in its first turn, and would look like the
-// background. So at first each batch is followed until all calls have ended. That is only sound while they end
-// soon and leave no lag behind. Once they do not, the batcher goes by first turns, and the rest is the controller's.
-//
-// It is [Limiting], so that calls may be rejected, only once more have come than could start, for several
-// periods in a row in which their own work took most of the time.
+// background. So each batch is followed until its calls have ended. That is only sound while they end soon and leave
+// no lag behind, and only harmless while the cores can spare the idle time. Otherwise the test goes on by first
+// turns. Holding calls may then do no good at all, so the next test waits for twice the lag.
 type batcher struct {
-	state      State
+	state   State
+	backlog backlog
+
+	tolerated      time.Duration // a lag that begins no test
+	toleratedUntil int64
+
+	test batchTest
+}
+
+// A batchTest is what is known since a long lag was last seen.
+type batchTest struct {
+	lag        time.Duration // that began it
+	settleBy   int64
+	settled    bool // the lag has gone, or as much of it as will with no call started
+	follows    bool // each batch is followed until its calls have ended
 	background time.Duration
-	settled    bool  // in this test, the lag has gone with no call started
-	follows    bool  // each batch is followed until all calls have ended
-	followFrom int64 // when that may be tried again
+
+	// To stop following may let the whole queue go at once. So once that is long, a garbage collection does not
+	// stop it, unless such batches take a quarter of a period.
+	trusted   bool
+	disturbed time.Duration
 
 	allowance int // calls that may yet start in this batch
 	started   int // those that have
 
 	calls, work, idle float64 // of a batch, on average; the times are in seconds
-
-	period   period
-	periods  int           // in a row that showed a shortage
-	peak     float64       // the most calls that came a second in those
-	shortage period        // the last of those
-	lag      time.Duration // that began the test
 }
 
 // A batch is what one showed.
 type batch struct {
 	calls      int
-	waited     time.Duration // for other bulkheads' batches
 	work       time.Duration // for which its calls kept the cores busy
-	idle       time.Duration // for which they did not, if they were followed
-	ended      bool          // they were followed to their end
+	idle       time.Duration // for which the cores had nothing to do
+	ended      int           // those of them that have ended since
+	foreign    bool          // other work got in the way of following them
 	background time.Duration // the lag after that
+	crowded    bool          // as many calls are waiting as ever should
 }
-
-// A period sums up about half a second of batches.
-type period struct {
-	from             int64
-	length           time.Duration // once it is over
-	offered, started int
-	work, idle       time.Duration
-}
-
-func (p period) rate(calls int) float64 { return float64(calls) / p.length.Seconds() }
-
-// target is how long a batch should take.
-func (p *batcher) target() time.Duration { return max(batchTime, backgroundFactor*p.background) }
 
 // allows reports whether a call may start.
-func (p *batcher) allows() bool { return p.state == Open || p.allowance > 0 }
+func (p *batcher) allows() bool { return p.state == Open || p.test.allowance > 0 }
 
 // offer counts a call that wants a slot.
-func (p *batcher) offer() { p.period.offered++ }
+func (p *batcher) offer() { p.backlog.period.offered++ }
 
-// start counts a call that has got one.
+// giveUp counts a caller who would wait no longer, though next in line.
+func (p *batcher) giveUp() { p.backlog.period.gaveUp++ }
+
+// start counts a call that has got a slot.
 func (p *batcher) start() {
-	p.allowance--
-	p.started++
+	p.test.allowance--
+	p.test.started++
 }
 
-// seeLag takes a lag that was measured while calls started freely, and begins a test if it is long.
+// seeLag begins a test if the lag is long. A test that goes by first turns begins afresh, since it has failed.
 func (p *batcher) seeLag(now int64, lag time.Duration) {
-	if p.state != Open {
+	if lag <= longLag && now >= p.toleratedUntil {
+		p.tolerated = 0
+	}
+	following := p.state != Open && p.test.follows
+	if following || lag <= max(longLag, p.tolerated) {
 		return
 	}
-	if lag < p.background {
-		p.background -= (p.background - lag) / 8
+	if p.state == Open {
+		p.state = Testing
 	}
-	if lag > 2*p.target() {
-		*p = batcher{state: Testing, background: p.background, followFrom: p.followFrom, lag: lag}
-		p.follows, p.period.from = now >= p.followFrom, now
-	}
+	p.test = batchTest{lag: lag, follows: true}
 }
 
 // openBatch allows as many calls as should take the target time, and at least one for each core.
 // Until the lag has settled, batches are empty.
 func (p *batcher) openBatch(cores int) {
-	size := float64(batchGrowth * p.started)
-	if p.work > 0 {
-		size = min(size, p.calls*max(p.target().Seconds(), idleFactor*p.idle)/p.work)
+	t := &p.test
+	size := float64(batchGrowth * t.started)
+	if t.work > 0 {
+		target := max(batchTime.Seconds(), backgroundFactor*t.background.Seconds(), idleFactor*t.idle)
+		size = min(size, t.calls*target/t.work)
 	}
-	p.started = 0
-	if p.settled {
-		p.allowance = max(int(size), cores)
+	t.started = 0
+	if t.settled {
+		t.allowance = max(int(math.Ceil(size)), cores*max(int(backgroundFactor*t.background/longestTurn), 1))
 	}
 }
 
 // closeBatch lets no more calls start, and returns how many did.
 // If fewer wanted to than were allowed, the queue is gone, and so a test is over.
 func (p *batcher) closeBatch() int {
-	if p.allowance > 0 && p.state == Testing {
+	if p.test.allowance > 0 && p.state == Testing {
 		p.state = Open
 	}
-	p.allowance = 0
-	return p.started
+	p.test.allowance = 0
+	return p.test.started
 }
 
 func (p *batcher) endBatch(now int64, b batch) {
 	if p.state == Open {
 		return
 	}
-	if !p.settled {
+	p.seeLag(now, b.background)
+	t := &p.test
+	if !t.settled {
 		p.settle(now, b.background)
-	}
-	if p.settled && p.follows && (!b.ended || b.background > batchTime/4) {
-		p.stopFollowing(now)
 		return
 	}
+	// A few slow calls in one batch are chance, unless it is all that is known.
+	late := b.calls - b.ended
+	slow := late > b.ended && (late > fewSlowCalls || t.calls == 0)
 	if b.calls > 0 {
-		p.background += time.Duration(batchWeight * float64(b.background-p.background))
-		p.calls += batchWeight * (float64(b.calls) - p.calls)
-		p.work += batchWeight * (b.work.Seconds() - p.work)
-		p.idle += batchWeight * (b.idle.Seconds() - p.idle)
-		p.period.started += b.calls
-		p.period.work += b.waited + b.work
-		p.period.idle += b.idle
+		t.background += time.Duration(batchWeight * float64(b.background-t.background))
+		t.calls += batchWeight * (float64(b.calls) - t.calls)
+		t.work += batchWeight * (b.work.Seconds() - t.work)
+		t.idle += batchWeight * (b.idle.Seconds() - t.idle)
 	}
-	if p.settled && time.Duration(now-p.period.from) >= shortagePeriod {
-		p.endPeriod(now)
+	if slow || b.foreign || b.background > shortLag {
+		t.disturbed += b.work + b.idle + b.background
+		if !t.trusted {
+			p.stopFollowing(now)
+		}
 	}
+	p.judge(now, b)
 }
 
-// settle takes a lag from before the first call of a test has started. If that stays long, it was never the calls'.
+// settle takes a lag from before the first call of a test has started. What stays of it was never the calls'.
 func (p *batcher) settle(now int64, lag time.Duration) {
-	if lag <= p.target()/2 {
-		p.settled, p.period = true, period{from: now}
-	} else if time.Duration(now-p.period.from) >= settlingTime {
-		p.state, p.background = Open, lag
+	t := &p.test
+	if t.settleBy == 0 {
+		wait := settlingTime
+		if p.tolerated > 0 { // the lag has doubled, as other work seldom does, and the calls may need several turns
+			wait = max(wait, turnsInCall*lag)
+		}
+		t.settleBy = now + int64(wait)
 	}
+	if lag > shortLag && now < t.settleBy {
+		return
+	}
+	if lag > shortLag {
+		p.stopFollowing(now)
+	}
+	t.settled = true
+	t.background = lag
+	p.backlog.resume(now)
 }
 
 // stopFollowing forgets what the batches so far seemed to show, since the work may not have been theirs.
 func (p *batcher) stopFollowing(now int64) {
-	p.follows, p.followFrom = false, now+int64(followAgainAfter)
-	p.calls, p.work, p.idle, p.period.work = 0, 0, 0, 0
-	p.dropProof()
+	t := &p.test
+	if !t.follows {
+		return
+	}
+	t.follows = false
+	t.calls, t.work, t.idle = 0, 0, 0
+	p.tolerated = 2 * max(t.lag, settlingTime)
+	p.toleratedUntil = now + int64(toleranceLasts)
 }
 
-func (p *batcher) dropProof() { p.state, p.periods, p.peak = Testing, 0, 0 }
-
-func (p *batcher) endPeriod(now int64) {
-	ended := p.period
-	ended.length = time.Duration(now - ended.from)
-	p.period = period{from: now}
-
-	demand := ended.rate(ended.offered)
-	capacity := float64(ended.started) / (ended.length - ended.idle).Seconds()
-	fits := demand <= shortageExcess*capacity
-	// After a burst of costly calls, cheap ones can come faster than those start, though the worst is over.
-	ebbing := p.state == Testing && demand < p.peak*2/3
-	switch {
-	case fits && ended.idle > ended.length/10: // the idle time may be all that keeps the queue from emptying
-		p.stopFollowing(now)
-	case fits || ebbing || ended.work < ended.length/2:
-		p.dropProof()
-	default:
-		p.periods++
-		p.peak = max(p.peak, demand)
-		p.shortage = ended
-		if p.periods >= shortagePeriods {
-			p.state = Limiting
-		}
+// judge adds a batch to the backlog, and at the end of a period decides whether calls may be shed in the next.
+func (p *batcher) judge(now int64, b batch) {
+	p.backlog.period.started += b.calls
+	p.backlog.period.idle += b.idle
+	p.backlog.period.crowded = b.crowded
+	if !p.backlog.endPeriod(now) {
+		return
+	}
+	last := p.backlog.last
+	p.test.trusted = p.backlog.behind >= harmfulBacklog && p.test.disturbed < last.length/4
+	p.test.disturbed = 0
+	if last.shortage() <= 0 && last.started < last.offered {
+		p.stopFollowing(now) // its idle time is all that keeps the queue from emptying
+	}
+	p.state = Testing
+	if p.backlog.proven() {
+		p.state = Limiting
 	}
 }
 
 // evidence says why the batcher is not open.
 func (p *batcher) evidence() string {
 	if p.state == Limiting {
-		s := p.shortage
-		busy := min(100*s.work.Seconds()/s.length.Seconds(), 100)
-		return fmt.Sprintf("short of CPU: %.0f calls came a second, and the %.0f that started took %.0f%% of the time",
-			s.rate(s.offered), s.rate(s.started), busy)
+		return p.backlog.evidence()
 	}
-	return fmt.Sprintf("goroutines waited %d ms for a core", p.lag.Milliseconds())
+	return fmt.Sprintf("goroutines waited %d ms for a core", p.test.lag.Milliseconds())
 }

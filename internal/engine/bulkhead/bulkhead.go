@@ -216,6 +216,7 @@ func (b *Bulkhead) Leave(slot Slot, now int64, latency time.Duration, outcome Ou
 		}
 		b.queue.count(k, -1, 0)
 	}
+	b.seeEnd(now, slot)
 	if b.learnt != nil {
 		b.learnt.leave(slot, now, b.inFlight(), b.paused.Load(), latency, outcome)
 	}
@@ -337,6 +338,9 @@ func (b *Bulkhead) giveUp(w *waiter, now int64, err error) {
 	defer b.mu.Unlock()
 	early := errors.Is(err, ErrFull) && !b.mayExpire(now)
 	if w.place != nil && !early {
+		if w == w.line.first() {
+			b.batcher.giveUp()
+		}
 		b.reject(w, now, err)
 		b.dispatch(now)
 	}
