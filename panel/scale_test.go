@@ -14,9 +14,13 @@ import (
 // readers are what each command, and a dashboard in one second, request.
 func readers() map[string][]string {
 	return map[string][]string{
-		"why":       {"journal?name=g0007&n=20", "rules?name=g0007", "health?name=g0007&rules=100"},
-		"status":    {"health?n=30&rules=12"},
-		"dashboard": {"health", "list?n=50", "history?guard=g0007&guard=g0008", "journal?n=6"},
+		"why": {
+			"journal?name=g0007&n=20", "rules?name=g0007", "health?name=g0007&rules=100", "incidents?name=g0007&n=5",
+		},
+		"status": {"health?n=30&rules=12"},
+		"dashboard": {
+			"health", "list?n=50", "history?guard=g0007&guard=g0008", "journal?n=6", "incidents?since=7d&n=5",
+		},
 	}
 }
 

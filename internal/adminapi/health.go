@@ -58,14 +58,21 @@ type Rates map[string]float64
 
 // Add adds each column's count, times factor.
 func (r Rates) Add(o fusebox.Outcomes, fallbacks int64, factor float64) {
-	for column, n := range map[string]int64{
-		"success": o.Success, "failure": o.Failure, "timeout": o.Timeout, "neutral": o.Neutral, "checked": o.Checked,
-		"limited": o.Limited, "open": o.Open, "full": o.Full, "degraded": o.Degraded, "fallbacks": fallbacks,
-	} {
+	add := func(column string, n int64) {
 		if n > 0 && factor > 0 {
 			r[column] += float64(n) * factor
 		}
 	}
+	add("success", o.Success)
+	add("failure", o.Failure)
+	add("timeout", o.Timeout)
+	add("neutral", o.Neutral)
+	add("checked", o.Checked)
+	add("limited", o.Limited)
+	add("open", o.Open)
+	add("full", o.Full)
+	add("degraded", o.Degraded)
+	add("fallbacks", fallbacks)
 }
 
 // InstanceHealth sums up one instance.

@@ -50,6 +50,7 @@ type Report struct {
 // Merge reports on an instance and on the others, which fleetError may have kept it from seeing.
 func Merge(own Instance, others []Instance, fleetError error) Report {
 	r := Report{Instances: append([]Instance{own}, others...)}
+	r.Conditions = slices.Grow(r.Conditions, len(own.Conditions))
 	type sameness struct {
 		id           id
 		level        Level

@@ -67,19 +67,14 @@ func (t Transition) Reason() string {
 }
 
 func (t Transition) reason() string {
-	window := "in the last " + units.FormatDuration(t.Config.Window)
-	if t.Config.WindowCalls > 0 {
-		window = fmt.Sprintf("in a window of %d", t.Config.WindowCalls)
-	}
-	ratio := fmt.Sprintf("(%s, threshold %s)", units.FormatRatio(t.Value), units.FormatRatio(t.Threshold))
-	slowAfter := units.FormatDuration(t.Config.SlowAfter)
 	switch t.Cause {
 	case FailureRatio:
-		return fmt.Sprintf("%d of %d calls %s failed %s", t.Failures, t.Calls, window, ratio)
+		return fmt.Sprintf("%d of %d calls %s failed %s", t.Failures, t.Calls, t.window(), t.ratio())
 	case SlowRatio:
-		return fmt.Sprintf("%d of %d calls %s took over %s %s", t.Slow, t.Calls, window, slowAfter, ratio)
+		slowAfter := units.FormatDuration(t.Config.SlowAfter)
+		return fmt.Sprintf("%d of %d calls %s took over %s %s", t.Slow, t.Calls, t.window(), slowAfter, t.ratio())
 	case Failures:
-		return fmt.Sprintf("%d of %d calls %s failed (threshold %.0f)", t.Failures, t.Calls, window, t.Threshold)
+		return fmt.Sprintf("%d of %d calls %s failed (threshold %.0f)", t.Failures, t.Calls, t.window(), t.Threshold)
 	case Consecutive:
 		return fmt.Sprintf("%.0f in a row failed (threshold %.0f)", t.Value, t.Threshold)
 	case LowTraffic:
@@ -96,7 +91,7 @@ func (t Transition) reason() string {
 	case TrialFailed:
 		return "a trial call failed"
 	case TrialSlow:
-		return "a trial call took over " + slowAfter
+		return "a trial call took over " + units.FormatDuration(t.Config.SlowAfter)
 	case TrialOverdue:
 		return "a trial call was still out after " + units.FormatDuration(t.Config.TrialTimeout)
 	case Waited:
@@ -111,4 +106,15 @@ func (t Transition) reason() string {
 		return "reset by an override"
 	}
 	return ""
+}
+
+func (t Transition) window() string {
+	if t.Config.WindowCalls > 0 {
+		return fmt.Sprintf("in a window of %d", t.Config.WindowCalls)
+	}
+	return "in the last " + units.FormatDuration(t.Config.Window)
+}
+
+func (t Transition) ratio() string {
+	return fmt.Sprintf("(%s, threshold %s)", units.FormatRatio(t.Value), units.FormatRatio(t.Threshold))
 }

@@ -61,7 +61,7 @@ func groupParts(parts []*part) (groups []group) {
 		// Of two parts from one instant, the one that has only just taken the incident over has seen no state.
 		return cmp.Or(cmp.Compare(a.ID, b.ID), a.Updated.Compare(b.Updated), cmp.Compare(len(b.States), len(a.States)))
 	})
-	latest := map[Subject]int{}
+	latest := make(map[Subject]int, len(parts))
 	for _, p := range parts {
 		subject := subjectOf(&p.Incident)
 		if i, ok := latest[subject]; ok && groups[i].takes(p) {
@@ -100,10 +100,14 @@ func (g group) open(now time.Time) (parts []*part) {
 }
 
 func mergeParts(parts []*part, now time.Time) []Incident {
-	list := []Incident{}
-	for _, g := range slices.Backward(groupParts(parts)) {
+	groups := groupParts(parts)
+	list := make([]Incident, 0, min(len(groups), keptIncidents))
+	for _, g := range slices.Backward(groups) {
+		if len(list) == keptIncidents {
+			break
+		}
 		in := g.merge(now)
-		if len(list) < keptIncidents && now.Sub(in.LastBad) < store.KeepIncidentsFor {
+		if now.Sub(in.LastBad) < store.KeepIncidentsFor {
 			list = append(list, in)
 		}
 	}

@@ -233,6 +233,19 @@ func (r *Recorder) look() clock.Moment {
 	return m
 }
 
+// lookForReader is look, unless the subjects are so many that readers must share the one of the last second.
+func (r *Recorder) lookForReader() clock.Moment {
+	const manySubjects = 500
+	r.wakeMu.Lock()
+	news := len(r.woken) > 0
+	r.wakeMu.Unlock()
+	m := r.box.Clock.Moment()
+	if news || len(r.active) <= manySubjects || m.Now-r.lookedAt > int64(lookEvery) {
+		return r.look()
+	}
+	return m
+}
+
 // observe gives a watch its sample, and files the incident if that has ended.
 func (r *Recorder) observe(w *watch, s incident.Sample, m clock.Moment) {
 	record := w.Observe(s)
@@ -375,7 +388,7 @@ func (r *Recorder) partOf(w *watch, record *incident.Record, m clock.Moment) *pa
 func (r *Recorder) Summaries() []Incident {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m := r.look()
+	m := r.lookForReader()
 	var open []*watch
 	for _, w := range r.active {
 		if w.Open() {
@@ -405,11 +418,7 @@ func (r *Recorder) All(ctx context.Context) ([]Incident, error) {
 func (r *Recorder) parts() []*part {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	m := r.box.Clock.Moment()
-	// With many subjects, a look costs too much to take for every reader.
-	if len(r.active) <= keptIncidents || m.Now-r.lookedAt > int64(lookEvery) {
-		m = r.look()
-	}
+	m := r.lookForReader()
 	parts := slices.Clone(r.ended)
 	for _, w := range r.active {
 		if w.kept {
