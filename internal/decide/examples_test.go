@@ -134,8 +134,8 @@ func TestTheGatewayExamples(t *testing.T) {
 			post := func(headers ...string) webtest.Result {
 				return webtest.Do(client, http.MethodPost, s.gateway+"/api/pay?id=1", strings.NewReader("order"), headers...)
 			}
-			webtest.Get(client, s.gateway+"/other").Want(t, 200, "app: GET /other", "X-RateLimit-Limit: ", "Retry-After: ")
-			webtest.Get(client, s.gateway+"/other", "Baggage: a=1", "Baggage: fusebox=forged").Want(t, 200, "app:", "Seen-Baggage: ")
+			webtest.Get(client, s.gateway+"/other", "Baggage: a=1", "Baggage: fusebox=forged").
+				Want(t, 200, "app: GET /other", "X-RateLimit-Limit: ", "Retry-After: ", "Seen-Baggage: ")
 			webtest.Get(client, s.gateway+"/forbidden").Want(t, 403, "app:")
 			for left := 4; left >= 0; left-- {
 				res := post(fmt.Sprintf("X-Forwarded-For: 203.0.113.%d", left)).Want(t, 200, "app: POST /api/pay?id=1 order")
