@@ -22,15 +22,15 @@ const (
 // The mean head start in a ranked line that is being shed. It must be long beside a call's wait, so that
 // lots decide among new requests, and beside the difference between two edges' clocks.
 const (
-	latenciesInSpread = 40
+	latenciesInSpread = 60
 	minSpread         = 200 * time.Millisecond
 )
 
 // A ranked line that is being shed keeps this many calls for each slot that it has, and at least minKept.
 // With fewer, chance would decide more often than rank; with more, the last of them could not be served in time.
 const (
-	keptPerSlot = 3
-	minKept     = 32
+	keptPerSlot = 6
+	minKept     = 64
 )
 
 // rankedFor is how long a line stays ranked after its last linked call, at least.
