@@ -244,15 +244,19 @@ func (c counts) Write(limitName string, changed []limit.Count) uint64 {
 	bucket := countsPrefix + limitName
 	// Going by the clock keeps versions rising when the database has been lost and made anew.
 	version := max(c.t.sequence(bucket)+1, uint64(time.Now().UnixMicro())) //nolint:gosec // after 1970
+	if len(changed) > 0 {
+		c.t.expect(len(changed), 4*numberSize+len(changed[0].State))
+	}
+	var key, value []byte
 	for _, count := range changed {
-		key := appendNumber(nil, count.ID)
+		key = appendNumber(key[:0], count.ID)
 		if count.State == nil {
 			c.t.delete(bucket, key)
 			continue
 		}
-		value := make([]byte, 0, 2*numberSize+len(count.State))
-		value = appendNumber(appendNumber(value, version), count.Expires)
-		c.t.put(bucket, key, append(value, count.State...))
+		value = appendNumber(appendNumber(value[:0], version), count.Expires)
+		value = append(value, count.State...)
+		c.t.put(bucket, key, value)
 	}
 	c.t.setSequence(bucket, version)
 	return version

@@ -51,15 +51,16 @@ func cutField(data []byte) (field, rest []byte) {
 type changes map[string]*bucketChanges
 
 type bucketChanges struct {
-	dropped  bool              // the database's records no longer count
-	records  map[string][]byte // nil for one that was deleted
-	sequence []byte            // nil if it is the database's
-	sorted   []string          // the keys of records, as of the last scan
+	dropped  bool           // the database's records no longer count
+	places   map[string]int // of each record in values. To assign to a map would copy the key each time
+	values   [][]byte       // nil for one that was deleted
+	sequence []byte         // nil if it is the database's
+	sorted   []string       // the keys of places, as of the last scan
 }
 
 func (c changes) of(bucket string) *bucketChanges {
 	if c[bucket] == nil {
-		c[bucket] = &bucketChanges{records: map[string][]byte{}}
+		c[bucket] = &bucketChanges{places: map[string]int{}}
 	}
 	return c[bucket]
 }
@@ -82,21 +83,33 @@ func (c changes) replay(edits []byte) {
 func (b *bucketChanges) apply(e edit) {
 	switch e.kind {
 	case putRecord:
-		b.records[string(e.key)] = e.value
+		b.set(e.key, e.value)
 	case deleteRecord:
-		b.records[string(e.key)] = nil
+		b.set(e.key, nil)
 	case putSequence:
 		b.sequence = e.value
 	case dropBucket:
-		*b = bucketChanges{dropped: true, records: map[string][]byte{}}
+		*b = bucketChanges{dropped: true, places: map[string]int{}}
 	case useBucket:
 	}
 }
 
+func (b *bucketChanges) set(key, value []byte) {
+	if i, ok := b.places[string(key)]; ok {
+		b.values[i] = value
+		return
+	}
+	b.places[string(key)] = len(b.values)
+	b.values = append(b.values, value)
+}
+
+// value takes a key that has changed.
+func (b *bucketChanges) value(key string) []byte { return b.values[b.places[key]] }
+
 // keys returns the changed keys in order.
 func (b *bucketChanges) keys() []string {
-	if len(b.sorted) != len(b.records) { // no key ever leaves records
-		b.sorted = slices.Sorted(maps.Keys(b.records))
+	if len(b.sorted) != len(b.places) { // no key ever leaves
+		b.sorted = slices.Sorted(maps.Keys(b.places))
 	}
 	return b.sorted
 }
@@ -108,7 +121,7 @@ func (c changes) writeTo(t *tables, wrote func()) {
 			t.drop(name)
 		}
 		for _, key := range b.keys() {
-			if value := b.records[key]; value != nil {
+			if value := b.value(key); value != nil {
 				t.put(name, []byte(key), value)
 			} else {
 				t.delete(name, []byte(key))
@@ -135,11 +148,22 @@ func (t *transaction) changesTo(bucket string) *bucketChanges {
 
 // get returns nil if there is no such key. The value is valid until the transaction ends.
 func (t *transaction) get(bucket string, key []byte) []byte {
-	b := t.changesTo(bucket)
-	if value, changed := b.records[string(key)]; changed || b.dropped {
+	if value, ok := t.getLogged(bucket, key); ok {
 		return value
 	}
 	return t.db.get(bucket, key)
+}
+
+// getLogged is get, unless only the database can tell.
+func (t *transaction) getLogged(bucket string, key []byte) (value []byte, ok bool) {
+	b := t.changes[bucket]
+	if b == nil {
+		return nil, false
+	}
+	if i, changed := b.places[string(key)]; changed {
+		return b.values[i], true
+	}
+	return nil, b.dropped
 }
 
 // scan visits a bucket's records in order, from a key on, until visit returns false.
@@ -148,7 +172,7 @@ func (t *transaction) scan(bucket string, from []byte, visit func(key, value []b
 	next, _ := slices.BinarySearch(b.keys(), string(from))
 	changed, more := b.keys()[next:], true
 	visitChanged := func() {
-		if value := b.records[changed[0]]; value != nil {
+		if value := b.value(changed[0]); value != nil {
 			more = visit([]byte(changed[0]), value)
 		}
 		changed = changed[1:]
@@ -187,7 +211,7 @@ func (t *transaction) buckets(prefix string) []string {
 	}
 	return slices.DeleteFunc(names, func(name string) bool {
 		b := t.changesTo(name)
-		return b.dropped && len(b.records) == 0
+		return b.dropped && len(b.places) == 0
 	})
 }
 
@@ -197,10 +221,14 @@ func (t *transaction) edit(bucket string, e edit) {
 		t.frame = edit{kind: useBucket, key: []byte(bucket)}.append(t.frame)
 	}
 	t.frame = e.append(t.frame)
-	t.changes.of(bucket).apply(e)
+	// The frame's copy of the value is kept, so that a record allocates nothing.
+	kept := edit{kind: e.kind, key: e.key, value: t.frame[len(t.frame)-len(e.value) : len(t.frame) : len(t.frame)]}
+	t.changes.of(bucket).apply(kept)
 }
 
-// put takes value over.
+// expect makes room for records of about so many bytes each.
+func (t *transaction) expect(records, size int) { t.frame = slices.Grow(t.frame, records*size) }
+
 func (t *transaction) put(bucket string, key, value []byte) {
 	t.edit(bucket, edit{putRecord, key, value})
 }

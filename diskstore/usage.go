@@ -45,33 +45,46 @@ func (t *transaction) addUsage(batch store.Batch) []store.Added {
 	if keys == 0 {
 		t.put(expiriesBucket, []byte(bucket), appendNumber(nil, batch.Expires.UnixNano()))
 	}
-	order := make([]int, len(batch.Additions))
-	for i := range order {
-		order[i] = i
+	const usualRecord = 64
+	t.expect(len(batch.Additions), usualRecord)
+	results := make([]store.Added, len(batch.Additions))
+	var key, value []byte
+	add := func(i int, stored []byte) {
+		results[i] = t.parseTally(stored).Add(batch.Additions[i])
+		value = results[i].Append(value[:0])
+		t.put(bucket, key, value)
 	}
-	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(batch.Additions[a].Key, batch.Additions[b].Key) })
-	results := make([]store.Added, len(order))
-	for _, i := range order {
-		a := batch.Additions[i]
-		before, known := t.tally(bucket, a.Key)
-		if !known && keys >= store.MaxSheetKeys {
-			others, _ := t.tally(bucket, store.OtherKeys)
-			t.put(bucket, []byte(keyMark+store.OtherKeys), others.Add(a.ForOtherKeys()).Append(nil))
+
+	var unlogged []int
+	for i := range batch.Additions {
+		key = append(append(key[:0], keyMark...), batch.Additions[i].Key...)
+		if stored, _ := t.getLogged(bucket, key); stored != nil {
+			add(i, stored)
+		} else {
+			unlogged = append(unlogged, i)
+		}
+	}
+	// The database is read much faster in order.
+	slices.SortFunc(unlogged, func(a, b int) int { return cmp.Compare(batch.Additions[a].Key, batch.Additions[b].Key) })
+	for _, i := range unlogged {
+		key = append(append(key[:0], keyMark...), batch.Additions[i].Key...)
+		stored := t.get(bucket, key)
+		if stored == nil && keys >= store.MaxSheetKeys {
+			others := t.tally(bucket, store.OtherKeys).Add(batch.Additions[i].ForOtherKeys())
+			t.put(bucket, []byte(keyMark+store.OtherKeys), others.Append(nil))
 			continue
 		}
-		if !known {
+		if stored == nil {
 			keys++
 		}
-		results[i] = before.Add(a)
-		t.put(bucket, []byte(keyMark+a.Key), results[i].Append(make([]byte, 0, 64)))
+		add(i, stored)
 	}
 	t.setSequence(bucket, keys)
 	return results
 }
 
-func (t *transaction) tally(bucket, key string) (tally store.Tally, known bool) {
-	value := t.get(bucket, []byte(keyMark+key))
-	return t.parseTally(value), value != nil
+func (t *transaction) tally(bucket, key string) store.Tally {
+	return t.parseTally(t.get(bucket, []byte(keyMark+key)))
 }
 
 func (t *transaction) parseTally(value []byte) store.Tally {
@@ -82,7 +95,7 @@ func (t *transaction) parseTally(value []byte) store.Tally {
 
 // Tally implements [store.Ledger].
 func (d *disk) Tally(ctx context.Context, sheet store.Sheet, key string) (tally store.Tally, err error) {
-	err = d.view(ctx, func(t *transaction) { tally, _ = t.tally(usageBucket(sheet), key) })
+	err = d.view(ctx, func(t *transaction) { tally = t.tally(usageBucket(sheet), key) })
 	return tally, err
 }
 

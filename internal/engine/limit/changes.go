@@ -175,19 +175,19 @@ func (t *Table) Drain(now int64) Drained {
 	}
 	t.each(func(s *shard) {
 		d.addRemoved(s, now)
-		t.identifyChanged(s)
 		if restored {
+			t.identifyChanged(s)
 			t.mergeAll(s, now)
 		}
-		for i, ch := range s.changes {
+		for i := range s.changes {
+			ch := &s.changes[i]
 			if ch.Permits > 0 {
 				d.Charges = append(d.Charges, ch.Charge)
 			}
-			c := t.lookUp(s, ch.key)
+			c, id := t.identified(s, ch)
 			if c == nil || c.more == nil || c.more.change != i+1 {
 				continue // it was evicted, or has a later entry
 			}
-			id := s.idOf(ch.key)
 			t.merge(s, c, id, now) // a key from before the table was tracked has only just got its id
 			c.more.change = 0
 			d.addCount(id, c, ch, now)
@@ -205,7 +205,7 @@ func (d *Drained) addRemoved(s *shard, now int64) {
 	s.removed = nil
 }
 
-func (d *Drained) addCount(id fingerprint.Sum, c *keyState, ch change, now int64) {
+func (d *Drained) addCount(id fingerprint.Sum, c *keyState, ch *change, now int64) {
 	if id == 0 || c.spec == nil {
 		return
 	}
@@ -223,28 +223,29 @@ func (s *shard) emptyChanges() {
 	s.changes = s.changes[:0]
 }
 
-// identifyChanged gives each changed key its id, if it has none yet.
+// identifyChanged gives each changed key its id.
 func (t *Table) identifyChanged(s *shard) {
-	tracker := t.tracker.Load()
-	if tracker == nil || len(s.changes) == 0 {
-		return
-	}
-	if s.ids == nil {
-		s.ids = make([]fingerprint.Sum, len(s.states), cap(s.states))
-	}
 	for i := range s.changes {
-		ch := &s.changes[i]
-		if at := s.position(ch.key); at >= 0 && s.ids[at] == 0 && ch.Name != "" {
-			s.ids[at] = tracker.Identify(ch.Name)
-		}
+		t.identified(s, &s.changes[i])
 	}
 }
 
-func (s *shard) idOf(k Key) fingerprint.Sum {
-	if k == 0 {
-		return sharedID
+// identified returns a changed key's state, or nil, and its id, which it gives the key if that has none yet.
+func (t *Table) identified(s *shard, ch *change) (*keyState, fingerprint.Sum) {
+	if ch.key == 0 {
+		return t.closeFastPath(), sharedID
 	}
-	return s.id(s.position(k))
+	at := s.position(ch.key)
+	if at < 0 {
+		return nil, 0
+	}
+	if tracker := t.tracker.Load(); tracker != nil && s.id(at) == 0 && ch.Name != "" {
+		if s.ids == nil {
+			s.ids = make([]fingerprint.Sum, len(s.states), cap(s.states))
+		}
+		s.ids[at] = tracker.Identify(ch.Name)
+	}
+	return &s.states[at], s.id(at)
 }
 
 // Undrain lists counts as changed again, because they could not be saved.

@@ -17,20 +17,21 @@ type keyState struct {
 }
 
 type extra struct {
-	// warmth runs from 0, cold, to 1.
-	warmth float64
+	// change is one more than the place of the key's latest change in its shard's list, or zero.
+	// It lies beside log, since each call reads both.
+	change int
 	// log[head:] is a window's permits that are out, or the turns that were
 	// abandoned in the middle of a bucket's queue. The oldest is first.
 	log  []entry
 	head int
+	// warmth runs from 0, cold, to 1.
+	warmth float64
 	// What a key spent still counts if it comes back from a spell at a lower rate. Until
 	// keep, a window holds on to log[:head]. A bucket owes shadow permits, of which fade go each nanosecond.
 	keep         int64
 	shadow, fade float64
 	// month is a calendar month's count, set aside while the key is under a bucket, which has no place for it.
 	month *keyState
-	// change is one more than the place of the key's latest change in its shard's list, or zero.
-	change int
 }
 
 type entry struct{ at, n int64 }

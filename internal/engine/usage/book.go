@@ -21,6 +21,8 @@ const (
 	maxPending, maxKnown = 1_000_000, 100_000
 	// knownFor is how long after its period a sheet can still be written back.
 	knownFor = 48 * time.Hour
+	// idleAfter is how long a sheet without entries keeps the memory for them.
+	idleAfter = 2 * time.Second
 	// longestKey bounds a key's text. A longer one is cut, and ends with its fingerprint.
 	longestKey = 200
 )
@@ -64,14 +66,18 @@ type Book struct {
 }
 
 type sheet struct {
-	period  Period
-	pending map[string]*Entry
+	period Period
+	// pending has the entries in order of arrival. Those before next have been sent, and places finds the others.
+	pending []Entry
+	next    int
+	places  map[string]int
 	// sent is the batch that the ledger has not confirmed, and entries are what it was made of.
 	sent    *store.Batch
-	entries []*Entry
+	entries []Entry
 	known   map[string]store.Tally
 	// confirmed is the sequence of the last batch that the ledger confirmed.
 	confirmed int64
+	sentAt    time.Time
 }
 
 // NewBook returns an empty book. One that remembers can [Book.WriteBack].
@@ -95,19 +101,46 @@ func (b *Book) Add(limit string, period Period, e Entry) {
 		s = &sheet{period: period, known: map[string]store.Tally{}}
 		b.sheets[id] = s
 	}
-	if s.pending == nil {
-		s.pending = map[string]*Entry{}
+	if s.places == nil {
+		s.places = map[string]int{}
 	}
 	e.Key = StoredKey(e.Key)
-	if len(s.pending) >= maxPending && s.pending[e.Key] == nil {
+	i, listed := s.placeOf(e.Key)
+	if !listed && len(s.pending)-s.next >= maxPending {
 		e = Entry{Key: store.OtherKeys, Charged: e.Charged, Refunded: e.Refunded}
+		i, listed = s.placeOf(e.Key)
 	}
-	if earlier := s.pending[e.Key]; earlier != nil {
-		earlier.merge(e)
+	if listed {
+		s.pending[i].merge(e)
 		return
 	}
 	e.Key = strings.Clone(e.Key) // it may be part of a large request
-	s.pending[e.Key] = &e
+	s.places[e.Key] = len(s.pending)
+	s.pending = append(s.pending, e)
+}
+
+func (s *sheet) placeOf(key string) (i int, listed bool) {
+	i, listed = s.places[key]
+	return i, listed && i >= s.next
+}
+
+// dropSent keeps the list's memory while it is well used, so that steady traffic allocates little.
+func (s *sheet) dropSent(batchSize int) {
+	if s.next < len(s.pending)-s.next { // the rest is not worth moving yet
+		return
+	}
+	const mostBatches = 4
+	wellUsed := len(s.pending) >= cap(s.pending)/8 && cap(s.pending) <= mostBatches*batchSize
+	s.pending = slices.Delete(s.pending, 0, s.next)
+	s.next = 0
+	clear(s.places)
+	if !wellUsed {
+		s.pending = append([]Entry(nil), s.pending...)
+		s.places = map[string]int{} // a map never shrinks
+	}
+	for i := range s.pending {
+		s.places[s.pending[i].Key] = i
+	}
 }
 
 func (s *sheet) behind() bool { return s != nil && (s.sent != nil || len(s.pending) > 0) }
@@ -123,8 +156,11 @@ func (b *Book) Flush(ctx context.Context) error {
 			switch {
 			case s.behind():
 				batches = append(batches, b.nextBatch(id, s))
+			case time.Since(s.sentAt) < idleAfter: // its memory may be needed again
 			case len(s.known) == 0 || time.Since(s.period.Ends) > knownFor:
 				delete(b.sheets, id)
+			default:
+				s.pending, s.places = nil, nil
 			}
 		}
 		if len(batches) == 0 {
@@ -153,12 +189,14 @@ func (b *Book) nextBatch(id store.Sheet, s *sheet) store.Batch {
 	}
 	b.sequence++
 	s.sent = &store.Batch{Sheet: id, Expires: s.period.Expires, Writer: b.writer, Sequence: b.sequence, Follows: s.confirmed}
-	for key, e := range s.pending {
-		if len(s.entries) == b.ledger.BatchSize() {
-			break
-		}
-		delete(s.pending, key)
-		s.entries = append(s.entries, e)
+	s.sentAt = time.Now()
+	size := min(len(s.pending)-s.next, b.ledger.BatchSize())
+	s.entries = s.pending[s.next : s.next+size]
+	s.next += size
+	s.sent.Additions = make([]store.Addition, 0, size)
+	for i := range s.entries {
+		e := &s.entries[i]
+		key := e.Key
 		// What is known goes along, in case the store has lost it and nobody has noticed yet.
 		known := s.known[key]
 		seen := store.Tally{Highest: e.Highest, Notified: e.Reached, Label: e.Label}
@@ -169,15 +207,12 @@ func (b *Book) nextBatch(id store.Sheet, s *sheet) store.Batch {
 		s.sent.Additions = append(s.sent.Additions,
 			store.Addition{Key: key, Floor: floor, SetsLabel: e.LabelAt != 0, Charged: e.Charged, Refunded: e.Refunded})
 	}
-	if len(s.pending) == 0 {
-		s.pending = nil // a map never shrinks
-	}
 	return *s.sent
 }
 
 func (b *Book) confirm(s *sheet, results []store.Added) {
 	for i, added := range results {
-		e := s.entries[i]
+		e := &s.entries[i]
 		before := added.NotifiedBefore
 		if known := s.known[e.Key].Notified; before.Before(known) {
 			before = known
@@ -192,6 +227,7 @@ func (b *Book) confirm(s *sheet, results []store.Added) {
 	s.confirmed = s.sent.Sequence
 	s.sent = nil
 	s.entries = nil
+	s.dropSent(b.ledger.BatchSize())
 }
 
 // forgetConfirmed follows a loss that has been noticed, so that the next batches are taken.
