@@ -14,6 +14,7 @@ import (
 	"github.com/fusebox/fusebox/internal/engine/incident"
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/engine/stats"
+	"github.com/fusebox/fusebox/internal/engine/stripe"
 	"github.com/fusebox/fusebox/internal/engine/usage"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/label"
@@ -56,8 +57,8 @@ type State struct {
 
 	table             *limit.Table
 	mostRefused       limit.Top
-	admitted, refused atomic.Int64 // the calls that the table did not decide
-	unsettled         atomic.Int64 // successes that did not tell their cost
+	admitted, refused stripe.Counter // the calls that the table did not decide
+	unsettled         atomic.Int64   // successes that did not tell their cost
 	recent            stats.Rejections[cause]
 	// spentShare is the bits of the share of a fleet limit's shared quota that Redis last said was spent, until refilledAt.
 	spentShare       atomic.Uint64

@@ -27,7 +27,10 @@ type batch struct {
 	id         countID
 	limit, key string // as the store knows them
 	expires    int64
-	left       atomic.Int64
+
+	_    [64]byte // the fields above are only read, and every core writes left
+	left atomic.Int64
+	_    [56]byte
 }
 
 // has reports whether the batch, which may be nil, could admit the claim now.

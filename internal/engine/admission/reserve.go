@@ -9,6 +9,7 @@ import (
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/engine/receipt"
+	"github.com/fusebox/fusebox/internal/engine/stripe"
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
@@ -222,14 +223,14 @@ func (r *Reservation) record(q *Request, p *limit.Reservation) {
 	}
 	if p.Fits {
 		if p.Table == nil && r.OK && !p.Check {
-			l.admitted.Add(1)
+			l.admitted.Add(stripe.Pick())
 		} else if r.OK && l.Fleet != nil {
 			q.oweShare(p, 1)
 		}
 		return
 	}
 	if p.Table == nil {
-		l.refused.Add(1)
+		l.refused.Add(stripe.Pick())
 	}
 	l.recent.Add(r.At, q.cause(p), l.totals)
 	l.meterRejection(q.Key, r.At)

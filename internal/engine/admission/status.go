@@ -54,7 +54,7 @@ func (l *Limit) Status(now int64, spell func(Rate) string) Status {
 
 func (s *State) counts() (keys int, admitted, refused int64) {
 	keys, admitted, refused = s.table.Counts()
-	return keys, admitted + s.admitted.Load(), refused + s.refused.Load()
+	return keys, admitted + s.admitted.Sum(), refused + s.refused.Sum()
 }
 
 func (s *State) totals() (admitted, refused int64) {

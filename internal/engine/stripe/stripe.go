@@ -27,6 +27,14 @@ type Counter [N]struct {
 // Add adds one on a stripe from Pick.
 func (c *Counter) Add(stripe int) { c[stripe%N].n.Add(1) }
 
+// Sum returns the sum.
+func (c *Counter) Sum() (sum int64) {
+	for i := range c {
+		sum += c[i].n.Load()
+	}
+	return sum
+}
+
 // Drain returns the sum, and takes it out of the counter.
 func (c *Counter) Drain() (sum int64) {
 	for i := range c {
