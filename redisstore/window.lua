@@ -140,8 +140,9 @@ local function newWindow()
   end
 
   -- putBack charges permits at an earlier instant, as far as the log stays in order.
+  -- They may stand in for permits that takeOff erased, whose refunds will look for them at that time.
   function window.putBack(c, permits, at)
-    at = min(at, c.at)
+    at = min(max(at, c.erasedAt or 0), c.at)
     if c.last >= 0 then at = max(at, entry(c, c.last).at) end
     window.charge(c, ceil(permits), (at - c.at) * 1000)
   end
@@ -151,6 +152,7 @@ local function newWindow()
     while permits > 0 and c.used > 0 do
       local last = entry(c, c.last)
       local n = min(ceil(permits), last.n)
+      c.erasedAt = max(c.erasedAt or 0, last.at)
       last.n, c.used, permits = last.n - n, c.used - n, permits - n
       c.from, c.dirty = min(c.from, c.last), true
       if last.n == 0 then c.last = c.last - 1 end

@@ -43,6 +43,8 @@ type knownCount struct {
 
 	// learnt is when this instance heard that, and restored when it last found the count lost, on its own clock.
 	learnt, restored int64
+	// lost is the memory that it restored then.
+	lost *store.Count
 	// withheld is the part of the share that an outage may not use. It is set once divided is.
 	withheld int64
 	divided  bool

@@ -38,12 +38,15 @@ func (f *Fleet) hear(ctx context.Context, l *Limit, key limit.Key, public string
 		s.add(id, k, r.received)
 		f.planForgetting()
 	case k.restored > r.sent:
+		count := *k.lost
 		s.Unlock()
+		// This reply may be from earlier than the one that the count was restored by, and so show more to be lost.
+		count.SinceOutage = f.sinceOutage()
+		f.checkCount(ctx, id, count, r)
 		return false
 	case k.contradicts(r):
 		count := f.countOf(k)
 		s.Unlock()
-		count.Seen = store.Reading{Spent: r.spentBefore(), Lowered: r.Lowered, At: r.At}
 		return f.checkCount(ctx, id, count, r)
 	case k.isOlderThan(r):
 		k.learn(r)
@@ -54,6 +57,7 @@ func (f *Fleet) hear(ctx context.Context, l *Limit, key limit.Key, public string
 
 // checkCount has Redis say whether a count that a reply contradicts was lost. It reports whether the reply stands.
 func (f *Fleet) checkCount(ctx context.Context, id countID, count store.Count, r *reply) (sound bool) {
+	count.Seen = store.Reading{Spent: r.spentBefore(), Lowered: r.Lowered, At: r.At}
 	v := f.restore(ctx, []countID{id}, []store.Count{count})[0]
 	// Another call, or another instance, may have restored it first.
 	return v.At != 0 && !v.Fits && spentIn(r.Spec, &v) <= spentIn(r.Spec, &r.Verdict)
@@ -119,6 +123,7 @@ func (f *Fleet) learn(id countID, c store.Count, v store.Verdict, sent int64) {
 	}
 	if v.Fits {
 		k.restored = now
+		k.lost = new(c)
 	}
 }
 
