@@ -16,7 +16,8 @@ func TestAReservationIsATurnThatCanBeGivenUpUntilItComes(t *testing.T) {
 	story(t, "limits: {l: {rate: 1/s}, none: {rate: 0/s}}", func(t *testing.T, r *rig) {
 		l := r.Limiter("l")
 		now, next, last := l.Reserve("a", 1), l.Reserve("a", 1), l.Reserve("a", 1)
-		equal(t, [3]time.Duration{now.Delay(), next.Delay(), last.Delay()}, [3]time.Duration{0, time.Second, 2 * time.Second})
+		equal(t, [3]time.Duration{now.Delay(), next.Delay(), last.Delay()},
+			[3]time.Duration{0, time.Second, 2 * time.Second})
 		equal(t, l.Reserve("b", 1).Delay(), 0)
 
 		var twice sync.WaitGroup
@@ -28,7 +29,9 @@ func TestAReservationIsATurnThatCanBeGivenUpUntilItComes(t *testing.T) {
 		next.Cancel() // too late
 		equal(t, l.Reserve("a", 1).Delay(), time.Second/2)
 
-		for _, never := range []*fusebox.Reservation{l.Reserve("a", 2), l.Reserve("a", -1), r.Limiter("none").Reserve("", 1)} {
+		for _, never := range []*fusebox.Reservation{
+			l.Reserve("a", 2), l.Reserve("a", -1), r.Limiter("none").Reserve("", 1),
+		} {
 			never.Cancel()
 			equal(t, never.OK(), false)
 			equal(t, never.Delay(), math.MaxInt64)
@@ -40,7 +43,8 @@ func TestAReservationIsATurnThatCanBeGivenUpUntilItComes(t *testing.T) {
 func TestSetRateKeepsTheBurstAndTheTurnsGivenOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		events := 0
-		l, err := fusebox.NewLimiter(fusebox.Limit{Rate: perSecond(2)}, &fusebox.Options{OnEvent: func(fusebox.Event) { events++ }})
+		l, err := fusebox.NewLimiter(fusebox.Limit{Rate: perSecond(2)},
+			&fusebox.Options{OnEvent: func(fusebox.Event) { events++ }})
 		must(t, err)
 		for range 3 {
 			l.Reserve("", 2)

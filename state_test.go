@@ -9,7 +9,7 @@ import (
 )
 
 func TestStateFollowsTheBreakerOfTheGuardsKey(t *testing.T) {
-	story(t, "guards: {g: {breaker: {by: host, consecutive: 2, open_for: 10s, trials: 1}}}", func(t *testing.T, r *rig) {
+	story(t, "guards: {g: {breaker: {by: host, consecutive: 2, open_for: 10s}}}", func(t *testing.T, r *rig) {
 		all := r.Guard("g")
 		bad, good := all.By("host", "bad"), all.By("host", "good")
 		states := func() string { return fmt.Sprint([]fusebox.State{bad.State(), good.State(), all.State()}) }

@@ -113,7 +113,8 @@ func TestEventsReachTheWebhookAndTheServicesOwnListener(t *testing.T) {
 			posted.Store(true)
 		}
 	}))
-	app, err := fuseapp.StartWith(t.Context(), path, &fusebox.Options{OnEvent: func(fusebox.Event) { heard.Store(true) }})
+	opts := &fusebox.Options{OnEvent: func(fusebox.Event) { heard.Store(true) }}
+	app, err := fuseapp.StartWith(t.Context(), path, opts)
 	webtest.Must(t, err)
 	defer app.Close()
 	_, err = app.Override(t.Context(), fusebox.Override{

@@ -67,7 +67,8 @@ func byBody(res *http.Response) error {
 func classifying(t *testing.T, p fusebox.Policy, classify func(*http.Response) error) (*fusebox.Box, *http.Client) {
 	t.Helper()
 	box := webtest.NewBox(t, fusebox.Rules{Guards: map[string]fusebox.Policy{"g": p}})
-	client := &http.Client{Transport: fusehttp.Transport(box.Guard("g"), &fusehttp.TransportOptions{Classify: classify})}
+	opts := &fusehttp.TransportOptions{Classify: classify}
+	client := &http.Client{Transport: fusehttp.Transport(box.Guard("g"), opts)}
 	t.Cleanup(client.CloseIdleConnections)
 	return box, client
 }

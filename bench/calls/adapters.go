@@ -122,7 +122,8 @@ func transport(reject bool) []contender {
 func classify() []contender {
 	g := newBox("guards: {g: {breaker: {}}}").Guard("g")
 	with := func(classify func(*http.Response) error) call {
-		return sending(fusehttp.Transport(g, &fusehttp.TransportOptions{Base: instantServer{}, Classify: classify}), false)
+		opts := &fusehttp.TransportOptions{Base: instantServer{}, Classify: classify}
+		return sending(fusehttp.Transport(g, opts), false)
 	}
 	return []contender{
 		{"fusebox, reading the body", with(func(res *http.Response) error {

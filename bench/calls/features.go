@@ -62,7 +62,9 @@ func reserveAndCancel() []contender {
 func setRate() []contender {
 	ours, x := limiters(fusebox.Rate{N: 100, Per: time.Second})
 	return []contender{
-		{"fusebox", func(i int) bool { return ours.SetRate(fusebox.Rate{N: int64(1 + i%100), Per: time.Second}) == nil }},
+		{"fusebox", func(i int) bool {
+			return ours.SetRate(fusebox.Rate{N: int64(1 + i%100), Per: time.Second}) == nil
+		}},
 		{"x/time/rate", func(i int) bool {
 			x.SetLimit(rate.Limit(1 + i%100))
 			return true
@@ -112,7 +114,9 @@ func coalesce() []contender {
 			return err == nil
 		}
 	}
-	newLastGood := func() *fusebox.LastGood[string, int] { return fusebox.NewLastGood[string, int](time.Hour, len(keys)) }
+	newLastGood := func() *fusebox.LastGood[string, int] {
+		return fusebox.NewLastGood[string, int](time.Hour, len(keys))
+	}
 	var group singleflight.Group
 	alone := get(newLastGood())
 	return []contender{

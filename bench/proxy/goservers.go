@@ -20,7 +20,8 @@ const bareProxy = "bare ReverseProxy"
 // goServer runs this program again, as a server, so that it has a process and cores of its own as the others do.
 func (b *bench) goServer(name string) contender {
 	return contender{name, func(s site) launch {
-		return launch{command: append([]string{os.Args[0], "-only", b.work.name, "-serve", name, b.dir, s.addr}, b.upstreams...)}
+		command := []string{os.Args[0], "-only", b.work.name, "-serve", name, b.dir, s.addr}
+		return launch{command: append(command, b.upstreams...)}
 	}}
 }
 

@@ -29,7 +29,8 @@ const emptyMessage = "\x00\x00\x00\x00\x00"
 func (b *bench) loadHTTP2(ctx context.Context, addr string, d time.Duration) (result, error) {
 	const streams = 8
 	args := []string{
-		"-c", strconv.Itoa(max(b.connections/streams, 1)), "-m", strconv.Itoa(streams), "-D", fmt.Sprint(d.Milliseconds(), "ms"),
+		"-c", strconv.Itoa(max(b.connections/streams, 1)), "-m", strconv.Itoa(streams),
+		"-D", fmt.Sprint(d.Milliseconds(), "ms"),
 	}
 	if b.work.protocol == grpcOverH2C {
 		args = append(args, "-d", b.file("message"), "-H", "content-type: application/grpc", "-H", "te: trailers")

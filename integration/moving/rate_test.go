@@ -53,7 +53,8 @@ func TestReserveCancelAndSetRateGiveTheTurnsOfXTimeRate(t *testing.T) {
 				cost := 1 + draw.IntN(burst+1)
 				got, want := ours.Reserve("", cost), theirs.ReserveN(time.Now(), cost)
 				if got.OK() != want.OK() || (got.Delay()-want.Delay()).Abs() > rounding {
-					t.Fatalf("seed %d, step %d: got %t, %v; want %t, %v", seed, step, got.OK(), got.Delay(), want.OK(), want.Delay())
+					t.Fatalf("seed %d, step %d: got %t, %v; want %t, %v",
+						seed, step, got.OK(), got.Delay(), want.OK(), want.Delay())
 				}
 				if draw.IntN(2) == 0 {
 					time.Sleep(1 + time.Duration(draw.Int64N(int64(50*time.Millisecond))))

@@ -41,7 +41,8 @@ func TestOnlyAnUnwellDatabaseOpensTheBreaker(t *testing.T) {
 	pool, err := pgxpool.New(ctx, server.URL)
 	webtest.Must(t, err)
 	defer pool.Close()
-	_, err = pool.Exec(ctx, "CREATE TABLE stock (item text, count int CHECK (count >= 0)); INSERT INTO stock VALUES ('lamp', 1)")
+	_, err = pool.Exec(ctx, "CREATE TABLE stock (item text, count int CHECK (count >= 0)); "+
+		"INSERT INTO stock VALUES ('lamp', 1)")
 	webtest.Must(t, err)
 	box := webtest.NewBox(t, fusebox.Rules{Guards: map[string]fusebox.Policy{
 		"db":    {Breaker: &fusebox.Breaker{Consecutive: 2, OpenFor: 200 * time.Millisecond}},

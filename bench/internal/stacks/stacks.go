@@ -49,7 +49,9 @@ func ByAddress() []Stack {
 // WithTimeout have a limit, a breaker and a timeout. Fusebox comes first.
 func WithTimeout() []Stack {
 	return []Stack{
-		{"fusebox", func(reject bool) (http.Handler, error) { return guarded(reject, "", "breaker: {}, timeout: 10s") }},
+		{"fusebox", func(reject bool) (http.Handler, error) {
+			return guarded(reject, "", "breaker: {}, timeout: 10s")
+		}},
 		{"failsafehttp", func(reject bool) (http.Handler, error) {
 			n, per := rate(reject)
 			return failsafehttp.NewHandler(http.HandlerFunc(Hello),
