@@ -142,6 +142,9 @@ func sendLoad(ctx context.Context, a *act, s *shop, seconds chan<- *second) {
 			}
 			for i, f := range a.flows {
 				load := openloop.Flow{Client: s.client, Method: f.method, URL: s.urls["front"] + f.path, Rate: sc.rates[i], Deadline: customerTimeout}
+				if f == purchases() {
+					load.Visit = s.purchase
+				}
 				sec.senders.Go(func() { sec.stats[i] = load.Run(ctx, sec.start, time.Second) })
 			}
 			seconds <- sec

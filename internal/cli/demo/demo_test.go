@@ -121,6 +121,17 @@ func TestBothActsShowTheAvalancheAndItsCure(t *testing.T) {
 		if !regexp.MustCompile(`stock served +\S+ \S+ +0/400, \S+\s+given a fallback answer +0 +400\n`).MatchString(out.String()) {
 			t.Error("not every stock request got the last good value while inventory hung")
 		}
+		sale := regexp.MustCompile(`purchases completed +(\d+)/\S+ \S+ +(\d+)/\S+ \S+\s+broken off midway +\d+ +(\d+)\n`)
+		figures := sale.FindStringSubmatch(out.String())
+		if figures == nil {
+			t.Fatal("the purchases are not counted")
+		}
+		without, _ := strconv.Atoi(figures[1])
+		with, _ := strconv.Atoi(figures[2])
+		const possible = 400 // the payments leave 300 requests a second, for 4 s
+		if without > possible/10 || with < possible/2 || figures[3] != "0" {
+			t.Errorf("the sale: %s", figures[0])
+		}
 		summaries := regexp.MustCompile(`payments served +\S+ ([\d.]+)% +\S+ ([\d.]+)%`).FindAllStringSubmatch(out.String(), -1)
 		if len(summaries) != 2 {
 			t.Fatalf("%d summaries", len(summaries))
@@ -138,7 +149,7 @@ func TestBothActsShowTheAvalancheAndItsCure(t *testing.T) {
 func TestStayKeepsTheTroublesComingUntilItIsStopped(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, d *Demo, out *strings.Builder) {
 		t.Helper()
-		ctx, cancel := context.WithTimeout(t.Context(), 54*time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), 60*time.Second)
 		defer cancel()
 		if err := d.Stay(ctx, "http://dashboard"); !errors.Is(err, ctx.Err()) || err == nil {
 			t.Fatal(err)

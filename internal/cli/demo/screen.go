@@ -120,7 +120,11 @@ func (s screen) summary(a *act, without, with []openloop.Stats) {
 		s.line("  %-36s%20s%20s", label, figure(&without[flow]), figure(&with[flow]))
 	}
 	for i, f := range a.flows {
-		compare(f.name+" served", i, func(t *openloop.Stats) string {
+		verb := " served"
+		if f == purchases() {
+			verb = " completed"
+		}
+		compare(f.name+verb, i, func(t *openloop.Stats) string {
 			return fmt.Sprintf("%d/%d, %.1f%%", t.Served, t.Sent, math.Floor(1000*float64(t.Served)/float64(max(t.Sent, 1)))/10)
 		})
 		if i == 0 {
@@ -129,6 +133,9 @@ func (s screen) summary(a *act, without, with []openloop.Stats) {
 		}
 		if without[i].Fallbacks+with[i].Fallbacks > 0 {
 			compare("  given a fallback answer", i, func(t *openloop.Stats) string { return strconv.Itoa(t.Fallbacks) })
+		}
+		if f == purchases() {
+			compare("  broken off midway", i, func(t *openloop.Stats) string { return strconv.Itoa(t.Broken) })
 		}
 		if without[i].Refused+with[i].Refused > 0 {
 			compare("  refused", i, func(t *openloop.Stats) string { return strconv.Itoa(t.Refused) })

@@ -11,6 +11,7 @@ const (
 `
 	surgeRules = `  shop:
     bulkhead: {max: auto}
+    waiting_room: {}
   suggestions:
     switch: suggestions
 switches:
@@ -53,6 +54,9 @@ const trouble = 1
 
 func payments() flow { return flow{"payments", http.MethodPost, "/pay"} }
 
+// purchases are visits of three requests: see [shop.purchase].
+func purchases() flow { return flow{name: "purchases"} }
+
 func hangAct() act {
 	rates := []float64{200, 100}
 	return act{
@@ -73,19 +77,20 @@ With Fusebox, stock falls back on its last good value.`,
 }
 
 func surgeAct() act {
-	calm := []float64{100, 100, 50}
+	calm := []float64{100, 30, 50}
 	return act{
 		title: "Act two: three times the shop's capacity",
 		story: `Nothing is broken, but the workers can serve about 400 requests a second and a
-sale brings 1,200. The rules do not state the capacity. The front marks payments
-as critical, and reviews and suggestions as low.`,
+sale brings 1,200. The rules do not state the capacity. A purchase takes three
+steps, and other payments go on beside it. The front marks payments as critical,
+and suggestions as low. A shopper leaves the waiting room after 1 to 3 s.`,
 		rules:   surgeRules,
 		guarded: true,
-		flows:   []flow{payments(), {"reviews", http.MethodGet, "/reviews"}, {"suggestions", http.MethodGet, "/suggestions"}},
+		flows:   []flow{payments(), purchases(), {"suggestions", http.MethodGet, "/suggestions"}},
 		scenes: [3]scene{
 			{seconds: 2, rates: calm},
-			{cue: "the sale starts: 300 payments, 800 reviews and 100 suggestions a second", seconds: 5, rates: []float64{300, 800, 100}},
-			{cue: "the sale ends", seconds: 5, rates: calm},
+			{cue: "the sale starts: 350 shoppers a second", seconds: 6, rates: []float64{100, 350, 50}},
+			{cue: "the sale ends", seconds: 7, rates: calm},
 		},
 		summarySpan: "During the sale",
 	}

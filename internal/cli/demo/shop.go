@@ -93,12 +93,14 @@ func (s *shop) front(guarded bool) http.Handler {
 	enter := func(p fusebox.Priority, work func(context.Context, http.Header) error) http.Handler {
 		return fusehttp.Middleware(gate, &fusehttp.Options{Priority: func(*http.Request) fusebox.Priority { return p }})(s.worker(work))
 	}
-	browse := enter(fusebox.Low, func(ctx context.Context, _ http.Header) error { return s.call(ctx, "catalogue") })
+	lookUp := func(ctx context.Context, _ http.Header) error { return s.call(ctx, "catalogue") }
+	browse := enter(fusebox.Low, lookUp)
 
 	mux := http.NewServeMux()
 	mux.Handle("POST /pay", enter(fusebox.Critical, s.pay))
 	mux.Handle("GET /stock", enter(fusebox.Normal, s.stock))
-	mux.Handle("GET /reviews", browse)
+	mux.Handle("GET /product", enter(fusebox.Normal, lookUp))
+	mux.Handle("POST /cart", enter(fusebox.Normal, lookUp))
 	mux.Handle("GET /suggestions", fusehttp.Middleware(s.guard("suggestions"), nil)(browse))
 	mux.Handle("GET /search", fusehttp.Middleware(s.guard("search"), nil)(browse))
 	return mux

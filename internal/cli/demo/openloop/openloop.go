@@ -21,6 +21,8 @@ type Flow struct {
 	Rate        float64       // requests a second
 	Random      bool          // as a Poisson process, rather than evenly spaced
 	Deadline    time.Duration // after which a sender hangs up
+	// Visit, if set, takes the place of each request. Its latency is not measured.
+	Visit func(ctx context.Context, due time.Time) Stats
 }
 
 // Stats counts the outcomes of some requests. Those counted only in Sent failed or timed out.
@@ -29,6 +31,7 @@ type Stats struct {
 	Served    int // 200 OK
 	Fallbacks int // 200 OK, with a Fusebox-Reason or an Age
 	Refused   int // 429 or 503
+	Broken    int // visits that began and did not finish
 
 	latencies []time.Duration // of those served
 }
@@ -39,15 +42,16 @@ func (t *Stats) Add(o Stats) {
 	t.Served += o.Served
 	t.Fallbacks += o.Fallbacks
 	t.Refused += o.Refused
+	t.Broken += o.Broken
 	t.latencies = append(t.latencies, o.latencies...)
 }
 
 // Latency is the time within which the given share of the served requests completed, or 0 if none was served.
 func (t *Stats) Latency(share float64) time.Duration {
-	if t.Served == 0 {
+	if len(t.latencies) == 0 {
 		return 0
 	}
-	return slices.Sorted(slices.Values(t.latencies))[int(math.Ceil(share*float64(t.Served)))-1]
+	return slices.Sorted(slices.Values(t.latencies))[int(math.Ceil(share*float64(len(t.latencies))))-1]
 }
 
 // Run sends requests from start for the given span, and returns when all are over or ctx ends.
@@ -81,6 +85,9 @@ func (f *Flow) gap() float64 {
 }
 
 func (f *Flow) send(ctx context.Context, due time.Time) Stats {
+	if f.Visit != nil {
+		return f.Visit(ctx, due)
+	}
 	ctx, cancel := context.WithDeadline(ctx, due.Add(f.Deadline))
 	defer cancel()
 	t := Stats{Sent: 1}
