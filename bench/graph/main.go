@@ -37,6 +37,7 @@ func tables() []table {
 		{"clocks", clocks},
 		{"critical", critical},
 		{"retries", retries},
+		{"visits", visits},
 	}
 }
 
