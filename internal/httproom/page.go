@@ -3,6 +3,7 @@ package httproom
 import (
 	"cmp"
 	_ "embed"
+	"fmt"
 	"math"
 	"net/http"
 	"net/url"
@@ -16,6 +17,9 @@ import (
 
 //go:embed page.html
 var builtInPage string
+
+// reloadWithFragment is needed since, for an address with a fragment, Refresh only scrolls.
+const reloadWithFragment = `<script>if (location.href.includes("#")) setTimeout(() => location.reload(), %d)</script>`
 
 // Problem describes the wait.
 func (v *Visit) Problem() httpguard.Problem {
@@ -41,8 +45,11 @@ func (v *Visit) Write(w http.ResponseWriter) {
 		"{{seconds}}", strconv.FormatInt(problem.Estimate, 10),
 		"{{minutes}}", strconv.FormatInt((problem.Estimate+59)/60, 10),
 	).Replace(cmp.Or(v.entrance.Page.Text(v.entrance.Now()), builtInPage))
+	if r.Method == http.MethodGet {
+		page += fmt.Sprintf(reloadWithFragment, 1000*problem.RetryAfter)
+	}
 	problem.SetHeaders(h)
-	h.Set("Refresh", refresh(r, problem.RetryAfter)) // so that any page reloads itself, with no script
+	h.Set("Refresh", refresh(r, problem.RetryAfter)) // so that any page reloads itself
 	h.Set("Content-Type", "text/html; charset=utf-8")
 	h.Set("Content-Length", strconv.Itoa(len(page)))
 	w.WriteHeader(problem.Status)

@@ -53,7 +53,9 @@ func (b *Bulkhead) join(ctx context.Context, l *line, now int64) *waiter {
 	if b.adaptiveWait && ranked && l.beingShed() { // the rest of the time is for the request's other calls
 		w.waitLimit = min(w.waitLimit, deadline.TimeLeft(ctx, 0, int64(forever))/2)
 	}
-	if b.adaptiveWait && w.inVisit() {
+	// A visit can do without a call of low priority, and gains nothing by waiting for a dependency that hangs.
+	hangs := b.auto != nil && b.auto.hang.on
+	if b.adaptiveWait && w.inVisit() && l.class > 0 && !hangs {
 		w.waitLimit = max(w.waitLimit, visitWait)
 	}
 	b.queue.push(w)

@@ -11,7 +11,7 @@ const (
 	// brokenVisit is how many admissions it costs when a request is shed in the middle of a visit.
 	brokenVisit = 8
 	// saveFor is for how many seconds unused admissions are kept. Those at the front come back every second.
-	saveFor = 1.5
+	saveFor = 1
 	// oldest bounds the age that a visit counts with, in seconds, so that a tab left open does not slow the pace.
 	oldest = 120
 )
@@ -34,6 +34,7 @@ type pace struct {
 
 	base    float64 // the sustainable rate, as of when the site was last full
 	calm    float64 // how long the site has not been full
+	paused  bool    // nobody is admitted
 	tokens  float64 // how many may be admitted now
 	skipped float64 // how many in the line may be passed over, since they have not come for their turn
 }
@@ -94,6 +95,7 @@ func (p *pace) begin(base, tokens float64) {
 	p.tokens = tokens
 	p.calm = 0
 	p.skipped = 0
+	p.paused = false
 }
 
 // least is the rate when nothing has been served to judge by: one visit in the time that its load takes to show.
@@ -105,41 +107,36 @@ func (p *pace) rate() float64 {
 	return max(p.base, p.least()) * (1 + headroom + probe*probe)
 }
 
-// steer follows measure while visitors are admitted in turn. A backlog means that the site is full, and each shed
-// request that it was full for the time of one admission.
-func (p *pace) steer(elapsed time.Duration, backlog bool, waiting float64) {
+// steer follows measure while visitors are admitted in turn. The site is full for the share of the time that crowding
+// gives, and for the time of one admission for each shed request.
+func (p *pace) steer(elapsed time.Duration, crowding, waiting float64) {
 	dt := elapsed.Seconds()
 	earned := p.rate() * dt
-	full := p.shed / earned * dt
-	if backlog {
-		full = dt
-	}
-	full = min(full, 1)
+	full := min(max(crowding, p.shed/earned)*dt, 1)
 	// A throughput that was reached is proof. A low one may be a spell of costly requests, or a bulkhead's test.
-	const rising, falling = 2, 15
+	const rising, falling, forgetCalm = 2, 15, 0.7
 	if gap := p.sustainable() - p.base; gap > 0 {
 		p.base += gap * share(dt, rising)
 	} else {
 		p.base += gap * share(full, falling)
 	}
-	p.calm = (p.calm + dt) * (1 - share(full, 0.7))
+	p.calm = (p.calm + dt) * (1 - share(full, forgetCalm))
 
-	most := saveFor*p.rate() + 1
-	if backlog {
-		p.tokens = min(p.tokens, most) * (1 - share(dt, saveFor))
-		return
-	}
-	p.tokens = max(p.tokens+earned-p.shed, -p.rate())
-	if unused := p.tokens - most; unused > 0 {
-		p.tokens = most
-		p.skipped = min(p.skipped*(1+share(dt, 1))+unused, waiting)
+	p.paused = crowding == 1
+	p.tokens = max(p.tokens+earned*(1-crowding)-p.shed, -p.rate())
+	most := saveFor*p.rate()*(1-crowding) + 1
+	p.tokens = min(p.tokens, most)
+	if crowding == 0 && p.tokens > most/2 { // the room is going to waste
+		const sooner = 0.25
+		p.skipped = min(p.skipped*(1+share(dt, sooner))+earned, waiting)
 	}
 }
 
-// take admits a visitor if there is room both for them and for those ahead of them.
-func (p *pace) take(ahead float64) bool {
+// take admits a visitor if there is room both for them and for those ahead of them. Only one who has come when they
+// were told to may pass over others. A visitor could otherwise try their luck again and again with an old ticket.
+func (p *pace) take(ahead float64, punctual bool) bool {
 	switch {
-	case ahead+1 > p.tokens+p.skipped:
+	case p.paused, ahead+1 > p.tokens+p.skipped, ahead+1 > p.tokens && !punctual:
 		return false
 	case p.tokens < 1: // too many were passed over
 		p.skipped = max(p.skipped-1, 0)

@@ -28,7 +28,7 @@ const (
 	messengersPerTick = 5
 	// byChance is how many requests may queue for no reason, and severe is a backlog that other instances must hear of.
 	byChance = 10
-	severe   = 1.5
+	severe   = 2
 	// linger is how long the room stays in use after the last visitor had to wait.
 	linger = 10 * time.Second
 	// leastGrace is how late a waiting visitor may always come back, however short the idle time is.
@@ -47,17 +47,20 @@ type Config struct {
 
 // A Room is safe for concurrent use.
 type Room struct {
-	mu       sync.Mutex
-	config   Config
-	ticked   int64
-	drained  int64 // when the bulkhead last had no backlog
-	pace     pace
-	delay    delay
-	line     line
-	returns  returns
-	passes   passes
-	counts   Counts
-	lastWait time.Duration
+	name uint16 // tells its own tickets from most others
+
+	mu         sync.Mutex
+	config     Config
+	ticked     int64
+	drained    int64 // when the bulkhead last had no backlog
+	pace       pace
+	delay      delay
+	line       line
+	background background
+	returns    returns
+	passes     passes
+	counts     Counts
+	lastWait   time.Duration
 
 	// The room is in use while new visitors are admitted in turn.
 	inUse      bool
@@ -70,7 +73,7 @@ type Room struct {
 }
 
 // New returns a room in which nobody waits.
-func New() *Room { return new(Room) }
+func New() *Room { return &Room{name: 1 + rand.N[uint16](math.MaxUint16)} }
 
 // Configure applies new settings, and keeps all that was learnt.
 func (r *Room) Configure(config Config) {
@@ -140,11 +143,12 @@ func (r *Room) decide(now int64, t Ticket, exempt bool) Verdict {
 	if early := time.Duration(due - now); early > clockSlack {
 		return Verdict{Standing: Waiting, RetryAfter: early, Estimate: max(time.Duration(t.Turn-now), early)}
 	}
-	if t.Backlog {
+	if t.Backlog != 0 && t.Backlog != r.name {
 		r.elsewhere = max(r.elsewhere, t.Due+int64(hearsayFor))
 	}
+	punctual := !returning || now-t.Due < int64(soonest)
 	unheard := now < r.listening && (!returning || t.Turn > now+int64(soonest))
-	if !unheard && r.pace.take(r.line.ahead(t.Since)) {
+	if !unheard && r.pace.take(r.line.ahead(t.Since), punctual) {
 		return r.admit(now, t)
 	}
 	return r.wait(now, t)
@@ -187,18 +191,25 @@ func (r *Room) admit(now int64, t Ticket) Verdict {
 // wait puts a visitor in the line, until the time at which they are told to come back.
 func (r *Room) wait(now int64, t Ticket) Verdict {
 	returning := t.Due != 0
-	estimate := r.pace.timeFor(r.line.ahead(t.Since) + 1)
+	ahead := r.line.ahead(t.Since)
+	estimate := r.pace.timeFor(ahead + 1)
 	if promised := time.Duration(t.Turn - now); returning && promised > 0 {
 		estimate = (estimate + promised) / 2 // which evens out the noise, and the instances' differences
 	}
-	pause := pauseFor(estimate, time.Duration(now-t.Since))
-	t.Backlog = r.messengers > 0
-	if t.Backlog {
+	pause := pauseFor(estimate, time.Duration(now-t.Since), ahead)
+	t.Backlog = 0
+	if r.messengers > 0 {
 		r.messengers--
+		t.Backlog = r.name
 		pause = soonest
 	}
 	estimate = max(estimate, pause)
-	t.Due = now + int64(pause)
+	// A visitor who reloads is always a little late. If that added up, they would be older than others at each turn.
+	var late int64
+	if returning {
+		late = min(max(now-t.Due, 0), int64(soonest/4))
+	}
+	t.Due = now - late + int64(pause)
 	t.Turn = now + int64(estimate)
 	t.Rate = float32(r.pace.base)
 
@@ -214,10 +225,14 @@ func (r *Room) wait(now int64, t Ticket) Verdict {
 
 // pauseFor returns how long a visitor is to stay away. That is well short of the estimate, which may be too long.
 // Those who have just come are asked back soon, since many leave or keep no cookies, and are counted until then.
-func pauseFor(estimate, waited time.Duration) time.Duration {
+// A short line costs little to ask often, which keeps its order exact however fast it moves.
+func pauseFor(estimate, waited time.Duration, ahead float64) time.Duration {
 	root := time.Duration(math.Sqrt(estimate.Seconds()) * float64(time.Second))
-	pause := min(estimate/4, root, max(waited, 2*soonest), latest)
-	return max(pause.Truncate(time.Second), soonest)
+	const eachAhead = 20 * time.Millisecond
+	pause := min(estimate/4, root, time.Duration(ahead)*eachAhead, max(waited, 2*soonest), latest)
+	// Chance spreads the returns of a crowd that came at once, and leaves no schedule that is luckier than another.
+	pause -= rand.N(pause/2 + 1)
+	return max(pause.Round(time.Second), soonest)
 }
 
 // An Outcome is how a request that passed has ended.
@@ -237,8 +252,9 @@ func (r *Room) Done(now int64, v Verdict, outcome Outcome) Verdict {
 	defer r.mu.Unlock()
 	r.advance(now)
 	r.delay.end(time.Duration(now-v.arrived), outcome == Served)
+	excused := r.background.note(outcome == Shed)
 	// An outage begins no waiting, but a line must not drain into one.
-	if outcome == Served || outcome == Closed && !r.inUse {
+	if outcome == Served || excused || outcome == Closed && !r.inUse {
 		r.pace.noteServed(v.Standing == First)
 		r.countAdmission(v)
 		return v
@@ -295,6 +311,7 @@ func (r *Room) advance(now int64) {
 	r.ticked = now
 	r.pace.measure(elapsed)
 	r.delay.measure(elapsed)
+	r.background.measure(elapsed, r.inUse)
 	backlog := r.bulkheadBacklog(now)
 	if backlog <= 1 || elapsed > soonest { // nothing is known of the time between
 		r.drained = now
@@ -313,8 +330,13 @@ func (r *Room) advance(now int64) {
 	if backlog > severe {
 		r.messengers = messengersPerTick
 	}
+	// Admissions slow down before they stop, since each stop sends a wave through the steps of a visit.
+	crowding := min(max(backlog-1, 0)/(severe-1), 1)
+	if now < r.elsewhere {
+		crowding = 1
+	}
 	r.line.compact(now)
-	r.pace.steer(elapsed, backlog > 1 || now < r.elsewhere, r.line.total())
+	r.pace.steer(elapsed, crowding, r.line.total())
 	if r.line.total() == 0 && now-r.needed >= int64(linger) {
 		r.line = line{}
 		r.setInUse(now, false, "there is room for every visitor")

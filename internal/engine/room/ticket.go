@@ -21,19 +21,16 @@ type Ticket struct {
 	Due, Turn int64
 	// Rate is how many visitors a second the issuer could admit. An instance that has just started begins with it.
 	Rate float32
-	// Backlog is set if the issuer had one. Whoever is admitted elsewhere would add to it.
-	Backlog bool
+	// Backlog names the issuer if that had one, and is otherwise zero. Whoever is admitted elsewhere would add to it.
+	Backlog uint16
 }
 
-// A token is a ticket as text, in unpadded base64url: a format version, flags, then in big-endian
-// order the ID, Since, Seen or Due, Turn and Rate, and the first half of an HMAC-SHA256 of those and the room's name.
+// A token is a ticket as text, in unpadded base64url: a format version, whether it is a pass, then in big-endian
+// order the ID, Since, Seen or Due, Turn, Rate and Backlog, and the first half of an HMAC-SHA256 of those and the room's name.
 const (
 	tokenFormat = 1
-	fieldsSize  = 2 + 4*8 + 4
+	fieldsSize  = 2 + 4*8 + 4 + 2
 	macSize     = sha256.Size / 2
-
-	flagAdmitted = 1
-	flagBacklog  = 2
 )
 
 // Sign returns the ticket as a token, which only the named room accepts.
@@ -41,16 +38,14 @@ func (t Ticket) Sign(key []byte, room string) string {
 	data := append(make([]byte, 0, fieldsSize+sha256.Size), tokenFormat, 0)
 	stamp := t.Due
 	if t.Admitted {
-		data[1] |= flagAdmitted
+		data[1] = 1
 		stamp = t.Seen
-	}
-	if t.Backlog {
-		data[1] |= flagBacklog
 	}
 	for _, field := range [...]uint64{t.ID, uint64(t.Since), uint64(stamp), uint64(t.Turn)} {
 		data = binary.BigEndian.AppendUint64(data, field)
 	}
 	data = binary.BigEndian.AppendUint32(data, math.Float32bits(t.Rate))
+	data = binary.BigEndian.AppendUint16(data, t.Backlog)
 	return base64.RawURLEncoding.EncodeToString(append(data, mac(key, room, data)...))
 }
 
@@ -59,7 +54,7 @@ func Verify(token, room string, keys [][]byte) (t Ticket, ok bool) {
 	if len(token) != base64.RawURLEncoding.EncodedLen(fieldsSize+macSize) {
 		return Ticket{}, false
 	}
-	data, err := base64.RawURLEncoding.DecodeString(token)
+	data, err := base64.RawURLEncoding.Strict().DecodeString(token)
 	if err != nil || len(data) != fieldsSize+macSize || data[0] != tokenFormat {
 		return Ticket{}, false
 	}
@@ -75,8 +70,8 @@ func decode(data []byte) Ticket {
 	field := func(i int) int64 { return int64(binary.BigEndian.Uint64(data[2+8*i:])) }
 	t := Ticket{
 		ID: uint64(field(0)), Since: field(1), Turn: field(3),
-		Admitted: data[1]&flagAdmitted != 0, Backlog: data[1]&flagBacklog != 0,
-		Rate: math.Float32frombits(binary.BigEndian.Uint32(data[fieldsSize-4:])),
+		Admitted: data[1] == 1, Backlog: binary.BigEndian.Uint16(data[fieldsSize-2:]),
+		Rate: math.Float32frombits(binary.BigEndian.Uint32(data[fieldsSize-6:])),
 	}
 	if t.Admitted {
 		t.Seen = field(2)

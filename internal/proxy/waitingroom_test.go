@@ -1,0 +1,182 @@
+package proxy
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/cookiejar"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/config"
+	"github.com/fusebox/fusebox/internal/entrance"
+	"github.com/fusebox/fusebox/internal/health"
+	"github.com/fusebox/fusebox/internal/httpguard"
+	"github.com/fusebox/fusebox/internal/httproom"
+	"github.com/fusebox/fusebox/internal/testkit/webtest"
+)
+
+// browser returns a client that keeps cookies.
+func (p running) browser() *http.Client {
+	jar, _ := cookiejar.New(nil)
+	return &http.Client{Transport: p.client.Transport, Jar: jar}
+}
+
+// beforeARoom starts a proxy whose app says that it is full for /full, and fails once down is set.
+func beforeARoom(t *testing.T, down *atomic.Bool) running {
+	t.Helper()
+	network := new(webtest.Network)
+	network.Serve(t, "127.0.0.1:9000", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path == "/full":
+			httpguard.ProblemOf(fusebox.ErrFull).Write(w, r)
+			return
+		case down.Load():
+			w.WriteHeader(http.StatusInternalServerError)
+			return
+		case r.URL.Path == "/public":
+			w.Header().Set("Cache-Control", "max-age=60, Public")
+		case r.URL.Path == "/inner":
+			w.Header().Add("Set-Cookie", entrance.CookieOf("another")+"=x")
+		}
+		fmt.Fprint(w, "the app")
+	}))
+	return serveInMemory(t, network, parse(t, `
+		guards: {shop: {waiting_room: {}}}
+		proxy:
+			upstreams: {app: {url: "http://127.0.0.1:9000", guard: shop}}
+			routes:
+				- {match: /callback, priority: critical, to: [app]}
+				- {match: /, to: [app], fallback: [{last_good: 1h}]}`))
+}
+
+func TestNewcomersWaitWhileRequestsAreShedFurtherDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := beforeARoom(t, new(atomic.Bool))
+		admitted, first, second := p.browser(), p.browser(), p.browser()
+		webtest.Get(admitted, p.url+"/public").Want(t, 200, "the app", "Set-Cookie: ")
+		webtest.Get(admitted, p.url).Want(t, 200, "the app")
+
+		webtest.Get(first, p.url+"/full").Want(t, 503, `"estimate":`, "Fusebox-Reason: waiting", "Retry-After: 1")
+		webtest.Get(second, p.url, "Accept: text/html").
+			Want(t, 503, "You are in line", "Refresh: 1", "Cache-Control: no-store")
+		webtest.Get(admitted, p.url).Want(t, 200, "the app")
+		webtest.Get(admitted, p.url+"/full").Want(t, 503, "", "Fusebox-Reason: full")
+		webtest.Get(p.client, p.url+"/callback").Want(t, 200, "the app", "Set-Cookie: ")
+		webtest.Do(p.client, http.MethodOptions, p.url, nil, "Access-Control-Request-Method: PUT").Want(t, 200, "")
+		for _, value := range []string{"", "x", strings.Repeat("A", 75), strings.Repeat("A", 50_000)} {
+			webtest.Get(p.client, p.url, "Cookie: "+entrance.CookieOf("shop")+"="+value, "Baggage: fusebox=1.3.0.0.1.0").
+				Want(t, 503, "", "Fusebox-Reason: waiting")
+		}
+		for referer, target := range map[string]string{
+			p.url + "/cart?a=1": "/cart?a=1", p.url + "//other.example": "/other.example", "http://other.example/x": "/",
+		} {
+			res := webtest.Do(second, http.MethodPost, p.url, nil, "Accept: text/html", "Referer: "+referer)
+			res.Want(t, 503, "", "Refresh: 1; url="+target)
+		}
+
+		time.Sleep(900 * time.Millisecond)
+		if all := fmt.Sprint(health.Judge(p.box.Status())); !strings.Contains(all, "visitors waiting") {
+			t.Errorf("the operator is told: %s", all)
+		}
+		for began := time.Now(); webtest.Get(second, p.url).StatusCode != http.StatusOK; time.Sleep(time.Second) {
+			if time.Since(began) > 15*time.Second {
+				t.Fatal("there is room, and the visitor is still waiting")
+			}
+		}
+		time.Sleep(time.Minute)
+		if room := webtest.Status(p.box, "shop").WaitingRoom; room.State != fusebox.Off || room.Admitted != 1 {
+			t.Errorf("afterwards: %#v", room)
+		}
+		webtest.Get(p.client, p.url).Want(t, 200, "the app")
+	})
+}
+
+func TestLastGoodIgnoresTheCookiesOfWaitingRooms(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var down atomic.Bool
+		p := beforeARoom(t, &down)
+		browser := p.browser()
+		for _, path := range []string{"/sets-it", "/brings-it", "/inner"} {
+			down.Store(false)
+			webtest.Get(browser, p.url+path).Want(t, 200, "the app")
+			down.Store(true)
+			webtest.Get(browser, p.url+path).Want(t, 200, "the app", "Fusebox-Reason: failure", "Set-Cookie: ")
+			if own := webtest.Get(p.client, p.url+path).Want(t, 200, "the app").Cookies(); len(own) != 1 {
+				t.Errorf("a newcomer got %v", own)
+			}
+			webtest.Get(browser, p.url+path, "Cookie: session=1").Want(t, 500, "")
+		}
+	})
+}
+
+func TestTheRecipeForASaleFinishesCheckoutsOfThreeSteps(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/recipes.md")
+	webtest.Must(t, err)
+	file, err := config.Parse("sale.yaml", regexp.MustCompile("(?s)## Plan a sale.*?```yaml\n(.*?)```").FindSubmatch(manual)[1])
+	webtest.Must(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		const (
+			workers, latency = 12, 200 * time.Millisecond
+			capacity         = 20 // checkouts a second
+			sale             = 40 * time.Second
+		)
+		network, busy := new(webtest.Network), make(chan struct{}, workers)
+		network.Serve(t, "127.0.0.1:9000", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			busy <- struct{}{}
+			time.Sleep(latency)
+			<-busy
+		}))
+		p := serveInMemory(t, network, file)
+
+		var completed, broken atomic.Int64
+		var end time.Time
+		checkOut := func(pause time.Duration, leaves time.Time) {
+			browser := p.browser()
+			res := webtest.Get(browser, p.url+"/cart")
+			for httproom.TellsToWait(res.Header) {
+				time.Sleep(httpguard.RetryAfter(res.Header.Values))
+				if time.Now().After(leaves) {
+					return
+				}
+				res = webtest.Get(browser, p.url+"/cart")
+			}
+			for _, path := range []string{"/address", "/checkout"} {
+				if res.StatusCode == http.StatusOK {
+					time.Sleep(pause)
+					res = webtest.Do(browser, http.MethodPost, p.url+path, nil)
+				}
+			}
+			if res.StatusCode != http.StatusOK {
+				broken.Add(1)
+			} else if left := time.Until(end); 0 < left && left < sale {
+				completed.Add(1)
+			}
+		}
+		end = time.Now().Add(10*time.Second + sale)
+		random := rand.New(rand.NewPCG(1, 1))
+		var shoppers sync.WaitGroup
+		for time.Now().Before(end) {
+			pause, leaves := time.Duration(1e9+random.Int64N(2e9)), time.Now().Add(time.Duration(3e9+random.Int64N(6e9)))
+			shoppers.Go(func() { checkOut(pause, leaves) })
+			rate := 5.0 * capacity
+			if time.Until(end) > sale {
+				rate = capacity / 3
+			}
+			time.Sleep(time.Duration(random.ExpFloat64() / rate * 1e9))
+		}
+		shoppers.Wait()
+		// None of the sale's checkouts can end in its first 4 s.
+		possible := capacity * (sale.Seconds() - 4)
+		if float64(completed.Load()) < 0.85*possible || broken.Load() > 0 {
+			t.Errorf("%d checkouts of a possible %.0f were completed, and %d broke", completed.Load(), possible, broken.Load())
+		}
+	})
+}
