@@ -137,7 +137,7 @@ func (c *client) outcome(guard fusebox.Guard, permit fusebox.Permit, seen *trace
 	case seen.byCaller(err):
 		return httpguard.ClientFault(err)
 	case seen.shed(err):
-		outcome = err
+		outcome = Classify(err) // the program's own may know nothing of Fusebox's rejections
 	case seen.reason(err) == httpguard.Degraded:
 		outcome = fusebox.Neutral(err)
 	default:

@@ -90,13 +90,14 @@ func Mark(status int, h http.Header, r *chain.Request) {
 }
 
 // Marked adds to a response's error what its header or its trailers say of the services below.
-// A service that fails because its own call was shed is working as it should.
+// A service that fails because its own call was shed is working as it should. Nor is it overloaded, unless its status
+// says so: a limit in front of it would also shed the requests that do not need that call.
 func Marked(err error, shed, retried bool) error {
 	if err == nil {
 		return nil
 	}
 	if shed {
-		err = fusebox.Overloaded(fusebox.Neutral(err))
+		err = fusebox.Neutral(err)
 	}
 	if retried {
 		err = chain.Retried(err)
