@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -73,4 +74,29 @@ func TestInheritFromTakesOnlyAddressesAndRanges(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), `"edge.internal" is not an address`) || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAShortQueueLeavesRequestsWhole(t *testing.T) {
+	story(t, `guards: {g: {bulkhead: {max: 5, max_wait: 10ms}}}`, func(t *testing.T, r *rig) {
+		const steps, sent, times = 6, 3000, 5
+		const latency = 10 * time.Millisecond
+		var completed atomic.Int64
+		var requests sync.WaitGroup
+		for range sent {
+			requests.Go(func() {
+				ctx := fusebox.WithRequest(t.Context())
+				for range steps {
+					if r.Guard("g").Do(ctx, sleepFor(latency)) != nil {
+						return
+					}
+				}
+				completed.Add(1)
+			})
+			time.Sleep(steps * latency / 5 / times)
+		}
+		requests.Wait()
+		if got := completed.Load(); got < sent/times*90/100 {
+			t.Errorf("%d requests completed, of %d that could have", got, sent/times)
+		}
+	})
 }

@@ -85,7 +85,11 @@ func clocks(t *testing.T, s settings) {
 
 func critical(t *testing.T, s settings) {
 	heading(s, "Overload two hops down, a third of the capacity critical: critical requests completed (all, of the best possible)")
-	for _, times := range []float64{3, 10} {
+	loads := []float64{3, 10}
+	if s.real {
+		loads = loads[:1]
+	}
+	for _, times := range loads {
 		g, load := s.graph(2), s.load(times)
 		g.Between = 1
 		load.Critical = 1.0 / 3

@@ -37,7 +37,8 @@ type line struct {
 
 // A standing is a [chain.Rank] on the bulkhead's clock.
 type standing struct {
-	visit     int64 // the largest value if it has none
+	request   *chain.Request // nil if the call stands alone
+	visit     int64          // the largest value if it has none
 	began     int64
 	headStart float64
 	arrival   uint64 // counts the queue's calls
@@ -65,9 +66,10 @@ func (l *line) stand(r *chain.Request, now int64) (s standing, linked bool) {
 		l.lot = l.lot.Next()
 		rank.Lot = l.lot
 	}
+	s.request = r
 	s.visit = cmp.Or(rank.Visit, math.MaxInt64)
 	s.began = now - int64(rank.Age)
-	s.headStart = rank.Lot.HeadStart()
+	s.headStart = rank.HeadStart()
 	return s, rank.Linked
 }
 

@@ -146,6 +146,7 @@ func (q *queue) finish(w *waiter, now int64, slot Slot, err error) {
 	} else {
 		q.turns++
 		l.turn, running, slot.key = q.turns, 1, l.key
+		w.request.NoteServed()
 		l.served++
 		if l.Len() == 0 || l.served >= forgivenAfter {
 			l.lost = 0

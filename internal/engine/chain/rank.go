@@ -18,6 +18,8 @@ type Rank struct {
 	// Age is negative if the request began at an edge whose clock is ahead.
 	Age time.Duration
 	Lot Lot
+	// Served counts its calls that have waited for a slot in this process, and got one.
+	Served int
 	// Linked is set if other calls are known to stand or fall with this one.
 	Linked bool
 }
@@ -42,16 +44,30 @@ func (r *Request) Queue() (Rank, bool) {
 	now := time.Now()
 	began, lot := r.standing(now)
 	rank := Rank{Visit: r.visit.Load(), Age: now.Sub(began), Lot: lot}
+	rank.Served = int(r.served.Load())
 	rank.Linked = r.queued.Swap(true) || r.inherited || rank.Visit != 0
 	return rank, true
 }
 
+// NoteServed records that one of the request's calls has got the slot that it waited for.
+func (r *Request) NoteServed() {
+	if r != nil {
+		r.served.Add(1)
+	}
+}
+
+// mostServed bounds what a request gains from its calls, or one that makes thousands would shut out all others.
+const mostServed = 4
+
+// HeadStart is that of the request's lot, and one more for each call that was served.
+func (r Rank) HeadStart() float64 { return r.Lot.headStart() + float64(min(r.Served, mostServed)) }
+
 // A Lot is a request's luck. The lowest is the best.
 type Lot uint16
 
-// HeadStart turns lots that are evenly spread into numbers with an exponential distribution, whose mean is 1.
+// headStart turns lots that are evenly spread into numbers with an exponential distribution, whose mean is 1.
 // A given gain in age then improves a request's odds by the same factor, however deep the overload.
-func (l Lot) HeadStart() float64 { return -math.Log((float64(l) + 1) / (math.MaxUint16 + 1)) }
+func (l Lot) headStart() float64 { return -math.Log((float64(l) + 1) / (math.MaxUint16 + 1)) }
 
 // Lots deals lots. The zero value is ready, and safe for concurrent use. A nil one deals at random.
 type Lots struct{ last atomic.Uint64 }

@@ -23,7 +23,8 @@ type Request struct {
 	offered string // the value of the member that it came with
 	fromCaller
 
-	queued  atomic.Bool // one of its calls has had to wait
+	queued  atomic.Bool  // one of its calls has had to wait
+	served  atomic.Int32 // how many have got a slot by waiting
 	shed    atomic.Bool
 	retried atomic.Int32 // how many of its calls have had their retries in vain
 }
