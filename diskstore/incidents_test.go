@@ -50,12 +50,12 @@ func TestCompactingIncidentsKeepsTheLatestOfEachAndDropsThoseOver30DaysOld(t *te
 		dir := t.TempDir()
 		for i, old := range []struct {
 			version string
-			days    time.Duration
+			days    int
 		}{{"expired", 2}, {"kept", 29}} {
 			s, _ := start(t, dir)
 			saveRecords(t, keeperOf(t, s), 1000+i, 1000+i, old.version)
 			must(t, s.Close()) // or it would poll all month
-			time.Sleep(old.days * 24 * time.Hour)
+			time.Sleep(time.Duration(old.days) * 24 * time.Hour)
 		}
 		keeper := keeperIn(t, dir)
 		for i := range 50 {

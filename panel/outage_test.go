@@ -41,7 +41,7 @@ func longOutage(t *testing.T, open opener) {
 	b.until(fmt.Sprintf(`Date.parse(document.querySelector('.trouble time').dateTime) <= %d`, began.OpenSince.UnixMilli()))
 	b.visit("guard?name=payment")
 	b.see("dt", "Failed trials")
-	b.until(`[1, 2].includes(document.querySelectorAll('.event').length)`) // the opening, and one for all the trials
+	b.until(`document.querySelectorAll('.event').length === 1`) // the opening
 }
 
 func hang(t *testing.T, open opener) {

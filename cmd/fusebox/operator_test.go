@@ -186,7 +186,8 @@ func TestAnOperatorFindsTheCauseForcesTheBreakerRestartsAndUndoes(t *testing.T) 
 	o.await("why payment", `closed -> open.*\n.*consecutive: 3 against 3\n.*error: .*500`)
 
 	listed := o.expect(0, "incidents --since 1h", `so far +guard payment +4 +critical +open`)
-	o.expect(0, "incidents "+regexp.MustCompile(`\n(\w+) `).FindStringSubmatch(listed)[1], `^# Incident \w+: guard "payment"`)
+	id := regexp.MustCompile(`\n(\w+) `).FindStringSubmatch(listed)[1]
+	o.expect(0, "incidents "+id, `^# Incident \w+: guard "payment"`)
 	o.expect(0, "incidents --json", `^\[`, `"name": ?"payment"`, `"affected": ?4`)
 	o.expect(1, "incidents nosuchid", "no incident")
 

@@ -28,7 +28,7 @@ import (
 
 var (
 	promiseSeeds = flag.Int("promise-seeds", 1, "how many runs of each setup and rate the promise test makes")
-	promiseFull  = flag.Bool("promise-full", false, "run the promise test at 1,000 calls a second too, which takes minutes")
+	promiseFull  = flag.Bool("promise-full", false, "also run at 1,000 calls a second, which takes minutes")
 )
 
 // A fault is what is wrong during an outage.
