@@ -69,7 +69,8 @@ func TestInChromiumAVisitorWaitsGetsInAndFinishesWhileOthersWait(t *testing.T) {
 			t.Errorf("the estimates were %v", estimates)
 		}
 		for _, next := range []string{"2", "3"} {
-			b.do("submit the form", chromedp.Click(chromedp.CSS("button")), chromedp.WaitVisible(chromedp.CSS("#step"+next)))
+			b.click("button")
+			b.do("reach step "+next, chromedp.WaitVisible(chromedp.CSS("#step"+next)))
 		}
 		if inLine.Load() == 0 {
 			t.Error("nobody else was waiting")

@@ -15,7 +15,8 @@ import (
 
 // visits plays sales at ten times the capacity, in fake time only.
 func visits(t *testing.T, s settings) {
-	fmt.Printf("\nVisits at 10x: completed, of the best possible; finished, of those begun; a reloader's gain\n%-34s", "")
+	fmt.Println("\nVisits at 10x: completed, of the best possible; finished, of those begun; a reloader's gain")
+	fmt.Printf("%-34s", "")
 	stacks := []string{"fusebox", "fixed-max", "failsafe"}
 	if s.only != "" {
 		stacks = []string{s.only}

@@ -72,11 +72,13 @@ func TestNewcomersWaitWhileRequestsAreShedFurtherDown(t *testing.T) {
 		webtest.Get(p.client, p.url+"/callback").Want(t, 200, "the app", "Set-Cookie: ")
 		webtest.Do(p.client, http.MethodOptions, p.url, nil, "Access-Control-Request-Method: PUT").Want(t, 200, "")
 		for _, value := range []string{"", "x", strings.Repeat("A", 75), strings.Repeat("A", 50_000)} {
-			webtest.Get(p.client, p.url, "Cookie: "+entrance.CookieOf("shop")+"="+value, "Baggage: fusebox=1.3.0.0.1.0").
+			cookie := "Cookie: " + entrance.CookieOf("shop") + "=" + value
+			webtest.Get(p.client, p.url, cookie, "Baggage: fusebox=1.3.0.0.1.0").
 				Want(t, 503, "", "Fusebox-Reason: waiting")
 		}
 		for referer, target := range map[string]string{
-			p.url + "/cart?a=1": "/cart?a=1", p.url + "//other.example": "/other.example", "http://other.example/x": "/",
+			p.url + "/cart?a=1": "/cart?a=1", p.url + "//other.example": "/other.example",
+			"http://other.example/x": "/",
 		} {
 			res := webtest.Do(second, http.MethodPost, p.url, nil, "Accept: text/html", "Referer: "+referer)
 			res.Want(t, 503, "", "Refresh: 1; url="+target)
@@ -120,7 +122,8 @@ func TestLastGoodIgnoresTheCookiesOfWaitingRooms(t *testing.T) {
 func TestTheRecipeForASaleFinishesCheckoutsOfThreeSteps(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/recipes.md")
 	webtest.Must(t, err)
-	file, err := config.Parse("sale.yaml", regexp.MustCompile("(?s)## Plan a sale.*?```yaml\n(.*?)```").FindSubmatch(manual)[1])
+	recipe := regexp.MustCompile("(?s)## Plan a sale.*?```yaml\n(.*?)```").FindSubmatch(manual)[1]
+	file, err := config.Parse("sale.yaml", recipe)
 	webtest.Must(t, err)
 	synctest.Test(t, func(t *testing.T) {
 		const (
@@ -164,7 +167,8 @@ func TestTheRecipeForASaleFinishesCheckoutsOfThreeSteps(t *testing.T) {
 		random := rand.New(rand.NewPCG(1, 1))
 		var shoppers sync.WaitGroup
 		for time.Now().Before(end) {
-			pause, leaves := time.Duration(1e9+random.Int64N(2e9)), time.Now().Add(time.Duration(3e9+random.Int64N(6e9)))
+			pause := time.Duration(1e9 + random.Int64N(2e9))
+			leaves := time.Now().Add(time.Duration(3e9 + random.Int64N(6e9)))
 			shoppers.Go(func() { checkOut(pause, leaves) })
 			rate := 5.0 * capacity
 			if time.Until(end) > sale {
@@ -176,7 +180,7 @@ func TestTheRecipeForASaleFinishesCheckoutsOfThreeSteps(t *testing.T) {
 		// None of the sale's checkouts can end in its first 4 s.
 		possible := capacity * (sale.Seconds() - 4)
 		if float64(completed.Load()) < 0.85*possible || broken.Load() > 0 {
-			t.Errorf("%d checkouts of a possible %.0f were completed, and %d broke", completed.Load(), possible, broken.Load())
+			t.Errorf("%d checkouts of %.0f were completed, and %d broke", completed.Load(), possible, broken.Load())
 		}
 	})
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // This file keeps a ticket that is copied or sent again from counting for more than one visitor. Its tables have
-// a fixed size, and an entry takes the place of whichever was there. A ticket in heavy use is seldom forgotten for long.
+// a fixed size, and an entry takes the place of whichever was there. A ticket in heavy use is soon back in.
 const tableSize = 1 << 14
 
 // returns remembers when waiting visitors were last told to come back.

@@ -24,7 +24,7 @@ const (
 	clockSlack = 50 * time.Millisecond
 	// hearsayFor is how long another instance's backlog is believed, after a visitor has brought word of it.
 	hearsayFor = time.Second
-	// messengersPerTick is how many visitors are asked back at once, wherever they are in the line, to spread that word.
+	// messengersPerTick is how many visitors, from anywhere in the line, are asked back at once to spread that word.
 	messengersPerTick = 5
 	// byChance is how many requests may queue for no reason, and severe is a backlog that other instances must hear of.
 	byChance = 10

@@ -74,7 +74,8 @@ func TestComingBackEarlyChangesNothing(t *testing.T) {
 	before := d.Snapshot(d.now).Waiting
 	for _, ticket := range []Ticket{second, first} {
 		for range 100 {
-			if v := d.request(ticket); v.Standing != Waiting || v.Ticket.ID != 0 || d.now+int64(v.RetryAfter) != second.Due {
+			v := d.request(ticket)
+			if v.Standing != Waiting || v.Ticket.ID != 0 || d.now+int64(v.RetryAfter) != second.Due {
 				t.Fatalf("got %+v", v)
 			}
 		}

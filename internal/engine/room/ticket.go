@@ -26,7 +26,8 @@ type Ticket struct {
 }
 
 // A token is a ticket as text, in unpadded base64url: a format version, whether it is a pass, then in big-endian
-// order the ID, Since, Seen or Due, Turn, Rate and Backlog, and the first half of an HMAC-SHA256 of those and the room's name.
+// order the ID, Since, Seen or Due, Turn, Rate and Backlog, and the first half
+// of an HMAC-SHA256 of those and the room's name.
 const (
 	tokenFormat = 1
 	fieldsSize  = 2 + 4*8 + 4 + 2
