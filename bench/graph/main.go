@@ -17,6 +17,9 @@ type settings struct {
 	only string
 	seed uint64
 
+	calls int     // 0 for several
+	times float64 // the same
+
 	instances, workers int
 	latency            time.Duration
 	spread             float64
@@ -47,8 +50,10 @@ func main() {
 	name := flags.String("table", "", "measure only the tables that match this `pattern`")
 	flags.BoolVar(&s.real, "real", false, "run Fusebox's proxies on loopback, in real time, beside the simulation")
 	flags.BoolVar(&s.open, "open", false, "give only the overloaded service a bulkhead")
-	flags.StringVar(&s.only, "only", "", "run only this `stack`: fusebox, edge-only, failsafe or proxies")
+	flags.StringVar(&s.only, "only", "", "run only this `stack`: fusebox, proxies, edge-only, failsafe or loopback")
 	flags.Uint64Var(&s.seed, "seed", 1, "of the arrivals and the times of service")
+	flags.IntVar(&s.calls, "calls", 0, "measure only requests of this many calls")
+	flags.Float64Var(&s.times, "times", 0, "measure only at this multiple of the capacity")
 	flags.IntVar(&s.instances, "instances", 3, "of the edge, and of the overloaded service")
 	flags.IntVar(&s.workers, "workers", 10, "calls that each instance of that service runs at once")
 	flags.DurationVar(&s.latency, "latency", 100*time.Millisecond, "the mean time that one takes for a call")

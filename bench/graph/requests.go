@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -22,6 +23,14 @@ func (s settings) load(times float64) graphtest.Load {
 		Times: times, Seed: s.seed,
 		Quiet: quiet * s.latency, Settle: time.Duration(s.settle) * s.latency, For: time.Duration(s.length) * s.latency,
 	}
+}
+
+// chosen returns a flag's value if it is set, and otherwise the usual ones.
+func chosen[T int | float64](flag T, usual ...T) []T {
+	if flag != 0 {
+		return []T{flag}
+	}
+	return usual
 }
 
 // A cell measures one stack on a network, and puts the result in words.
@@ -49,12 +58,8 @@ func sideBySide(t *testing.T, s settings) { wholeRequests(t, s, "side by side", 
 
 func wholeRequests(t *testing.T, s settings, how string, sideBySide bool) {
 	heading(s, "Calls "+how+": requests completed, of the best possible (their median and p99, in latencies)")
-	calls, loads := []int{2, 4, 8}, []float64{3, 10}
-	if s.real { // each row takes its real time
-		calls, loads = []int{4}, []float64{10}
-	}
-	for _, n := range calls {
-		for _, times := range loads {
+	for _, n := range chosen(s.calls, 2, 4, 8) {
+		for _, times := range chosen(s.times, 3, 10) {
 			g := s.graph(n)
 			g.SideBySide = sideBySide
 			row(t, s, fmt.Sprintf("%d calls at %.0fx", n, times), func(network graphtest.Network, stack graphtest.Stack) string {
@@ -67,15 +72,17 @@ func wholeRequests(t *testing.T, s settings, how string, sideBySide bool) {
 }
 
 func clocks(t *testing.T, s settings) {
-	heading(s, "4 calls at 10x, with three edges' clocks apart: completed (the least and the most through one edge)")
+	calls, times := cmp.Or(s.calls, 4), cmp.Or(s.times, 10)
+	const title = "%d calls at %.0fx, with three edges' clocks apart: completed (the least and the most through one edge)"
+	heading(s, fmt.Sprintf(title, calls, times))
 	for _, skew := range []time.Duration{0, 20 * time.Millisecond, time.Second} {
 		for _, how := range []string{"in turn", "side by side"} {
-			g := s.graph(4)
+			g := s.graph(calls)
 			g.Edges = 3
 			g.Skew = skew
 			g.SideBySide = how == "side by side"
 			row(t, s, fmt.Sprint(skew, ", ", how), func(network graphtest.Network, stack graphtest.Stack) string {
-				got := g.Run(network, stack, s.load(10))
+				got := g.Run(network, stack, s.load(times))
 				all := max(got.Completed, 1)
 				return fmt.Sprintf("%.1f%% (%d%%, %d%%)", 100*got.Goodput, 100*slices.Min(got.ByEdge)/all, 100*slices.Max(got.ByEdge)/all)
 			})
@@ -85,15 +92,12 @@ func clocks(t *testing.T, s settings) {
 
 func critical(t *testing.T, s settings) {
 	heading(s, "Overload two hops down, a third of the capacity critical: critical requests completed (all, of the best possible)")
-	loads := []float64{3, 10}
-	if s.real {
-		loads = loads[:1]
-	}
-	for _, times := range loads {
-		g, load := s.graph(2), s.load(times)
+	calls := cmp.Or(s.calls, 2)
+	for _, times := range chosen(s.times, 3, 10) {
+		g, load := s.graph(calls), s.load(times)
 		g.Between = 1
 		load.Critical = 1.0 / 3
-		row(t, s, fmt.Sprintf("2 calls at %.0fx", times), func(network graphtest.Network, stack graphtest.Stack) string {
+		row(t, s, fmt.Sprintf("%d calls at %.0fx", calls, times), func(network graphtest.Network, stack graphtest.Stack) string {
 			got := g.Run(network, stack, load)
 			return fmt.Sprintf("%.2f%% (%.1f%%)", 100*got.Critical, 100*got.Goodput)
 		})

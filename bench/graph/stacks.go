@@ -1,7 +1,6 @@
 package main
 
 import (
-	"log/slog"
 	"net/http"
 	"slices"
 	"testing"
@@ -12,11 +11,7 @@ import (
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
 	"github.com/failsafe-go/failsafe-go/priority"
 
-	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/config/section"
-	"github.com/fusebox/fusebox/internal/proxy"
 	"github.com/fusebox/fusebox/internal/testkit/graphtest"
-	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
 // A contender is a column: a stack, and the network that it runs on.
@@ -26,9 +21,9 @@ type contender struct {
 }
 
 func (s settings) contenders() []contender {
-	all := []contender{{"fusebox", simulated(graphtest.Library)}}
+	all := []contender{{"fusebox", simulated(graphtest.Library)}, {"proxies", simulatedProxies}}
 	if s.real {
-		all = append(all, contender{"proxies", onLoopback})
+		all = append(all, contender{"loopback", onLoopback})
 	} else {
 		all = append(all, contender{"edge-only", simulated(graphtest.EdgeOnly)}, contender{"failsafe", simulated(failsafe)})
 	}
@@ -46,43 +41,21 @@ func simulated(stack func(testing.TB) graphtest.Stack) func(*testing.T, cell) st
 	}
 }
 
-func onLoopback(t *testing.T, measure cell) (result string) {
-	t.Run("proxies", func(t *testing.T) {
-		network := loopback{t, &http.Transport{MaxIdleConnsPerHost: 4096}}
-		defer network.CloseIdleConnections()
-		result = measure(network, proxies(t, network))
+func simulatedProxies(t *testing.T, measure cell) (result string) {
+	synctest.Test(t, func(t *testing.T) {
+		network := graphtest.InMemory(t)
+		result = measure(network, graphtest.Proxies(t, network))
+		time.Sleep(time.Hour) // for the calls whose callers have left
 	})
 	return result
 }
 
-type loopback struct {
-	tb testing.TB
-	*http.Transport
-}
-
-func (l loopback) Serve(handler http.Handler) string { return webtest.Serve(l.tb, handler.ServeHTTP) }
-
-// proxies is the proxy of fusebox serve in front of every instance. The instances themselves have no Fusebox.
-func proxies(tb testing.TB, network loopback) graphtest.Stack {
-	server := func(role graphtest.Role, next http.Handler) http.Handler {
-		policy := role.Policy()
-		policy.Propagate = true
-		if role.Retries {
-			policy.Retry = &fusebox.Retry{}
-		}
-		routes := []section.Route{{Match: "/", To: []string{"app"}}}
-		if role.Edge {
-			routes = append(routes, section.Route{Match: graphtest.CriticalPath, Priority: fusebox.Critical, To: []string{"app"}})
-		}
-		box := webtest.NewBox(tb, fusebox.Rules{Guards: map[string]fusebox.Policy{"app": policy}})
-		upstreams := map[string]section.Upstream{"app": {URL: network.Serve(next), Guard: "app"}}
-		options := proxy.Options{Logger: slog.New(slog.DiscardHandler)}
-		p, err := proxy.New(box, section.Proxy{Upstreams: upstreams, Routes: routes}, options)
-		webtest.Must(tb, err)
-		return p
-	}
-	client := func(_ graphtest.Role, base http.RoundTripper) http.RoundTripper { return base }
-	return graphtest.Stack{Server: server, Client: client, Relays: true}
+func onLoopback(t *testing.T, measure cell) (result string) {
+	t.Run("loopback", func(t *testing.T) {
+		network := graphtest.OnLoopback(t)
+		result = measure(network, graphtest.Proxies(t, network))
+	})
+	return result
 }
 
 // failsafe is failsafe-go, passing its levels down. Unlike Fusebox, it is told the service's size and speed.

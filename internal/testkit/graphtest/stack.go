@@ -83,9 +83,12 @@ func EdgeOnly(tb testing.TB) Stack {
 	}
 }
 
-func newGuard(tb testing.TB, p fusebox.Policy) fusebox.Guard {
-	return webtest.NewBox(tb, fusebox.Rules{Guards: map[string]fusebox.Policy{"g": p}}).Guard("g")
+// newBox returns a box with one guard, "g".
+func newBox(tb testing.TB, p fusebox.Policy) *fusebox.Box {
+	return webtest.NewBox(tb, fusebox.Rules{Guards: map[string]fusebox.Policy{"g": p}})
 }
+
+func newGuard(tb testing.TB, p fusebox.Policy) fusebox.Guard { return newBox(tb, p).Guard("g") }
 
 func middleware(tb testing.TB, role Role, p fusebox.Policy, next http.Handler) http.Handler {
 	priority := func(r *http.Request) fusebox.Priority {
