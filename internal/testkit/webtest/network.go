@@ -8,12 +8,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-
-	"google.golang.org/grpc/test/bufconn"
 )
-
-// socketBuffer is how much a sender on a [Network] can get ahead of its receiver.
-const socketBuffer = 16 << 10
 
 // A Network joins servers and clients in memory, so that they can run in fake time. The zero Network is ready.
 type Network struct {
@@ -22,7 +17,11 @@ type Network struct {
 
 // Listen takes the connections to an address such as "127.0.0.1:9000".
 func (n *Network) Listen(address string) net.Listener {
-	l := &listener{Listener: bufconn.Listen(socketBuffer), peers: make(chan net.Addr, 1)}
+	closed := make(chan struct{})
+	l := &listener{
+		address: memoryAddress(address), conns: make(chan net.Conn),
+		closed: closed, close: sync.OnceFunc(func() { close(closed) }),
+	}
 	n.listeners.Store(address, l)
 	return l
 }
@@ -44,13 +43,13 @@ func (n *Network) DialFrom(ip string) func(ctx context.Context, network, address
 		if !ok {
 			return nil, refused
 		}
-		l.peers <- peer // it has room for one, so dials take turns
-		conn, err := l.Dial()
-		if err != nil {
-			<-l.peers
+		client, server := connectedPair(peer, l.address)
+		select {
+		case l.conns <- server:
+			return client, nil
+		case <-l.closed:
 			return nil, refused
 		}
-		return conn, nil
 	}
 }
 
@@ -62,21 +61,30 @@ func (n *Network) Client(tb testing.TB, ip string) *http.Client {
 }
 
 type listener struct {
-	*bufconn.Listener
-	peers chan net.Addr // of the dial under way
+	address net.Addr
+	conns   chan net.Conn
+	closed  chan struct{}
+	close   func()
 }
+
+func (l *listener) Addr() net.Addr { return l.address }
 
 func (l *listener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
 	}
-	return connFrom{conn, <-l.peers}, nil
 }
 
-type connFrom struct {
-	net.Conn
-	peer net.Addr
+func (l *listener) Close() error {
+	l.close()
+	return nil
 }
 
-func (c connFrom) RemoteAddr() net.Addr { return c.peer }
+// A memoryAddress may name its host, which a [net.TCPAddr] cannot.
+type memoryAddress string
+
+func (memoryAddress) Network() string  { return "tcp" }
+func (a memoryAddress) String() string { return string(a) }
