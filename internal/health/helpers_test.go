@@ -68,10 +68,13 @@ func (r rig) hold(o fusebox.Override) {
 	r.must(err)
 }
 
+// eachSecond lets the recorder's look, which is due at the same instant, go first.
+// A look amid the calls would put some of them in the second before.
 func eachSecond(seconds int, do func()) {
 	for range seconds {
 		do()
 		time.Sleep(time.Second)
+		synctest.Wait()
 	}
 }
 
