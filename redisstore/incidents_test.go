@@ -88,6 +88,8 @@ func TestTheEndOfALapsedNoticeGoesToOneInstance(t *testing.T) {
 	}
 	_, err := a.Hold(t.Context(), notices)
 	webtest.Must(t, err)
+	_, err = b.Hold(t.Context(), []store.Notice{{ID: "over", Lease: time.Millisecond, End: "other", KeepEnd: true}})
+	webtest.Must(t, err)
 	var ended []string
 	redistest.Eventually(t, "the notice to lapse", func() bool {
 		for _, in := range []instance{b, a} {

@@ -62,8 +62,10 @@ func (s boardSeat) Hold(_ context.Context, notices []store.Notice) (store.Held, 
 	}
 	held := store.Held{Leader: s.leader}
 	for _, n := range notices {
-		if _, known := s.notices[n.ID]; !known {
+		if before, known := s.notices[n.ID]; !known {
 			held.Begun = append(held.Begun, n.ID)
+		} else if n.KeepEnd {
+			n.End = before.end
 		}
 		s.notices[n.ID] = heldNotice{time.Now().Add(n.Lease), n.End}
 	}
@@ -98,6 +100,14 @@ func TestAFleetEndsEachOutageOnceWithItsCountsSummed(t *testing.T) {
 			boxes = append(boxes, box)
 			members = append(members, m)
 		}
+		// The instance with the first bad call is not the first to know of the outage.
+		call(boxes[2], "pay", errDown)
+		call(boxes[2], "pay", nil)
+		time.Sleep(time.Second)
+		for range 4 {
+			call(boxes[1], "pay", errDown)
+			time.Sleep(time.Second)
+		}
 		for _, outcome := range []error{errDown, nil} {
 			for range 30 {
 				for _, box := range boxes {
@@ -106,8 +116,11 @@ func TestAFleetEndsEachOutageOnceWithItsCountsSummed(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 		}
-		want := []string{"bank is down", `Resolved: guard "pay" has recovered after 29s; 90 calls`}
+		want := []string{"bank is down", `Resolved: guard "pay" has recovered after 34s; 95 calls`}
 		c.want(t, want...)
+		if first, last := c.messages[0].Incident, c.messages[1].Incident; first != last {
+			t.Errorf("incident %s began, and %s ended", first, last)
+		}
 
 		for _, err := range []error{errors.New("refused"), nil} {
 			shared.mu.Lock()

@@ -58,7 +58,7 @@ func (m message) resolution() message {
 	return m
 }
 
-// endOf is the resolution of an incident, given the message that announced it.
+// endOf is the resolution of an incident, given the message that announced it, whose ID for it stays.
 func (m message) endOf(in *fusebox.Incident) message {
 	from := cmp.Or(m.To, m.From)
 	if from == fusebox.NoCalls || from == fusebox.Recovering { // a restart has hidden the state that was announced
@@ -80,7 +80,6 @@ func (m message) endOf(in *fusebox.Incident) message {
 	m.Text += fmt.Sprintf("%s (incident %s)", m.Cause, in.ID)
 	m.Status = resolved
 	m.Severity = in.Severity
-	m.Incident = in.ID
 	m.Seconds = lasted.Seconds()
 	m.Affected = in.Affected
 	m.Since = in.Start

@@ -141,7 +141,9 @@ func (n *Notifier) notices() (notices []store.Notice) {
 	for id, t := range n.troubles {
 		if t.unheld && (t.shared || !t.known) && !t.ofRedis() {
 			end, _ := json.Marshal(t.end()) // it holds nothing that JSON cannot
-			notices = append(notices, store.Notice{ID: id, Lease: quietFor, End: string(end)})
+			// Each instance has its own ID for an incident. The end must have the one that was announced.
+			keepEnd := t.incident != nil && !t.announced
+			notices = append(notices, store.Notice{ID: id, Lease: quietFor, End: string(end), KeepEnd: keepEnd})
 		}
 	}
 	return notices

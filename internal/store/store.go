@@ -105,6 +105,8 @@ type Notice struct {
 	Lease time.Duration
 	// End is handed to one instance when the notice has lapsed, unless it is empty.
 	End string
+	// KeepEnd leaves a notice that is held already with the End that it has.
+	KeepEnd bool
 }
 
 // Held is what this instance, and no other, is to announce.
