@@ -224,6 +224,31 @@ func TestStuckCallsCountAsAffectedUntilTheyReturn(t *testing.T) {
 	})
 }
 
+// A few long calls are usual here, so only the hang tells that these were late.
+func TestTheCallsOfAHangCountAsSlowThoughSomeCallsAlwaysTakeLonger(t *testing.T) {
+	story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+		start := func(calls int, takes time.Duration) {
+			for range calls {
+				go passes(r.Guard("g"), 1, func(context.Context) error {
+					time.Sleep(takes)
+					return nil
+				})
+			}
+		}
+		for range 12 {
+			r.traffic(10, true)
+			start(1, 40*time.Second)
+		}
+		r.traffic(70, true)
+		equal(t, len(r.incidents()), 0)
+		start(200, 20500*time.Millisecond)
+		time.Sleep(20 * time.Second)
+		equal(t, r.incidents()[0].Counts.Stuck, 200)
+		r.traffic(60, true)
+		equal(t, r.incidents()[0].Counts.Slow, 200)
+	})
+}
+
 func storedLines(t *testing.T, dir string) int {
 	t.Helper()
 	synctest.Wait()

@@ -125,6 +125,18 @@ func TestCallersThatChangeTheirMindAndSlowCallsAreNoPartialHang(t *testing.T) {
 	})
 }
 
+func TestARouteThatWaitsForItsUpstreamIsPartOfItsIncident(t *testing.T) {
+	story(t, "guards: {front: {}, app: {}}", func(r rig) {
+		r.SetUpstreams([]fusebox.Upstream{{Name: "app", Guard: "app", Routes: []string{"front"}}})
+		r.call(r.Guard("app"), 10, nil)
+		eachSecond(10, func() {
+			r.acquire(r.Guard("front"), 5)
+			r.acquire(r.Guard("app"), 5)
+		})
+		r.want("1 no response", `guard "app"`)
+	})
+}
+
 func TestOneLongCallIsNeitherClearNorAHang(t *testing.T) {
 	story(t, "guards: {g: {}}", func(r rig) {
 		r.acquire(r.Guard("g"), 1)

@@ -33,6 +33,7 @@ type hangs struct {
 	born    int64
 	cohorts []cohort // oldest first
 	silence silence
+	hungAt  int64 // the latest sample at which it was certain that no call returned
 
 	usual     latencies
 	fresh     latencies // not yet taken for usual
@@ -63,7 +64,11 @@ func (h *hangs) leave(began int64, latency time.Duration, succeeded bool) (overd
 	}
 	h.fresh[bucketOf(latency)]++
 	h.freshLong++
-	return h.usual.total() > 0 && latency >= h.overdue(nearlyAllCalls)
+	var usual float32 = nearlyAllCalls
+	if began <= h.hungAt { // it was counted as stuck, by the measure that holds while no call returns
+		usual = mostCalls
+	}
+	return h.usual.total() > 0 && latency >= h.overdue(usual)
 }
 
 func (h *hangs) overdue(quantile float32) time.Duration {
@@ -121,6 +126,9 @@ func (h *hangs) judge(now int64, t Totals) Hang {
 	silent.Waiting = t.Waiting
 	silent.Cancelled = h.silence.cancelled
 	silent.Certain = many && (h.usual.total() > 0 || age >= patientFor || h.silence.cancelled >= enough)
+	if silent.Certain {
+		h.hungAt = now
+	}
 	return silent
 }
 

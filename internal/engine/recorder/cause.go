@@ -77,7 +77,7 @@ func (r *Recorder) firstOpen(guards []string) *watch {
 // follow hands all that w suspects to the incident that it follows from.
 func (w *watch) follow(cause *watch) {
 	w.cause = cause
-	if w.Record != nil {
+	if w.Record != nil || w.Latest.Hang.Waiting > 0 {
 		cause.open.noteEffect(string(w.kind()), cmp.Or(w.Replica, w.Name))
 	}
 	s := w.Yield()
