@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
+	"github.com/fusebox/fusebox/internal/engine/recorder"
 )
 
 // A Level says how serious a [Condition] is.
@@ -192,6 +193,11 @@ func worstFirst(list []Condition) {
 		return 0
 	}
 	slices.SortStableFunc(list, func(a, b Condition) int {
-		return cmp.Or(a.Level.Rank()-b.Level.Rank(), a.Kind.compare(b.Kind), overridesLast(&a)-overridesLast(&b), cmp.Compare(a.Name, b.Name))
+		order := cmp.Or(a.Level.Rank()-b.Level.Rank(), a.Kind.compare(b.Kind),
+			overridesLast(&a)-overridesLast(&b), cmp.Compare(a.Name, b.Name))
+		if order == 0 && a.id() == b.id() { // one trouble, as two instances have it
+			return recorder.State(b.State).Gravity() - recorder.State(a.State).Gravity()
+		}
+		return order
 	})
 }

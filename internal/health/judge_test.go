@@ -105,6 +105,35 @@ func TestAFailingWebhookIsTroubleUntilItWorks(t *testing.T) {
 	})
 }
 
+func TestOneGuardsOutageCountsOnceInAFleetAndHasOneStart(t *testing.T) {
+	story(t, "guards: {g: {}}", func(r rig) {
+		worse := newRig(r.T, "guards: {g: {}}", fusebox.Options{Instance: "worse"})
+		open := newRig(r.T, "guards: {g: {breaker: {consecutive: 5}}}", fusebox.Options{Instance: "open"})
+		began := time.Now()
+		r.call(r.Guard("g"), 10, nil)
+		r.call(r.Guard("g"), 5, errRefused)
+		time.Sleep(2 * time.Second)
+		worse.call(worse.Guard("g"), 5, errRefused)
+		open.call(open.Guard("g"), 5, errRefused)
+		own, others := health.Judged(r.Status()), []health.Instance{health.Judged(worse.Status())}
+
+		got := health.Merge(own, others, nil)
+		c := got.Conditions[0]
+		if got.Headline != "1 failing" || c.Level != health.Bad || c.OnCount != 2 || c.On[0] != "worse" {
+			r.Errorf("got %q from %+v", got.Headline, got.Conditions)
+		}
+		got = health.Merge(own, append(others, health.Judged(open.Status())), nil)
+		if got.Headline != "1 open" || len(got.Conditions) != 2 {
+			r.Errorf("got %q from %v", got.Headline, got.Conditions)
+		}
+		for _, c := range got.Conditions {
+			if !c.Since.Equal(began) {
+				r.Errorf("%v began at %v", c, c.Since)
+			}
+		}
+	})
+}
+
 func TestRowsKeepTheirOrderWhicheverInstancesHaveThem(t *testing.T) {
 	story(t, "guards: {a: {}, b: {}}", func(r rig) {
 		other := newRig(r.T, "guards: {a: {}, b: {}}", fusebox.Options{Instance: "other"})

@@ -50,33 +50,10 @@ type Report struct {
 // Merge reports on an instance and on the others, which fleetError may have kept it from seeing.
 func Merge(own Instance, others []Instance, fleetError error) Report {
 	r := Report{Instances: append([]Instance{own}, others...)}
-	r.Conditions = slices.Grow(r.Conditions, len(own.Conditions))
-	type sameness struct {
-		id           id
-		level        Level
-		state, cause string
-	}
-	index := map[sameness]int{}
-	for _, in := range r.Instances {
-		for _, c := range in.Conditions {
-			if len(others) == 0 {
-				r.Conditions = append(r.Conditions, c)
-				continue
-			}
-			if in.Stale {
-				c = c.Outdated(in.Status.Time)
-			}
-			same := sameness{c.id(), c.Level, c.State, when(c.Kind == KindSwitch, c.Cause)}
-			i, seen := index[same]
-			if !seen {
-				i, index[same], r.Conditions = len(r.Conditions), len(r.Conditions), append(r.Conditions, c)
-			}
-			shared := &r.Conditions[i]
-			if shared.OnCount++; len(shared.On) < mostNamed {
-				shared.On = append(shared.On, in.Status.Instance)
-			}
-			shared.Since = earliest(shared.Since, c.Since)
-		}
+	if len(others) == 0 {
+		r.Conditions = slices.Clone(own.Conditions)
+	} else {
+		r.Conditions = sharedConditions(r.Instances)
 	}
 	if fleetError != nil {
 		r.FleetError = fleetError.Error()
@@ -94,6 +71,57 @@ func Merge(own Instance, others []Instance, fleetError error) Report {
 	worstFirst(r.Conditions)
 	r.Level, r.Headline = Verdict(r.Conditions)
 	return r
+}
+
+// sharedConditions lists a state that several instances are in once, as the one that has it worst sees it.
+// The states of one incident all have its earliest start.
+func sharedConditions(instances []Instance) (list []Condition) {
+	type sameness struct {
+		id           id
+		trouble      bool
+		stale        bool
+		state, cause string
+	}
+	index := map[sameness]int{}
+	began := map[id]time.Time{}
+	for _, in := range instances {
+		name := in.Status.Instance
+		for _, c := range in.Conditions {
+			if in.Stale {
+				c = c.Outdated(in.Status.Time)
+			}
+			same := sameness{c.id(), c.Level.Trouble(), in.Stale, c.State, when(c.Kind == KindSwitch, c.Cause)}
+			i, seen := index[same]
+			if !seen {
+				i = len(list)
+				index[same] = i
+				list = append(list, c)
+			}
+			list[i].addInstance(name, c)
+			if c.Incident != "" {
+				began[same.id] = earliest(began[same.id], c.Since)
+			}
+		}
+	}
+	for i := range list {
+		if c := &list[i]; c.Incident != "" {
+			c.Since = earliest(c.Since, began[c.id()])
+		}
+	}
+	return list
+}
+
+// addInstance notes that an instance has the condition too, and sees it as own.
+func (c *Condition) addInstance(name string, own Condition) {
+	before, place := *c, len(c.On)
+	if own.Level.Rank() < c.Level.Rank() {
+		*c = own
+		place = 0
+	}
+	on := slices.Insert(before.On, place, name)
+	c.On = on[:min(len(on), mostNamed)]
+	c.OnCount = before.OnCount + 1
+	c.Since = earliest(before.Since, own.Since)
 }
 
 // Overrides lists those that are in force on any instance that can be seen, by name.
@@ -137,6 +165,7 @@ func otherRules(own *fusebox.Status, others []Instance) string {
 }
 
 // Verdict sums up conditions that are worst first: "All clear", or "1 open, 2 off".
+// What is in different states on different instances counts once, by its worst.
 func Verdict(list []Condition) (Level, string) {
 	if len(list) == 0 {
 		return Fine, "All clear"
@@ -149,9 +178,16 @@ func Verdict(list []Condition) (Level, string) {
 	}
 	var order []phrase
 	counts := map[phrase]int64{}
+	counted := map[id]bool{}
 	for _, c := range list {
 		if c.Level == Note || !c.AsOf.IsZero() && c.Kind != KindFleet {
 			continue
+		}
+		if c.OnCount > 0 && c.Kind.Rule() != "" {
+			if counted[c.id()] {
+				continue
+			}
+			counted[c.id()] = true
 		}
 		p := phrase{c.Kind, c.State}
 		if c.Kind == KindGuard || c.Kind == KindUpstream || c.Kind == KindSwitch || c.Kind == KindLimit {
