@@ -198,3 +198,22 @@ func TestAnErrorAfterACallWasShedOpensNoBreakerAbove(t *testing.T) {
 	}
 	webtest.Get(client, url, "Baggage: cached=1").Want(t, 200, "", "Fusebox-Reason: ")
 }
+
+func TestRefuseSaysShedOfAnErrorAfterACallWasShed(t *testing.T) {
+	network := new(graphtest.Memory)
+	below := network.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fusehttp.Refuse(w, r, fusebox.ErrFull)
+	}))
+	transport := fusehttp.Transport(boxOf(t, fusebox.Policy{}).Guard("g"), &fusehttp.TransportOptions{Base: network})
+	brittle := fusebox.Policy{Breaker: &fusebox.Breaker{Consecutive: 2}}
+	url := network.Serve(behind(t, brittle, func(w http.ResponseWriter, r *http.Request) {
+		out, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, below, nil)
+		res, err := transport.RoundTrip(out)
+		webtest.Must(t, err)
+		defer res.Body.Close()
+		fusehttp.Refuse(w, r, fmt.Errorf("stock: %s", res.Status))
+	}))
+	for range 5 {
+		webtest.Get(&http.Client{Transport: network}, url).Want(t, 502, "", "Fusebox-Reason: full")
+	}
+}

@@ -84,7 +84,10 @@ func Mark(status int, h http.Header, r *chain.Request) {
 	if retryable(status, h) {
 		MarkRetried(h, r)
 	}
-	if r.Shed() && failed(status, h) && h[ReasonHeader] == nil {
+	if !r.Shed() || !failed(status, h) {
+		return
+	}
+	if reason := Cause(h.Get(ReasonHeader)); reason == "" || reason == Failure { // any other says more
 		h.Set(ReasonHeader, string(Full))
 	}
 }

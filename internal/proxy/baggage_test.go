@@ -102,3 +102,17 @@ func TestTheProxyMarksItsRetriesAndHeedsTheMarksOfOthers(t *testing.T) {
 		})
 	}
 }
+
+func TestAFallbackKeepsTheMarksOfTheErrorThatItReplaces(t *testing.T) {
+	for _, mark := range []string{"Fusebox-Reason: full", "Fusebox-Reason: degraded", "Fusebox-Retried: true"} {
+		synctest.Test(t, func(t *testing.T) {
+			app := func(w http.ResponseWriter, _ *http.Request) {
+				name, value, _ := strings.Cut(mark, ": ")
+				w.Header().Set(name, value)
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+			p := beforeTwoApps(t, "first: {}", "to: [first], fallback: [{when: failure, status: 503, body: sorry}]", app, nil)
+			p.send("GET", "/", "").Want(t, 503, "sorry", mark)
+		})
+	}
+}

@@ -246,10 +246,12 @@ func (x *exchange) writeFallback(res *http.Response, err error) {
 	}
 	f := x.fallbackFor(x.problem.Reason)
 	x.fellBack = f != nil
-	if f == nil && res != nil {
+	if res != nil {
 		if reason := httpguard.Cause(res.Header.Get(httpguard.ReasonHeader)); reason.Deliberate() {
 			x.problem.Reason = reason // or the breakers further up would count it as a failure
 		}
+	}
+	if f == nil && res != nil {
 		x.relay(res)
 		return
 	}
