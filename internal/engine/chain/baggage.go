@@ -12,16 +12,17 @@ const MemberKey = "fusebox"
 // maxBaggage is the most that the W3C asks anybody to pass on, in bytes.
 const maxBaggage = 8192
 
-// A carrier is a header from which a tracer may take a member, and so hand it to the next service as baggage.
+// A carrier is a header from which a tracer or a gateway may take a member, and hand it to the next service as baggage.
 type carrier struct {
 	names      [2]string // by protocol
 	isBaggage  bool      // the one in which a member is written and believed
 	onlyMember bool      // it is no list
 }
 
-func carriers() [5]carrier {
+func carriers() [6]carrier {
 	return [...]carrier{
 		{names: [2]string{"Baggage", "baggage"}, isBaggage: true},
+		{names: [2]string{"Grpc-Metadata-Baggage", "grpc-metadata-baggage"}}, // grpc-gateway drops the prefix
 		{names: [2]string{"Correlation-Context", "correlation-context"}},
 		{names: [2]string{"Jaeger-Baggage", "jaeger-baggage"}},
 		{names: [2]string{"Uberctx-Fusebox", "uberctx-fusebox"}, onlyMember: true},

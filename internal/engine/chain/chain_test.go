@@ -70,7 +70,7 @@ func TestEverySpellingOfTheMemberIsRemovedAndOneIsRead(t *testing.T) {
 func TestOtherTracersHeadersLoseTheMemberAndAreNotBelieved(t *testing.T) {
 	h := header{
 		"Correlation-Context": {"a=1, fusebox=v"}, "Jaeger-Baggage": {"fusebox=v"},
-		"Uberctx-Fusebox": {"v"}, "Ot-Baggage-Fusebox": {"v"},
+		"Uberctx-Fusebox": {"v"}, "Ot-Baggage-Fusebox": {"v"}, "Grpc-Metadata-Baggage": {"fusebox=v"},
 	}
 	value, found := HTTP.Find(h.get)
 	HTTP.Replace(h.get, h.set, "")
