@@ -57,7 +57,7 @@ unless --strict is given.`,
 	}
 	cmd.Flags().StringVar(&at, "at", "", "show the switches at this `TIME` instead of now; UTC unless it ends in a zone or an offset")
 	cmd.Flags().StringVar(&c.against, "against", "", "list what changes from the `OLD` rules file or folder, value by value, in place of the explanation")
-	cmd.Flags().BoolVar(&c.strict, "strict", false, "fail if there are warnings, other than the reminders that a fleet limit needs Redis and that a gateway must set a tier's header")
+	cmd.Flags().BoolVar(&c.strict, "strict", false, "fail if there are warnings, other than reminders that no edit removes")
 	return cmd
 }
 

@@ -23,11 +23,15 @@ func (s *sentences) baggage(p fusebox.Policy) {
 	}
 }
 
-func (a *linter) inheritFrom(at problem.Path, ranges []string) {
-	if len(ranges) > 0 {
-		a.Addf(at, needsCleanEdge)
+func (a *linter) inheritFrom(at problem.Path, p fusebox.Policy) {
+	if len(p.InheritFrom) == 0 {
+		return
 	}
-	for i, text := range ranges {
+	a.Addf(at, needsCleanEdge)
+	if b := p.Bulkhead; b != nil && !hasQueue(*b, p.WaitingRoom != nil) {
+		a.Addf(at, "priorities and ranks act only in a queue, and this guard's bulkhead has none; give it queue or max_wait")
+	}
+	for i, text := range p.InheritFrom {
 		if prefix, _ := clientip.ParseRange(text); prefix.Bits() == 0 {
 			a.Addf(at.To(strconv.Itoa(i)), "whoever can connect may choose their own priority; list your own services")
 		}

@@ -28,3 +28,15 @@ func TestInheritFromGetsAReminderAndWarningsWhereItIsUnsafeOrIdle(t *testing.T) 
 		}
 	}
 }
+
+func TestInheritFromWarnsOfABulkheadInWhichNothingWaits(t *testing.T) {
+	for bulkhead, want := range map[string]bool{
+		"{max: 9}": true, "{max: auto, queue: 0}": true,
+		"{max: 9, queue: 9}": false, "{max: auto}": false, "{max: 9, by: ip}": false,
+	} {
+		file := resolved(t, "guards: {g: {inherit_from: 10.0.0.0/8, bulkhead: "+bulkhead+"}}")
+		if got := fmt.Sprint(explain.Warnings(file.Rules, nil, time.Now())); strings.Contains(got, "only in a queue") != want {
+			t.Errorf("%s gets %s", bulkhead, got)
+		}
+	}
+}

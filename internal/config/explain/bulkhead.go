@@ -34,23 +34,29 @@ func perKey(b fusebox.Bulkhead) string {
 	return fmt.Sprintf("One value may have %s running %s; more are limited %s.", units.FormatCount(b.MaxPerKey, "call"), where, excess)
 }
 
+// hasQueue reports whether calls may wait for a slot.
+func hasQueue(b fusebox.Bulkhead, ofVisits bool) bool {
+	if b.Queue != nil && *b.Queue == 0 || b.MaxWait != nil && *b.MaxWait == 0 {
+		return false
+	}
+	return b.Queue != nil || b.MaxWait != nil || b.Max == fusebox.Auto || b.By != "" || ofVisits
+}
+
 func queue(b fusebox.Bulkhead, ofVisits bool) string {
+	if !hasQueue(b, ofVisits) {
+		return "More are refused at once."
+	}
 	room, wait := bulkhead.DefaultQueue, "until the caller gives up"
 	if b.Queue != nil {
 		room = *b.Queue
 	}
-	waitsByDefault := b.Max == fusebox.Auto || b.By != "" && b.Queue == nil
-	if b.MaxWait != nil {
+	switch {
+	case b.MaxWait != nil:
 		wait = "for up to " + formatDuration(*b.MaxWait)
-	} else if waitsByDefault {
+	case b.Max == fusebox.Auto || b.By != "" && b.Queue == nil:
 		wait = "for a time that follows the latency"
-	} else if ofVisits && b.Queue == nil {
-		waitsByDefault = true
+	case b.Queue == nil:
 		wait = "for up to 1s, or 10s in the middle of a visit"
-	}
-	noQueueSet := !waitsByDefault && b.Queue == nil && b.MaxWait == nil
-	if noQueueSet || room == 0 || b.MaxWait != nil && *b.MaxWait == 0 {
-		return "More are refused at once."
 	}
 	return fmt.Sprintf("Up to %s more can wait %s; higher priorities go first.", units.FormatNumber(room), wait)
 }

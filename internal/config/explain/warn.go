@@ -109,7 +109,7 @@ func shadows(tight, loose fusebox.Limit) bool {
 func perSecond(r fusebox.Rate) float64 { return float64(r.N) / r.Per.Seconds() }
 
 func (a *linter) guard(at problem.Path, p fusebox.Policy) {
-	a.inheritFrom(at.To("inherit_from"), p.InheritFrom)
+	a.inheritFrom(at.To("inherit_from"), p)
 	if p.Breaker != nil {
 		a.breaker(at.To("breaker"), p)
 	}
