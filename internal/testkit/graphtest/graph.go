@@ -38,16 +38,20 @@ type Load struct {
 	Seed               uint64
 }
 
-// A Result describes the requests that came while the load was measured.
+// A Result describes the time for which the load was measured.
 type Result struct {
-	Sent, Completed int
+	// Sent counts the requests that came in that time, and Lost those of them that never completed.
+	Sent, Lost int
+	// Critical is the share of the critical ones among them that completed.
+	Critical float64
+
+	// Completed counts the requests that completed in that time. Later ones meet no new load, and would flatter a long queue.
+	Completed int
 	// Goodput is Completed as a share of the most that the workers could have completed.
 	Goodput float64
-	// Critical is the share of the critical requests that completed.
-	Critical float64
 	// ByEdge splits Completed.
 	ByEdge []int
-	// Median and P99 are latencies of the requests that completed.
+	// Median and P99 are their latencies.
 	Median, P99 time.Duration
 }
 
@@ -90,7 +94,8 @@ type sample struct {
 	edge      int
 	critical  bool
 	completed bool
-	latency   time.Duration
+
+	began, ended time.Time
 }
 
 // Run builds the graph, and offers it the load.
@@ -98,8 +103,9 @@ func (g Graph) Run(network Network, stack Stack, load Load) Result {
 	edges := g.build(network, stack, load.Seed<<8)
 	random := rand.New(rand.NewPCG(load.Seed, 1)) //nolint:gosec // a simulation
 	var requests sync.WaitGroup
+	var samples []*sample
 	next := time.Now()
-	offer := func(times float64, length time.Duration) (samples []*sample) {
+	offer := func(times float64, length time.Duration) {
 		for end := next.Add(length); next.Before(end); {
 			time.Sleep(time.Until(next))
 			s := &sample{edge: random.IntN(len(edges)), critical: random.Float64() < load.Critical/load.Times}
@@ -107,13 +113,13 @@ func (g Graph) Run(network Network, stack Stack, load Load) Result {
 			requests.Go(func() { s.send(network, edges[s.edge], g.timeout()) })
 			next = next.Add(time.Duration(random.ExpFloat64() / (times * g.capacity()) * float64(time.Second)))
 		}
-		return samples
 	}
 	offer(min(0.5, load.Times), load.Quiet)
 	offer(load.Times, load.Settle)
-	samples := offer(load.Times, load.For)
+	from := next
+	offer(load.Times, load.For)
 	requests.Wait()
-	return g.summarize(samples, load.For)
+	return g.summarize(samples, from, load.For)
 }
 
 func (s *sample) send(network Network, url string, timeout time.Duration) {
@@ -122,25 +128,32 @@ func (s *sample) send(network Network, url string, timeout time.Duration) {
 	if s.critical {
 		url += CriticalPath
 	}
-	began := time.Now()
+	s.began = time.Now()
 	s.completed = get(ctx, network, url, nil).StatusCode == http.StatusOK //nolint:bodyclose // get closes it
-	s.latency = time.Since(began)
+	s.ended = time.Now()
 }
 
-func (g Graph) summarize(samples []*sample, length time.Duration) Result {
-	result := Result{Sent: len(samples), ByEdge: make([]int, g.Edges)}
+func (g Graph) summarize(samples []*sample, from time.Time, length time.Duration) Result {
+	measured := func(t time.Time) bool { return !t.Before(from) && t.Sub(from) < length }
+	result := Result{ByEdge: make([]int, g.Edges)}
 	var latencies []time.Duration
 	var critical float64
 	for _, s := range samples {
+		if s.completed && measured(s.ended) {
+			latencies = append(latencies, s.ended.Sub(s.began))
+			result.ByEdge[s.edge]++
+		}
+		if s.began.Before(from) {
+			continue
+		}
+		result.Sent++
+		if !s.completed {
+			result.Lost++
+		}
 		if s.critical {
 			critical++
 		}
-		if !s.completed {
-			continue
-		}
-		latencies = append(latencies, s.latency)
-		result.ByEdge[s.edge]++
-		if s.critical {
+		if s.critical && s.completed {
 			result.Critical++
 		}
 	}

@@ -87,8 +87,8 @@ func TestOffPeakNoRequestIsLost(t *testing.T) {
 			Latency: time.Millisecond << random.IntN(10), Spread: random.Float64(),
 		}
 		load := Load{Times: 0.2 + 0.4*random.Float64(), For: 100 * g.Latency, Seed: seed}
-		if got := simulate(t, g, Library, load); got.Completed != got.Sent {
-			t.Errorf("%+v at %.1f of its capacity completed %d of %d", g, load.Times, got.Completed, got.Sent)
+		if got := simulate(t, g, Library, load); got.Lost > 0 || got.Sent == 0 {
+			t.Errorf("%+v at %.1f of its capacity lost %d of %d", g, load.Times, got.Lost, got.Sent)
 		}
 	}
 }
