@@ -56,8 +56,10 @@ func openRoomSite(t *testing.T, room fusebox.WaitingRoom, store fusebox.Store) r
 	return roomSite{box, fusehttp.Middleware(box.Guard("shop"), nil)(site)}
 }
 
-func (s roomSite) get(path, cookie string) webtest.Result {
-	r := httptest.NewRequest(http.MethodGet, "https://shop.example"+path, nil)
+func (s roomSite) get(path, cookie string) webtest.Result { return s.do(http.MethodGet, path, cookie) }
+
+func (s roomSite) do(method, path, cookie string) webtest.Result {
+	r := httptest.NewRequest(method, "https://shop.example"+path, nil)
 	r.Header.Set("Accept", "text/html")
 	r.Header.Set("Cookie", cookie)
 	w := httptest.NewRecorder()
@@ -71,10 +73,17 @@ func (s roomSite) pass(t *testing.T) string {
 	return cookie
 }
 
+// overload has enough requests shed to turn the room on.
+func (s roomSite) overload() {
+	for range 10 {
+		s.get("/full", "")
+	}
+}
+
 // admits reports whether the site lets a cookie pass while newcomers wait.
 func (s roomSite) admits(cookie string) bool {
 	for range 100 {
-		s.get("/full", "")
+		s.overload()
 		if res := s.get("/", cookie); res.StatusCode != http.StatusOK || s.get("/", "").StatusCode != http.StatusOK {
 			return res.StatusCode == http.StatusOK
 		}
@@ -99,12 +108,46 @@ func TestAWaitingRoomTakesOverFromAHandlerWhoseCallWasShed(t *testing.T) {
 			t.Errorf("the page is %q", res.Text)
 		}
 		site.get("/full", pass).Want(t, 500, "bulkhead full")
+		site.overload()
 
 		webtest.Must(t, site.box.Apply(roomRules(fusebox.WaitingRoom{Page: page, Idle: time.Hour})))
 		webtest.Must(t, os.WriteFile(page, []byte("Gleich"), 0o600))
 		time.Sleep(time.Second)
 		site.get("/", "").Want(t, 503, "Gleich")
 		site.get("/", pass).Want(t, 200, "")
+	})
+}
+
+// The handler may have charged a card before its next call was shed. To say "wait and come back" would charge it again.
+func TestAPostThatHasRunKeepsItsOwnResponse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		site := openRoomSite(t, fusebox.WaitingRoom{}, nil)
+		res := site.do(http.MethodPost, "/full", "")
+		res.Want(t, 500, "bulkhead full", "Fusebox-Reason: full", "Retry-After: ", "Refresh: ")
+		site.overload()
+		cookie, _, _ := strings.Cut(res.Header.Get("Set-Cookie"), ";")
+		site.get("/", cookie).Want(t, 503, "", "Fusebox-Reason: waiting")
+	})
+}
+
+func TestRequestsOverALimitAreNotTakenForCapacity(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		site := openRoomSite(t, fusebox.WaitingRoom{}, nil)
+		rules := roomRules(fusebox.WaitingRoom{})
+		rules.Limits = map[string]fusebox.Limit{"all": {Rate: fusebox.Rate{N: 10, Per: time.Second}}}
+		rules.Guards["shop"] = fusebox.Policy{WaitingRoom: &fusebox.WaitingRoom{}, Limits: []string{"all"}}
+		webtest.Must(t, site.box.Apply(rules))
+		for range 2000 {
+			site.get("/", "")
+			time.Sleep(5 * time.Millisecond)
+		}
+		for range 200 {
+			site.get("/full", "")
+			time.Sleep(5 * time.Millisecond)
+		}
+		if room := webtest.Status(site.box, "shop").WaitingRoom; room.State != fusebox.On || room.PerSecond > 12 {
+			t.Errorf("10 requests were served a second, and the room says: %v", room)
+		}
 	})
 }
 

@@ -21,6 +21,7 @@ type Visit struct {
 	chain    *chain.Request
 	verdict  room.Verdict
 	running  bool // the room has let it pass, and not been told of its response
+	answered bool // the site's response must not be replaced
 }
 
 // Arrive decides a request, whose priority is that of ctx. If it is part of a visit
@@ -49,12 +50,19 @@ func Arrive(ctx context.Context, e *entrance.Entrance, r *http.Request) *Visit {
 }
 
 // Waiting reports whether the response is to be that of [Visit.Write].
-func (v *Visit) Waiting() bool { return v != nil && v.verdict.Standing == room.Waiting }
+func (v *Visit) Waiting() bool {
+	return v != nil && v.verdict.Standing == room.Waiting && !v.answered
+}
 
 // Responded is told the status of the site's response, before that is sent.
 // A visitor whose first request was shed further down is [Visit.Waiting] from then on.
+// But a request that may have had an effect is never told to come again: it only gets a place in the line.
 func (v *Visit) Responded(status int) {
-	if v != nil && status >= http.StatusInternalServerError && v.chain.Shed() {
+	if v == nil || !v.running {
+		return
+	}
+	v.answered = !httpguard.IsIdempotent(v.request.Method)
+	if status >= http.StatusInternalServerError && v.chain.Shed() {
 		v.done(room.Shed)
 	} else {
 		v.done(room.Served)
@@ -68,6 +76,8 @@ func (v *Visit) Rejected(cause httpguard.Cause) {
 		v.done(room.Shed)
 	case httpguard.Open:
 		v.done(room.Closed)
+	case httpguard.Limited, httpguard.Degraded:
+		v.done(room.Declined)
 	default:
 		v.done(room.Served)
 	}

@@ -35,7 +35,7 @@ func beforeARoom(t *testing.T, down *atomic.Bool) running {
 	network := new(webtest.Network)
 	network.Serve(t, "127.0.0.1:9000", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case r.URL.Path == "/full":
+		case strings.HasSuffix(r.URL.Path, "/full"):
 			httpguard.ProblemOf(fusebox.ErrFull).Write(w, r)
 			return
 		case down.Load():
@@ -54,6 +54,7 @@ func beforeARoom(t *testing.T, down *atomic.Bool) running {
 			upstreams: {app: {url: "http://127.0.0.1:9000", guard: shop}}
 			routes:
 				- {match: /callback, priority: critical, to: [app]}
+				- {match: /callback/full, priority: critical, to: [app]}
 				- {match: /, to: [app], fallback: [{last_good: 1h}]}`))
 }
 
@@ -65,6 +66,10 @@ func TestNewcomersWaitWhileRequestsAreShedFurtherDown(t *testing.T) {
 		webtest.Get(admitted, p.url).Want(t, 200, "the app")
 
 		webtest.Get(first, p.url+"/full").Want(t, 503, `"estimate":`, "Fusebox-Reason: waiting", "Retry-After: 1")
+		webtest.Do(p.client, http.MethodPost, p.url+"/full", nil).Want(t, 503, "", "Fusebox-Reason: full")
+		for range 5 {
+			webtest.Get(p.client, p.url+"/callback/full").Want(t, 503, "", "Fusebox-Reason: full", "Set-Cookie: ")
+		}
 		webtest.Get(second, p.url, "Accept: text/html").
 			Want(t, 503, "You are in line", "Refresh: 1", "Cache-Control: no-store")
 		webtest.Get(admitted, p.url).Want(t, 200, "the app")

@@ -90,8 +90,12 @@ func (p *passes) use(now int64, id uint64, enforce bool) bool {
 	}
 	e.load *= float32(math.Exp(-float64(now-e.seen) / float64(allowanceSpan)))
 	e.seen = now
-	if enforce && e.load >= leastAllowance && float64(e.load) >= leastAllowance+typicalVisits*p.typicalPeak(now) {
-		return false
+	if enforce && e.load >= leastAllowance {
+		allowance := float32(leastAllowance + typicalVisits*p.typicalPeak(now))
+		e.load = min(e.load, allowance+1) // what it asked for off-peak is no debt
+		if e.load >= allowance {
+			return false
+		}
 	}
 	e.load++
 	e.peak = max(e.peak, e.load)

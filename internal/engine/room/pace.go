@@ -101,10 +101,13 @@ func (p *pace) begin(base, tokens float64) {
 // least is the rate when nothing has been served to judge by: one visit in the time that its load takes to show.
 func (p *pace) least() float64 { return 1 / p.lag() }
 
+// steady is the rate before any is added to try for more. It is never zero.
+func (p *pace) steady() float64 { return max(p.base, p.least()) }
+
 func (p *pace) rate() float64 {
 	const slowest = 30
 	probe := p.calm / min(2*p.lag(), slowest)
-	return max(p.base, p.least()) * (1 + headroom + probe*probe)
+	return p.steady() * (1 + headroom + probe*probe)
 }
 
 // steer follows measure while visitors are admitted in turn. The site is full for the share of the time that crowding
@@ -149,6 +152,6 @@ func (p *pace) take(ahead float64, punctual bool) bool {
 // timeFor returns how long it will take to admit so many visitors.
 func (p *pace) timeFor(visitors float64) time.Duration {
 	const longest = 24 * time.Hour
-	seconds := visitors / max(p.base, p.admissions, p.least())
+	seconds := visitors / max(p.steady(), p.admissions)
 	return time.Duration(min(seconds, longest.Seconds()) * float64(time.Second))
 }

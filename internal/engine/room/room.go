@@ -56,6 +56,7 @@ type Room struct {
 	pace       pace
 	delay      delay
 	line       line
+	strays     strays
 	background background
 	returns    returns
 	passes     passes
@@ -104,6 +105,7 @@ type Verdict struct {
 	RetryAfter, Estimate time.Duration
 
 	arrived int64
+	exempt  bool
 	place   Ticket // of a First request, in case it is shed
 }
 
@@ -116,6 +118,7 @@ func (r *Room) Arrive(now int64, t Ticket, exempt bool) Verdict {
 	v := r.decide(now, t, exempt)
 	if v.Standing != Waiting {
 		v.arrived = now
+		v.exempt = exempt
 		r.delay.begin()
 	}
 	return v
@@ -129,7 +132,7 @@ func (r *Room) decide(now int64, t Ticket, exempt bool) Verdict {
 	if !returning {
 		t = Ticket{ID: rand.Uint64() | 1, Since: now}
 	}
-	if returning && !r.inUse && t.Due > r.since {
+	if returning && !r.inUse && t.Rate > 0 && t.Due > r.since {
 		r.join(now, t)
 	}
 	switch {
@@ -211,7 +214,10 @@ func (r *Room) wait(now int64, t Ticket) Verdict {
 	}
 	t.Due = now - late + int64(pause)
 	t.Turn = now + int64(estimate)
-	t.Rate = float32(r.pace.base)
+	t.Rate = 0
+	if r.inUse {
+		t.Rate = float32(r.pace.steady())
+	}
 
 	r.line.add(now, t.Since, t.Due)
 	r.needed = now
@@ -240,9 +246,10 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	Served Outcome = iota // also if it failed, for any reason but those below
-	Shed                  // for lack of capacity, by the guard or further down
-	Closed                // a breaker rejected it
+	Served   Outcome = iota // also if it failed, for any reason but those below
+	Shed                    // for lack of capacity, by the guard or further down
+	Closed                  // a breaker rejected it
+	Declined                // a limit or a switch rejected it, which says nothing of the capacity
 )
 
 // Done counts a request that has passed, and returns the final verdict: a visitor
@@ -252,21 +259,33 @@ func (r *Room) Done(now int64, v Verdict, outcome Outcome) Verdict {
 	defer r.mu.Unlock()
 	r.advance(now)
 	r.delay.end(time.Duration(now-v.arrived), outcome == Served)
-	excused := r.background.note(outcome == Shed)
 	// An outage begins no waiting, but a line must not drain into one.
-	if outcome == Served || excused || outcome == Closed && !r.inUse {
+	if outcome == Declined || outcome == Closed && !r.inUse {
+		r.countAdmission(v)
+		return v
+	}
+	excused := r.background.note(outcome == Shed)
+	if outcome == Served || excused {
+		r.strays.noteServed()
 		r.pace.noteServed(v.Standing == First)
 		r.countAdmission(v)
 		return v
 	}
-	if !r.inUse {
-		r.pace.begin(r.pace.sustainable(), 0)
-		r.setInUse(now, true, "requests were shed")
+	if r.strays.noteShed() {
+		r.needed = now
+		if !r.inUse {
+			r.pace.begin(r.pace.sustainable(), 0)
+			r.setInUse(now, true, "requests were shed")
+		}
 	}
-	r.needed = now
-	r.pace.noteShed(v.Standing == First)
-	if v.Standing != First {
+	if r.inUse {
+		r.pace.noteShed(v.Standing == First)
+	}
+	switch {
+	case v.Standing != First:
 		return v
+	case v.exempt:
+		return Verdict{Standing: Exempt}
 	}
 	r.passes.forget(v.place.ID)
 	return r.wait(now, v.place)
@@ -311,7 +330,9 @@ func (r *Room) advance(now int64) {
 	r.ticked = now
 	r.pace.measure(elapsed)
 	r.delay.measure(elapsed)
+	r.strays.measure(elapsed)
 	r.background.measure(elapsed, r.inUse)
+	r.line.compact(now)
 	backlog := r.bulkheadBacklog(now)
 	if backlog <= 1 || elapsed > soonest { // nothing is known of the time between
 		r.drained = now
@@ -335,7 +356,6 @@ func (r *Room) advance(now int64) {
 	if now < r.elsewhere {
 		crowding = 1
 	}
-	r.line.compact(now)
 	r.pace.steer(elapsed, crowding, r.line.total())
 	if r.line.total() == 0 && now-r.needed >= int64(linger) {
 		r.line = line{}

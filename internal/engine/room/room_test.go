@@ -33,10 +33,14 @@ func (d *door) request(t Ticket) Verdict {
 	return d.Done(d.now, v, Served)
 }
 
-// fill sheds a newcomer, and keeps the site full.
+// fill sheds requests until the room is in use, and keeps the site full. It returns a newcomer's verdict.
 func (d *door) fill() Verdict {
 	d.queued = 1000
-	return d.Done(d.now, d.Arrive(d.now, Ticket{}, false), Shed)
+	newcomer := d.Arrive(d.now, Ticket{}, false)
+	for !d.Snapshot(d.now).InUse {
+		d.Done(d.now, d.Arrive(d.now, Ticket{}, true), Shed)
+	}
+	return d.Done(d.now, newcomer, Shed)
 }
 
 func (d *door) pass(time time.Duration) {
@@ -208,6 +212,44 @@ func TestACopiedTicketAdmitsNoCrowdButHeavyPagesLoad(t *testing.T) {
 	d.fill()
 	if n := served(d, pass, 300); n != 300 {
 		t.Errorf("where a page takes 150 requests, %d of 300 were served", n)
+	}
+}
+
+func TestHeavyUseOffPeakDoesNotShutAVisitorOut(t *testing.T) {
+	d := newDoor(epoch)
+	pass := d.request(Ticket{}).Ticket
+	for range 5000 {
+		d.request(pass)
+	}
+	d.fill()
+	told := d.request(pass)
+	d.pass(told.RetryAfter)
+	if v := d.request(pass); told.Standing != Waiting || v.Standing != Later {
+		t.Errorf("it was told %+v, and then %+v", told, v)
+	}
+}
+
+func TestStraySheddingMakesNobodyElseWait(t *testing.T) {
+	for _, c := range []struct{ perSecond, oneIn int }{{2, 20}, {20, 100}, {500, 100}} {
+		doors := []*door{newDoor(epoch), newDoor(epoch)}
+		returning := map[int]Ticket{} // by the request that brings it
+		for n := range 120 * c.perSecond {
+			d := doors[n%2]
+			d.now = epoch + int64(n)*int64(time.Second)/int64(c.perSecond)
+			v := d.Arrive(d.now, returning[n], false)
+			if v.Standing == Waiting {
+				t.Fatalf("%+v: request %d had to wait", c, n)
+			}
+			if n%c.oneIn != 0 {
+				d.Done(d.now, v, Served)
+				continue
+			}
+			v = d.Done(d.now, v, Shed)
+			if v.Standing != Waiting || v.RetryAfter != soonest {
+				t.Fatalf("%+v: the one that was shed got %+v", c, v)
+			}
+			returning[n+c.perSecond+1] = v.Ticket // to the other instance
+		}
 	}
 }
 

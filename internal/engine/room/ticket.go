@@ -20,6 +20,7 @@ type Ticket struct {
 	// Due is when a waiting visitor is to come back, and Turn when they are expected to be admitted.
 	Due, Turn int64
 	// Rate is how many visitors a second the issuer could admit. An instance that has just started begins with it.
+	// It is zero if the issuer had no line, and the visitor's request was shed by chance.
 	Rate float32
 	// Backlog names the issuer if that had one, and is otherwise zero. Whoever is admitted elsewhere would add to it.
 	Backlog uint16
