@@ -14,7 +14,7 @@ import (
 func Guard(p fusebox.Policy) []string {
 	var s sentences
 	if p.WaitingRoom != nil {
-		s.waitingRoom(*p.WaitingRoom)
+		s.waitingRoom(*p.WaitingRoom, p.Bulkhead != nil)
 	}
 	if p.Switch != "" {
 		s.addf("Refuses calls while the switch %s is off.", p.Switch)
