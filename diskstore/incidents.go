@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -72,7 +73,9 @@ func compactIncidents(root *os.Root, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	lines := latestIncidents(data, now.Add(-store.KeepIncidentsFor))
+	// Each line goes by its own time, so that one from a wrong clock takes no earlier ones with it.
+	lines, _ := latestIncidents(data, time.Time{})
+	lines = slices.DeleteFunc(lines, func(l incidentLine) bool { return now.Sub(l.Saved) > store.KeepIncidentsFor })
 	slices.Reverse(lines)
 	data, err = encodeIncidents(lines)
 	if err != nil {
@@ -101,8 +104,8 @@ func encodeIncidents(lines []incidentLine) ([]byte, error) {
 }
 
 // latestIncidents returns the last line of each key that was saved since a time, newest first.
-// It skips what it cannot read.
-func latestIncidents(data []byte, since time.Time) (lines []incidentLine) {
+// It skips what it cannot read. It also reports whether it stopped short of the start of data.
+func latestIncidents(data []byte, since time.Time) (lines []incidentLine, stopped bool) {
 	seen := map[string]bool{}
 	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
 	for len(data) > 0 && len(lines) < maxIncidents {
@@ -110,29 +113,51 @@ func latestIncidents(data []byte, since time.Time) (lines []incidentLine) {
 		var l incidentLine
 		readable := json.Unmarshal(data[start:], &l) == nil && len(l.Data) > 0
 		data = data[:max(0, start-1)]
-		if !readable || seen[l.Key] {
-			continue
+		if readable && l.Saved.Before(since) {
+			return lines, true
 		}
-		if l.Saved.Before(since) {
-			break
+		if readable && !seen[l.Key] {
+			seen[l.Key] = true
+			lines = append(lines, l)
 		}
-		seen[l.Key] = true
-		lines = append(lines, l)
 	}
-	return lines
+	return lines, len(data) > 0
+}
+
+// readIncidents is [latestIncidents] of the file. It reads ever more of its end until that is enough.
+func readIncidents(root *os.Root, since time.Time) ([]incidentLine, error) {
+	file, err := root.Open(incidentsName)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	for size := int64(32 << 10); ; size *= 8 {
+		from := max(info.Size()-size, 0)
+		data := make([]byte, info.Size()-from)
+		n, err := file.ReadAt(data, from)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+		if lines, stopped := latestIncidents(data[:n], since); stopped || from == 0 {
+			return lines, nil
+		}
+	}
 }
 
 func (d *disk) Incidents(_ context.Context, since time.Time) ([]store.Incident, time.Time, error) {
 	root, err := os.OpenRoot(string(d.folder))
-	var data []byte
+	var lines []incidentLine
 	if err == nil {
 		defer root.Close()
-		data, err = root.ReadFile(incidentsName)
+		lines, err = readIncidents(root, since)
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, since, d.folder.wrapError(err)
 	}
-	lines := latestIncidents(data, since)
 	records := make([]store.Incident, len(lines))
 	for i, l := range lines {
 		records[i] = store.Incident{Key: l.Key, Data: l.Data}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -99,5 +100,39 @@ func TestAnIncidentsLineCutShortByACrashLosesNoOther(t *testing.T) {
 	must(t, err)
 	if len(records) != 2 || records[0].Key != "3" || records[1].Key != "1" {
 		t.Errorf("there are %d records", len(records))
+	}
+}
+
+// A dashboard asks every two seconds.
+func TestCatchingUpWithIncidentsReadsOnlyTheEndOfTheFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keeper := keeperIn(t, t.TempDir())
+		saveRecords(t, keeper, 1, 1500, "")
+		time.Sleep(time.Second)
+		since := time.Now()
+		saveRecords(t, keeper, 1, 50, "")
+
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		records, _, err := keeper.Incidents(t.Context(), since)
+		runtime.ReadMemStats(&after)
+		must(t, err)
+		if kB := (after.TotalAlloc - before.TotalAlloc) >> 10; len(records) != 50 || kB > 1000 {
+			t.Errorf("it took %d kB to read %d records", kB, len(records))
+		}
+	})
+}
+
+func TestAnIncidentSavedUnderAWrongClockLosesNoOther(t *testing.T) {
+	dir := t.TempDir()
+	keeper := keeperIn(t, dir)
+	saveRecords(t, keeper, 1, 1, "kept")
+	const wrong = `{"key": "2", "saved": "1970-01-01T00:00:09Z", "incident": {}}` + "\n"
+	must(t, os.WriteFile(filepath.Join(dir, incidentsName), []byte(incidentsFile(t, dir)+wrong), fileMode))
+	for range 25 {
+		saveRecords(t, keeper, 101, 200, "")
+	}
+	if file := incidentsFile(t, dir); len(file) > compactEvery || !strings.Contains(file, "kept") {
+		t.Errorf("the file of %d bytes was not compacted, or has lost a record", len(file))
 	}
 }
