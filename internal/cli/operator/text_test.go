@@ -146,9 +146,15 @@ func fleetOf(n int) []fusebox.Status {
 	return fleet
 }
 
+// sparePay takes the outage of "pay" out of a bad night.
+func sparePay(s *fusebox.Status) {
+	s.Guards[1].Breaker.State = fusebox.Closed
+	s.Incidents = s.Incidents[1:]
+}
+
 func TestOneOutageAcrossALargeFleetFitsTheScreen(t *testing.T) {
 	fleet := fleetOf(40)
-	fleet[0].Guards[1].Breaker.State = fusebox.Closed
+	sparePay(&fleet[0])
 	text := statusText(fleet[0], fleet, false)
 	if lines := strings.Count(text, "\n"); lines > 30 {
 		t.Errorf("%d lines", lines)
@@ -159,7 +165,7 @@ func TestOneOutageAcrossALargeFleetFitsTheScreen(t *testing.T) {
 
 func TestWhyShowsTroubleThatOnlyAnotherInstanceHas(t *testing.T) {
 	fleet := fleetOf(2)
-	fleet[0].Guards[1].Breaker.State = fusebox.Closed
+	sparePay(&fleet[0])
 	text := whyText("pay", fleet[0], fleet, adminapi.Rules{}, adminapi.Journal{})
 	wantParts(t, text, "breaker pay open web-2", "On web-1 alone:", "pay closed")
 	if strings.Contains(text, "stock") {
