@@ -37,6 +37,7 @@ func adjustment(c store.Correction) claim {
 		counter:   counter{caller: c.Caller, limit: c.Limit},
 		Claim:     limit.Claim{Spec: c.Spec, Cost: c.Permits, MaxWait: time.Duration(c.Spec.MostSpent())},
 		chargedAt: c.At / 1000,
+		id:        c.ID,
 	}
 }
 

@@ -74,6 +74,38 @@ func TestCallsThatComeBeforeTheWriteBackStillCount(t *testing.T) {
 	awaitSpent(t, a.Box, 65)
 }
 
+// hang keeps an instance from hearing of anything, until wake makes it find that its connection has broken.
+func (m member) hang() (wake func()) {
+	resume := m.network.Stall("")
+	return func() {
+		m.network.Break(true)
+		resume()
+		m.cutOff()
+		m.reconnect()
+	}
+}
+
+func TestAnInstanceThatNoticesAnOutageLateStillAddsWhatItKnows(t *testing.T) {
+	t.Parallel()
+	for name, known := range map[string]int{"the first knows the key": 10, "the first has only its share's calls": 0} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := startWithACL(t)
+			first, late := join(t, server, "a", withLimit(month(1000))), join(t, server, "b", withLimit(month(1000)))
+			first.wantPasses(known, known)
+			late.wantPasses(50, 50)
+			first.cutOff()
+			wake := late.hang()
+			server.Do("FLUSHALL")
+			first.wantPasses(5, 5)
+			first.reconnect()
+			awaitSpent(t, first.Box, int64(known+5))
+			wake()
+			awaitSpent(t, first.Box, int64(known+55))
+		})
+	}
+}
+
 func TestASpentKeyGetsNothingFromARedisThatHasJustLostIt(t *testing.T) {
 	t.Parallel()
 	for name, l := range longLimits(20) {

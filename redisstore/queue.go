@@ -81,12 +81,14 @@ func (f *fleet) send(ctx context.Context, m mode, claims []claim) ([]store.Verdi
 	// A read on the direct connection cannot be cancelled, so a caller with a short deadline does not use it.
 	deadline, shortDeadline := ctx.Deadline()
 	shortDeadline = shortDeadline && time.Until(deadline) < f.timeout
+	// Nor does a settlement, which may not be repeatable: only a reply shows that Redis has closed that connection.
+	mayGoDirect := !shortDeadline && m != adjust
 
 	q := &r.queue
 	alone := q.callers.Add(1) == 1
 	defer q.callers.Add(-1)
 	q.mu.Lock()
-	if alone && q.inFlight == 0 && !shortDeadline && r.takeDirect() {
+	if alone && q.inFlight == 0 && mayGoDirect && r.takeDirect() {
 		q.inFlight++
 		q.mu.Unlock()
 		return f.sendDirect(r, m, claims)

@@ -84,11 +84,47 @@ func TestAPauseOfRedisIsNotTakenForALoss(t *testing.T) {
 	endA(5) // which times out, and is made later
 	resume()
 	awaitSpent(t, b.Box, 10)
+	awaitStore(t, a.Box, fusebox.Up, 2) // its heartbeats were held up too
 	a.wantPasses(1, 1)
 	a.wantSpent(11)
 	a.cutOff()
 	a.reconnect()
 	a.awaitEntries(fusebox.KindStore, "lost data", 0)
+}
+
+func TestASettlementIsNotLostOnAConnectionThatRedisClosedDuringTheCall(t *testing.T) {
+	t.Parallel()
+	l := month(1000)
+	l.Settle = "code"
+	server := startWithACL(t)
+	a := join(t, server, "a", withLimit(l))
+	connections := func() int { return strings.Count(server.Text("CLIENT", "LIST"), " name=fusebox ") }
+	redistest.Eventually(t, "it has both its connections", func() bool { return connections() == 2 })
+	end := a.begin()
+	server.Do("CLIENT", "KILL", "USER", "fusebox")
+	redistest.Eventually(t, "its heartbeat has connected again", func() bool { return connections() > 0 })
+	end(5)
+	awaitSpent(t, a.Box, 5)
+}
+
+func TestASettlementWithoutAReplyIsMadeExactlyOnce(t *testing.T) {
+	t.Parallel()
+	eachSettledLimit(t, func(t *testing.T, _ *redistest.Server, a, b member) {
+		t.Helper()
+		made, dropped := a.begin(), a.begin()
+		b.wantPasses(100, 100)
+		a.network.LoseReply("}:l")
+		made(5)
+		a.network.Break(true) // it finds that out only by sending
+		dropped(7)
+		a.cutOff()
+		b.wantSpent(100 + 5 + estimate)
+		a.reconnect()
+		awaitSpent(t, b.Box, 112)
+		a.cutOff() // by the end of which it has sent both again
+		a.reconnect()
+		b.wantSpent(112)
+	})
 }
 
 func TestAnInstanceThatWasDroppedWhileCutOffFindsNoLoss(t *testing.T) {
@@ -157,7 +193,7 @@ func TestAWriteBackChargesNothingThatWasRefundedOrReset(t *testing.T) {
 	t.Parallel()
 	for algorithm, l := range longLimits(1000) {
 		for name, how := range lowerings() {
-			for _, loss := range []string{"empty, stale first", "empty, stale last", "snapshot"} {
+			for _, loss := range []string{"empty, stale first", "empty, stale last", "empty, noticed late", "snapshot"} {
 				t.Run(fmt.Sprint(algorithm, ", ", name, ", ", loss), func(t *testing.T) {
 					t.Parallel()
 					l := l
@@ -174,7 +210,12 @@ func TestAWriteBackChargesNothingThatWasRefundedOrReset(t *testing.T) {
 					if loss == "empty, stale last" {
 						first, last = other, stale
 					}
-					last.cutOff()
+					comeBack := last.reconnect
+					if loss == "empty, noticed late" {
+						comeBack = last.hang()
+					} else {
+						last.cutOff()
+					}
 					if loss == "snapshot" {
 						first.cutOff()
 						server.Restart()
@@ -183,7 +224,7 @@ func TestAWriteBackChargesNothingThatWasRefundedOrReset(t *testing.T) {
 						server.Do("FLUSHALL")
 					}
 					first.wantPasses(2, 2)
-					last.reconnect()
+					comeBack()
 					last.wantPasses(1, 1)
 					first.wantSpent(left + 3)
 				})

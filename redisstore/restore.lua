@@ -71,14 +71,24 @@ local function newTraces()
     return missing
   end
 
+  -- exceedsCheck reports whether a memory has more of either sum than the key's latest check found.
+  local function exceedsCheck(c, t, memory)
+    local kind = c.rule.kind
+    local spent = kind.stillOut(c, memory.spent, memory.takenAt + (c.offset or 0), false)
+    return memory.lowered > t.back.base or spent + memory.lowered > t.gross.base + kind.slack(c)
+  end
+
   -- restore checks a count against a memory, which is a store.Count, and reports whether Redis had lost any of that.
   function traces.restore(c, memory)
     local t, kind, offset = traces.of(c.key), c.rule.kind, c.offset or 0
     local gross, slack = kind.permits(c) + t.lowered, kind.slack(c)
-    -- A check from before the instance's latest outage was about another loss.
-    local checkedLately = now - t.checkedAt < min(CHECK_LASTS, memory.sinceOutage)
-    local beforeCheck = checkedLately and memory.at < t.checkedAt
     local restored = traces.restoredAt(t) > 0
+    -- A check from before the instance's latest outage was about another loss. But an instance can be late to
+    -- notice an outage, so a check also stands if it found data lost, or found less than this earlier memory has.
+    local checkedLately = now - t.checkedAt < min(CHECK_LASTS, memory.sinceOutage)
+    local followedLoss = now - t.checkedAt < CHECK_LASTS and memory.at > t.resetAt
+      and (restored or exceedsCheck(c, t, memory))
+    local beforeCheck = memory.at < t.checkedAt and (checkedLately or followedLoss)
     local provenLost = memory.lowered > t.lowered or beforeCheck and restored
 
     local remembered, lowered = 0, 0

@@ -206,6 +206,12 @@ local function correct(c, mode, permits, bound, chargedAt)
   end
 end
 
+-- isFirst reports whether an adjustment that may be repeated has yet to be made, and notes that it has been.
+local function isFirst(c, id)
+  local seconds = '90' -- store.RepeatableFor, and time for the last repeat to arrive
+  return call('SET', string.format('%s settled %.0f', c.key, id), '1', 'NX', 'EX', seconds)
+end
+
 local reply, replies = { pack('<d', now) }, 1
 local state, cost, bound, flags, waits = {}, {}, {}, {}, {}
 
@@ -253,7 +259,10 @@ while at <= #claims do
     reply[replies + 1], at = restore(state[1], at)
     replies, times = replies + 1, 0
   elseif not ours or mode > PEEK then
-    for _ = 1, ours and times or 0 do correct(state[1], mode, cost[1], bound[1], chargedAt) end
+    local id
+    if flags[1] >= HAS_ID then id, at = decode('<d', claims, at) end
+    local due = ours and (not id or isFirst(state[1], id))
+    for _ = 1, due and times or 0 do correct(state[1], mode, cost[1], bound[1], chargedAt) end
     for j = 1, n do reply[replies + j] = describe(REFUSED, state[j]) end
     replies, times = replies + n, times - 1
   else

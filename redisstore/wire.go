@@ -20,6 +20,7 @@ import (
 //	rule     kind:1 burst age permit|period drain|grain warm-up [tier] [five starts of calendar windows]
 //	claim    key:2 rule:2 more:1 flags:1 mode:1 cost max-wait|later|most-spent charged-at|tier-key times:2
 //	count    a claim, then: lost:1 spent lowered at taken-at seen-spent seen-lowered seen-at since-outage
+//	once     a claim with the flag hasID, then: id
 //	reply    now, then for each claim: status:1 wait remaining reset [spent lowered restored-at]
 //
 // A call is a series of claims, the last with more = 0. Consecutive identical
@@ -34,6 +35,9 @@ const (
 	// These are added to a rule's kind if it has the optional parts.
 	hasTier     = 8
 	hasCalendar = 16
+
+	// This is added to a claim's flags.
+	hasID = 4
 
 	statusFits      = 1
 	statusWrongType = 2
@@ -61,6 +65,8 @@ type claim struct {
 	chargedAt int64
 	// count makes the claim a write-back, whatever its call's mode.
 	count *store.Count
+	// id is that of an adjustment which may be repeated.
+	id int64
 }
 
 // A call is claims[from:to] of its batch.
@@ -84,7 +90,8 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 			if cl.count != nil {
 				m, more = writeBack, false
 			}
-			packed = append(packed, flag(more), flag(cl.DryRun)|flag(cl.Check)<<1, byte(m))
+			once := m == adjust && cl.id != 0
+			packed = append(packed, flag(more), flag(cl.DryRun)|flag(cl.Check)<<1|flag(once)*hasID, byte(m))
 			if cl.Spec.Tier != 0 && m != giveBack && cl.Cost >= 0 {
 				cl.chargedAt = int64(indexOf(&counters, counter{cl.caller, cl.limit, true}))
 			}
@@ -92,9 +99,11 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 			packed = append(packed, 1, 0)
 			if cl.count != nil {
 				packed = appendCount(packed, cl.count)
+			} else if once {
+				packed = appendDoubles(packed, float64(cl.id))
 			}
 		}
-		canRepeat := start > 0 && claims[c.from].count == nil
+		canRepeat := start > 0 && claims[c.from].count == nil && claims[c.from].id == 0
 		if canRepeat && bytes.Equal(packed[last:start-2], packed[start:len(packed)-2]) {
 			packed = packed[:start]
 			binary.LittleEndian.PutUint16(packed[start-2:], binary.LittleEndian.Uint16(packed[start-2:])+1)

@@ -48,7 +48,16 @@ type Correction struct {
 	Limit  string
 	Caller fingerprint.Sum
 	limit.Adjustment
+	// ID, unless it is zero, lets the correction be repeated for [RepeatableFor]. The store makes it only once.
+	ID int64
 }
+
+const (
+	// MaxCorrectionID is the largest ID of a [Correction].
+	MaxCorrectionID = 1 << 52
+	// RepeatableFor is how long after it was first sent a [Correction] with an ID may be sent again.
+	RepeatableFor = time.Minute
+)
 
 // Deferred reports whether the correction is to be charged as a claim that waits, and returns that claim.
 // A window's debt would expire unpaid, so permits that it has no room for queue for its next periods.

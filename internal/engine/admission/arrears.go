@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -139,27 +138,6 @@ func (f *Fleet) correct(ctx context.Context, due []debt) (paid int) {
 		}
 	}
 	return len(due) - len(unmade)
-}
-
-// settle corrects a charge that Redis made. If Redis is unavailable, it learns of that when it returns.
-func (f *Fleet) settle(l *Limit, key string, k limit.Key, a limit.Adjustment, now int64) {
-	id, c := countID{l.State, k}, l.correction(key, a)
-	// If Redis has just lost the charge, a refund would find nothing, and the charge would then be written back.
-	var known *store.Count
-	if count, ok := f.remembered(id); ok {
-		known = &count
-	}
-	sent := f.Clock.Now()
-	v, err := f.Store.Adjust(context.Background(), c, known)
-	switch {
-	case err == nil && isLong(a.Spec) && !l.DryRun:
-		f.learn(id, store.Count{Limit: c.Limit, Caller: c.Caller, Spec: a.Spec}, v, sent)
-	case err == nil || errors.Is(err, store.ErrUnconfirmed): // one that may have been made is never repeated
-		f.adjustedUnheard(id, a.Permits, sent)
-	default:
-		f.owe(debt{debtor: debtor{l.State, k, true}, Correction: c, since: now, dryRun: l.DryRun})
-	}
-	l.forgetRejections(k)
 }
 
 // reset forgets what a key has spent, in Redis and here. The spec is its rate, and may be nil.

@@ -1,0 +1,74 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/fusebox/fusebox/internal/engine/limit"
+	"github.com/fusebox/fusebox/internal/store"
+)
+
+// resendEvery is how often a settlement that has had no reply is sent again.
+const resendEvery = 250 * time.Millisecond
+
+// A settlement corrects a charge that Redis made.
+type settlement struct {
+	store.Correction
+	limit *Limit
+	count countID
+	sent  int64 // for the first time
+}
+
+// settle corrects a charge that Redis made. If Redis is unavailable, it learns of that when it returns.
+func (f *Fleet) settle(l *Limit, key string, k limit.Key, a limit.Adjustment, now int64) {
+	s := settlement{Correction: l.correction(key, a), limit: l, count: countID{l.State, k}, sent: f.Clock.Now()}
+	if isLong(a.Spec) && !l.DryRun { // a shorter period is over a lost one too soon to be worth a key in Redis
+		s.ID = 1 + rand.Int64N(store.MaxCorrectionID) //nolint:gosec // it need only differ from the key's others
+	}
+	switch err := f.sendSettlement(s); {
+	case err == nil:
+	case !errors.Is(err, store.ErrUnconfirmed):
+		s.ID = 0 // arrears are added up
+		f.owe(debt{debtor: debtor{l.State, k, true}, Correction: s.Correction, since: now, dryRun: l.DryRun})
+	case s.ID != 0:
+		f.resendSoon(s)
+	default:
+		f.adjustedUnheard(s.count, s.Permits, s.sent)
+	}
+}
+
+// sendSettlement makes one attempt, and takes in its reply.
+func (f *Fleet) sendSettlement(s settlement) error {
+	defer s.limit.forgetRejections(s.count.key)
+	// If Redis has just lost the charge, a refund would find nothing, and the charge would then be written back.
+	var known *store.Count
+	if count, ok := f.remembered(s.count); ok {
+		known = &count
+	}
+	sent := f.Clock.Now()
+	v, err := f.Store.Adjust(context.Background(), s.Correction, known)
+	switch {
+	case err != nil:
+		return err
+	case s.ID != 0:
+		f.learn(s.count, store.Count{Limit: s.Limit, Caller: s.Caller, Spec: s.Spec}, v, sent)
+	default:
+		f.adjustedUnheard(s.count, s.Permits, sent)
+	}
+	return nil
+}
+
+// resendSoon repeats a settlement until Redis replies, or might no longer know whether it has made it.
+func (f *Fleet) resendSoon(s settlement) {
+	time.AfterFunc(resendEvery, func() {
+		switch {
+		case f.closed.Load():
+		case f.Clock.Now()-s.sent > int64(store.RepeatableFor):
+			f.adjustedUnheard(s.count, s.Permits, s.sent)
+		case f.sendSettlement(s) != nil:
+			f.resendSoon(s)
+		}
+	})
+}
