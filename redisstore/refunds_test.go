@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -92,17 +93,24 @@ func TestAPauseOfRedisIsNotTakenForALoss(t *testing.T) {
 	a.awaitEntries(fusebox.KindStore, "lost data", 0)
 }
 
+// awaitConnections waits for at least so many. Each instance has a pipelined one and a direct one.
+func awaitConnections(t *testing.T, server *redistest.Server, want int) {
+	t.Helper()
+	redistest.Eventually(t, fmt.Sprint("Redis has ", want, " connections"), func() bool {
+		return strings.Count(server.Text("CLIENT", "LIST"), " name=fusebox ") >= want
+	})
+}
+
 func TestASettlementIsNotLostOnAConnectionThatRedisClosedDuringTheCall(t *testing.T) {
 	t.Parallel()
 	l := month(1000)
 	l.Settle = "code"
 	server := startWithACL(t)
 	a := join(t, server, "a", withLimit(l))
-	connections := func() int { return strings.Count(server.Text("CLIENT", "LIST"), " name=fusebox ") }
-	redistest.Eventually(t, "it has both its connections", func() bool { return connections() == 2 })
+	awaitConnections(t, server, 2)
 	end := a.begin()
 	server.Do("CLIENT", "KILL", "USER", "fusebox")
-	redistest.Eventually(t, "its heartbeat has connected again", func() bool { return connections() > 0 })
+	awaitConnections(t, server, 1) // for its heartbeat
 	end(5)
 	awaitSpent(t, a.Box, 5)
 }
@@ -157,6 +165,25 @@ func TestACallThatSpansALossIsChargedItsRealCost(t *testing.T) {
 		a.wantPasses(1, 1)
 		b.wantPasses(1, 1)
 		a.wantSpent(17)
+	})
+}
+
+func TestACallCountsThatRedisAdmittedJustBeforeASettlementRestoredItsKey(t *testing.T) {
+	t.Parallel()
+	eachSettledLimit(t, func(t *testing.T, server *redistest.Server, a, _ member) {
+		t.Helper()
+		awaitConnections(t, server, 4)
+		a.wantPasses(3, 3)
+		end := a.begin()
+		server.Do("DEL", server.Keys("*}:l")[0])
+		a.network.Delay(500 * time.Millisecond)
+		var slow sync.WaitGroup
+		slow.Go(func() { a.Limiter("l").Allow("key") })
+		redistest.Eventually(t, "Redis has admitted it", func() bool { return len(server.Keys("*}:l")) == 1 })
+		a.network.Delay(0)
+		end(5)
+		slow.Wait()
+		a.wantSpent(3 + 5 + 1)
 	})
 }
 

@@ -194,6 +194,8 @@ func (d debt) stillOwed(now int64) int64 {
 		return d.Permits
 	case !refilled && s.Kind == limit.TokenBucket: // Redis's bucket may have been refilling all the while
 		return d.Permits
+	case s.IsWindow() && now < s.ReturnAt(d.since): // none is back, and the share may have refunds that d lacks
+		return d.Permits
 	case !refilled && d.wasFull && s.CarriesOver(): // a fixed window that has just ended had no room for them
 		return d.Permits
 	}

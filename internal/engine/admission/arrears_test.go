@@ -48,6 +48,23 @@ func TestAQuotaIsChargedForAllThatAnOutageAdmitted(t *testing.T) {
 	}
 }
 
+func TestARefundThatComesWhileArrearsArePaidIsMadeOnce(t *testing.T) {
+	for _, algorithm := range []string{"token-bucket", "fixed-window", "sliding-window", "sliding-log"} {
+		onThree(t, Rule{Rate: perYear(2000), Algorithm: algorithm, Settle: FromCode}, func(t *testing.T, f *trio) {
+			f.passes(1, 100)
+			f.redis.down.Store(true)
+			open := f.call(0, Request{Cost: 20})
+			f.redis.restoring.Store(new(func() {
+				open.Bill.Set("l", 5, time.Now().UnixNano())
+				open.Bill.Close(Succeeded, time.Now().UnixNano())
+			}))
+			f.redis.down.Store(false)
+			time.Sleep(3 * payEvery)
+			between(t, algorithm, f.spent(), 105, 105)
+		})
+	}
+}
+
 func TestALongOutageIsNotPaidForWithALongBlock(t *testing.T) {
 	onThree(t, Rule{Rate: perSecond(300)}, func(t *testing.T, f *trio) {
 		f.redis.down.Store(true)

@@ -21,6 +21,8 @@ type tableStore struct {
 	table *limit.Table
 	trips atomic.Int64
 	down  atomic.Bool
+	// restoring, if set, runs during the next Restore that succeeds.
+	restoring atomic.Pointer[func()]
 }
 
 func (s *tableStore) key(text string) limit.Key { return s.table.Key(fingerprint.Of(text).String()) }
@@ -76,6 +78,11 @@ func (s *tableStore) Correct(_ context.Context, all []store.Correction) (unmade 
 
 // Restore has nothing to raise, since this store loses no data.
 func (s *tableStore) Restore(_ context.Context, counts []store.Count) []store.Verdict {
+	if !s.down.Load() {
+		if meanwhile := s.restoring.Swap(nil); meanwhile != nil {
+			(*meanwhile)()
+		}
+	}
 	verdicts := make([]store.Verdict, len(counts))
 	for i, c := range counts {
 		if !s.down.Load() {

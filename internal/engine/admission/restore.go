@@ -105,7 +105,7 @@ func (f *Fleet) restore(ctx context.Context, ids []countID, counts []store.Count
 	return verdicts
 }
 
-// learn takes in what Redis had of a count after restoring or adjusting it. The verdict Fits if it was lost.
+// learn takes in what Redis had of a count after it was offered the memory c, alone or with an adjustment.
 func (f *Fleet) learn(id countID, c store.Count, v store.Verdict, sent int64) {
 	now := f.Clock.Now()
 	r := reply{Claim: limit.Claim{Spec: c.Spec}, Verdict: v, sent: sent, received: now}
@@ -121,7 +121,8 @@ func (f *Fleet) learn(id countID, c store.Count, v store.Verdict, sent int64) {
 	if k.isOlderThan(&r) {
 		k.learn(&r)
 	}
-	if v.Fits {
+	// Whoever restored it, replies that are still on their way may be from before that.
+	if v.Fits || c.At != 0 && c.At < v.RestoredAt {
 		k.restored = now
 		k.lost = new(c)
 	}

@@ -44,8 +44,11 @@ func (f *Fleet) sendSettlement(s settlement) error {
 	defer s.limit.forgetRejections(s.count.key)
 	// If Redis has just lost the charge, a refund would find nothing, and the charge would then be written back.
 	var known *store.Count
-	if count, ok := f.remembered(s.count); ok {
+	count, ok := f.remembered(s.count)
+	if ok {
 		known = &count
+	} else {
+		count = store.Count{Limit: s.Limit, Caller: s.Caller}
 	}
 	sent := f.Clock.Now()
 	v, err := f.Store.Adjust(context.Background(), s.Correction, known)
@@ -53,7 +56,8 @@ func (f *Fleet) sendSettlement(s settlement) error {
 	case err != nil:
 		return err
 	case s.ID != 0:
-		f.learn(s.count, store.Count{Limit: s.Limit, Caller: s.Caller, Spec: s.Spec}, v, sent)
+		count.Spec = s.Spec
+		f.learn(s.count, count, v, sent)
 	default:
 		f.adjustedUnheard(s.count, s.Permits, sent)
 	}

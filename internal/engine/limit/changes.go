@@ -280,4 +280,4 @@ func (t *Table) MarkAll() {
 }
 
 // WindowEnd returns when the fixed window that holds an instant ends.
-func (s *Spec) WindowEnd(at int64) int64 { return s.returnAt(at) }
+func (s *Spec) WindowEnd(at int64) int64 { return s.ReturnAt(at) }

@@ -150,7 +150,7 @@ func (c *keyState) clearAt() int64 {
 	case c.used == 0:
 		return c.at
 	case c.spec.IsWindow():
-		return c.spec.returnAt(c.more.log[len(c.more.log)-1].at)
+		return c.spec.ReturnAt(c.more.log[len(c.more.log)-1].at)
 	}
 	return c.at + c.spec.timeToDrain(c.used)
 }

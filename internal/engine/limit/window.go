@@ -6,8 +6,8 @@ import "slices"
 // Permits given within one grain share an entry that has the latest of their
 // times: a fixed window has one entry, a sliding window at most eleven.
 
-// returnAt returns when a permit that was given at this time is back.
-func (s *Spec) returnAt(given int64) int64 {
+// ReturnAt returns when a permit that was given at this time is back.
+func (s *Spec) ReturnAt(given int64) int64 {
 	if s.Kind == FixedWindow {
 		if s.Zone != nil {
 			return s.windowEnd(given)
@@ -40,14 +40,14 @@ func (c *keyState) changeWindow(old *Spec) {
 		if x.keep <= c.at {
 			x.log, x.head = slices.Delete(x.log, 0, x.head), 0
 		}
-		x.keep = max(x.keep, old.returnAt(x.log[len(x.log)-1].at))
+		x.keep = max(x.keep, old.ReturnAt(x.log[len(x.log)-1].at))
 	}
 }
 
 // expire drops the permits that are back by now.
 func (c *keyState) expire(now int64) {
 	c.at = max(c.at, now)
-	for x := c.more; c.used > 0 && c.spec.returnAt(x.log[x.head].at) <= c.at; x.head++ {
+	for x := c.more; c.used > 0 && c.spec.ReturnAt(x.log[x.head].at) <= c.at; x.head++ {
 		c.used -= float64(x.log[x.head].n)
 	}
 }
@@ -61,7 +61,7 @@ func (c *keyState) windowWait(cost int64) int64 {
 	over := int64(c.used) + cost - c.spec.N
 	for i := x.head; over > 0; i++ {
 		over -= x.log[i].n
-		turn = max(turn, c.spec.returnAt(x.log[i].at))
+		turn = max(turn, c.spec.ReturnAt(x.log[i].at))
 	}
 	return turn - c.at
 }
@@ -81,7 +81,7 @@ func (c *keyState) record(at, n int64) {
 
 // erase takes back n permits that were given at this time.
 func (c *keyState) erase(at, n int64) {
-	if c.used == 0 || c.spec.returnAt(at) <= c.at {
+	if c.used == 0 || c.spec.ReturnAt(at) <= c.at {
 		return
 	}
 	x, i := c.more, len(c.more.log)
