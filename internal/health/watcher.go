@@ -25,6 +25,7 @@ type Watcher struct {
 	read   time.Time
 	others []Instance
 	err    error
+	whole  map[string]*fusebox.Incident // the fleet's open incidents, by each instance's ID for them
 }
 
 // NewWatcher returns a watcher that has nothing to close.
@@ -45,11 +46,26 @@ func (w *Watcher) With(ctx context.Context, own Instance) Report {
 	case store.State == fusebox.Down:
 		w.lose(errors.New(store.Error))
 	case time.Since(w.read) >= fleetEvery || joinedOrLeft:
-		w.refresh(ctx, own.Status.Instance)
+		w.refresh(ctx, own)
 	}
-	others, err := w.others, w.err
+	others, err, whole := w.others, w.err, w.whole
 	w.mu.Unlock()
-	return Merge(own, others, err)
+	report := Merge(own, others, err)
+	for i := range report.Conditions {
+		c := &report.Conditions[i]
+		if in := whole[c.Incident]; in != nil {
+			c.join(in)
+		}
+	}
+	return report
+}
+
+// join gives a condition the ID of the fleet's whole incident, and its start unless it only follows from that.
+func (c *Condition) join(in *fusebox.Incident) {
+	c.Incident = in.ID
+	if c.Kind != KindSwitch && c.Name == in.Name && c.Key == in.Replica {
+		c.Since = earliest(c.Since, in.Start)
+	}
 }
 
 func (w *Watcher) lose(err error) {
@@ -59,7 +75,7 @@ func (w *Watcher) lose(err error) {
 	}
 }
 
-func (w *Watcher) refresh(ctx context.Context, own string) {
+func (w *Watcher) refresh(ctx context.Context, own Instance) {
 	// Other callers get this reading too, so it must not fail because one has left.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), fleetWait)
 	defer cancel()
@@ -70,7 +86,7 @@ func (w *Watcher) refresh(ctx context.Context, own string) {
 	}
 	var others []Instance
 	for _, s := range fleet {
-		if s.Instance == own {
+		if s.Instance == own.Status.Instance {
 			continue
 		}
 		var last Instance
@@ -80,6 +96,29 @@ func (w *Watcher) refresh(ctx context.Context, own string) {
 		others = append(others, last.followedBy(s))
 	}
 	w.others, w.err = others, nil
+	w.whole = nil
+	if hasIncidents(own) || slices.ContainsFunc(others, hasIncidents) {
+		w.whole = w.openIncidents(ctx)
+	}
+}
+
+func hasIncidents(in Instance) bool { return len(in.Status.Incidents) > 0 }
+
+// openIncidents reads the record, which alone knows of the instances that have recovered or left.
+func (w *Watcher) openIncidents(ctx context.Context) map[string]*fusebox.Incident {
+	all, _ := w.box.Incidents(ctx) // with an error, it still has what was read before
+	byID := map[string]*fusebox.Incident{}
+	for i := range all {
+		in := &all[i]
+		if !in.End.IsZero() {
+			continue
+		}
+		byID[in.ID] = in
+		for _, id := range in.Aliases {
+			byID[id] = in
+		}
+	}
+	return byID
 }
 
 // followedBy judges the next status of an instance, which is zero if it was not seen before.

@@ -10,9 +10,9 @@ import (
 	"github.com/fusebox/fusebox/redisstore"
 )
 
-func TestAnotherInstancesTroubleShowsAndTurnsUnknownWithoutRedis(t *testing.T) {
-	redis := redistest.Start(t)
-	var fleet []rig
+// newFleet starts the instances a, b and c.
+func newFleet(t *testing.T, redis *redistest.Server) (fleet []rig) {
+	t.Helper()
 	for _, name := range []string{"a", "b", "c"} {
 		store, err := redisstore.Open(redis.URL()+"?timeout=3s", nil)
 		if err != nil {
@@ -20,6 +20,30 @@ func TestAnotherInstancesTroubleShowsAndTurnsUnknownWithoutRedis(t *testing.T) {
 		}
 		fleet = append(fleet, newRig(t, "guards: {g: {}}", fusebox.Options{Instance: name, Store: store}))
 	}
+	return fleet
+}
+
+func TestAFleetsIncidentKeepsItsStartAndIDWhenTheFirstToSeeItHasLeft(t *testing.T) {
+	t.Parallel()
+	fleet := newFleet(t, redistest.Start(t))
+	b, c := fleet[1], fleet[2]
+	b.call(b.Guard("g"), 10, errRefused)
+	first := b.Status().Incidents[0]
+	b.must(b.Close())
+	c.call(c.Guard("g"), 10, errRefused)
+
+	watcher := health.NewWatcher(fleet[0].Box)
+	redistest.Eventually(t, "c's trouble to show as b's incident", func() bool {
+		all := watcher.Report(t.Context()).Conditions
+		return len(all) == 1 && slices.Equal(all[0].On, []string{"c"}) &&
+			all[0].Incident == first.ID && all[0].Since.Equal(first.Start)
+	})
+}
+
+func TestAnotherInstancesTroubleShowsAndTurnsUnknownWithoutRedis(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	fleet := newFleet(t, redis)
 	for _, r := range fleet[1:] {
 		r.call(r.Guard("g"), 10, errRefused)
 	}
