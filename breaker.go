@@ -416,9 +416,23 @@ func (a *attempt) rejectOpen(c *call, b *breaker.Breaker, wait time.Duration) bo
 		receipt.Of(c.ctx).WouldReject(receipt.DryRun{Breaker: r.ref.name})
 		return true
 	}
+	// A permit's rejection is given its own call's quotas, so it is never shared.
+	shared := c.quota == nil
+	if last := r.lastOpen.Load(); shared && last.standsFor(b, wait) {
+		return a.reject(stats.Open, last)
+	}
 	rejection := r.reject(ErrOpen, "breaker", wait)
 	rejection.breaker = breakerError{b}
+	if shared {
+		r.lastOpen.Store(rejection)
+	}
 	return a.reject(stats.Open, rejection)
+}
+
+// standsFor reports whether a rejection, which may be nil, is b's with this wait or under a millisecond more.
+// To make each call of a flood its own would be half of its cost.
+func (r *Rejection) standsFor(b *breaker.Breaker, wait time.Duration) bool {
+	return r != nil && r.breaker == breakerError{b} && wait <= r.RetryAfter && r.RetryAfter-wait < time.Millisecond
 }
 
 // take asks b for a ticket. Without one, it returns when to come back.

@@ -83,13 +83,19 @@ func (c *call) begin(a *attempt, now int64) error {
 		return nil
 	}
 	c.end(a)
-	if rejection, ok := errors.AsType[*Rejection](a.err); ok && a.outcome == stats.Limited {
+	if a.outcome == stats.Limited {
+		r.countLimited(a.err)
+	}
+	c.report(a, 0, noRetryRejected) // last, since the hook may panic
+	return a.err
+}
+
+func (r *compiledGuard) countLimited(err error) {
+	if rejection, ok := errors.AsType[*Rejection](err); ok {
 		if count := r.limitedBy[rejection.Rule]; count != nil {
 			count.Add(1)
 		}
 	}
-	c.report(a, 0, noRetryRejected) // last, since the hook may panic
-	return a.err
 }
 
 // retry follows an attempt that has ended. If it is safe and the rules allow it,

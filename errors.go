@@ -36,7 +36,7 @@ var (
 )
 
 // A Rejection is the error of a call that was rejected. Its function never ran.
-// [errors.Is] matches it with [ErrRejected] and with its Reason.
+// [errors.Is] matches it with [ErrRejected] and with its Reason. Several calls may get the same one, so do not change it.
 type Rejection struct {
 	// Reason is [ErrLimited], [ErrOpen], [ErrFull] or [ErrDegraded].
 	Reason error

@@ -225,6 +225,7 @@ type guardState struct {
 	budget retry.Budget
 	hedges hedge.Tracker
 
+	lastOpen     atomic.Pointer[Rejection] // the latest by a breaker
 	retryNesting retryNesting
 	gaveNoStatus atomic.Bool // a call succeeded without the status that a charge_on needs
 	overdue      atomic.Pointer[overdue.Watch[watchedAttempt]]

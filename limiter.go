@@ -55,12 +55,7 @@ func (l Limiter) Allow(key string) bool {
 		l.handle.countIfUnknown()
 		return true
 	}
-	if r.Try(key, r.CostOf(1), now) {
-		return true
-	}
-	// The only error is the context's.
-	reservation, _ := admission.Reserve(context.Background(), now, r.requestFor(key, 1, 0), admission.Options{})
-	return reservation.OK
+	return r.Allow(key, now)
 }
 
 // Take takes cost permits if they are all there. It never queues. The error is

@@ -94,7 +94,9 @@ func (c *compiler) addLimit(name string) {
 	rule, r := c.rules.Limits[name], c.previous.limits[name]
 	if r == nil || !reflect.DeepEqual(rule, c.previous.rules.Limits[name]) {
 		r = c.limit(name, rule)
-		c.box.states.usedLimits.Add(r.Limit)
+		if !c.box.alone { // which has no overrides, and would visit every rate that SetRate has replaced
+			c.box.states.usedLimits.Add(r.Limit)
+		}
 	}
 	c.limits[name] = r
 }

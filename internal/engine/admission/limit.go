@@ -60,6 +60,7 @@ type State struct {
 	admitted, refused stripe.Counter // the calls that the table did not decide
 	unsettled         atomic.Int64   // successes that did not tell their cost
 	recent            stats.Rejections[cause]
+	repeats           repeats
 	// spentShare is the bits of the share of a fleet limit's shared quota that Redis last said was spent, until refilledAt.
 	spentShare       atomic.Uint64
 	refilledAt       atomic.Int64

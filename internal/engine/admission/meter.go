@@ -19,7 +19,9 @@ func (l *Limit) meterRejection(key string, now int64) {
 }
 
 // Admitted returns all the calls that the limit has admitted, and those since a rejection last woke its meter.
+// It brings the meter up to date, so call it before taking a sample.
 func (s *State) Admitted() (all, sinceWake int64) {
+	s.tellRepeats()
 	all, _ = s.totals()
 	return all, all - s.admittedAtWake.Load()
 }

@@ -30,6 +30,7 @@ type Status struct {
 // Status changes nothing. It is given the way to spell a rate.
 func (l *Limit) Status(now int64, spell func(Rate) string) Status {
 	const listed = 10
+	l.tellRepeats()
 	r := l.rates.Load()
 	s := Status{Rate: r.rate, Overridden: r.whole.Rate != Rate{}, MostRefused: l.mostRefused.List(listed, now)}
 	s.Keys, s.Admitted, s.Refused = l.counts()
@@ -54,7 +55,7 @@ func (l *Limit) Status(now int64, spell func(Rate) string) Status {
 
 func (s *State) counts() (keys int, admitted, refused int64) {
 	keys, admitted, refused = s.table.Counts()
-	return keys, admitted + s.admitted.Sum(), refused + s.refused.Sum()
+	return keys, admitted + s.admitted.Sum(), refused + s.refused.Sum() + s.repeats.count.Sum()
 }
 
 func (s *State) totals() (admitted, refused int64) {

@@ -59,10 +59,10 @@ type Breaker struct {
 	fastUntil     atomic.Int64
 	slowAfter     atomic.Int64
 	rampEnds      atomic.Int64
+	waitEnds      atomic.Int64               // openUntil while it is open, so that a rejection takes no lock
 	culprits      atomic.Pointer[[]*culprit] // nil if there are none; the list never changes
 	reviewAt      atomic.Int64               // when they are next checked for being over
 	seed          maphash.Seed
-	_             [8]byte
 	fastSuccesses stripe.Counter
 
 	mu           sync.Mutex
@@ -114,6 +114,7 @@ func (b *Breaker) Configure(c Config, now int64) {
 	b.config = c
 	b.slowAfter.Store(int64(c.SlowAfter))
 	b.fastUntil.Store(math.MinInt64)
+	b.publishWait()
 	b.closeIfPassed(now)
 	for _, culprit := range b.allCulprits() {
 		culprit.breaker.Configure(c, now)
@@ -125,6 +126,9 @@ func (b *Breaker) Configure(c Config, now int64) {
 func (b *Breaker) Admit(now int64) (Ticket, time.Duration) {
 	if t := b.closed.Load(); t != 0 {
 		return Ticket(t), 0
+	}
+	if ends := b.waitEnds.Load(); now < ends {
+		return 0, time.Duration(ends - now)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -429,7 +433,16 @@ func (b *Breaker) move(t Transition) {
 	case HalfOpen:
 	}
 	b.last = t
+	b.publishWait()
 	b.changed(t)
+}
+
+func (b *Breaker) publishWait() {
+	ends := int64(math.MinInt64)
+	if b.last.To == Open {
+		ends = b.openUntil()
+	}
+	b.waitEnds.Store(ends)
 }
 
 func (b *Breaker) clear(now int64) {

@@ -54,9 +54,12 @@ func (m *Meter) Sleep(stirred func(Totals) bool) (asleep bool) {
 }
 
 // Bad counts a bad call.
-func (m *Meter) Bad(o Outcome, began, ended int64) {
+func (m *Meter) Bad(o Outcome, began, ended int64) { m.AddBad(o, 1, began, ended) }
+
+// AddBad counts n bad calls.
+func (m *Meter) AddBad(o Outcome, n, began, ended int64) {
 	// The count comes first, so that a sample never has the time of a call without its count.
-	m.counts[o].Add(1)
+	m.counts[o].Add(n)
 	if first := m.first.Load(); first == 0 || began < first {
 		m.first.CompareAndSwap(first, began)
 	}

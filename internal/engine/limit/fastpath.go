@@ -70,6 +70,7 @@ func (t *Table) openFastPath() {
 
 // closeFastPath returns the shared state, with all that went through the fast path. The lock is held.
 func (t *Table) closeFastPath() *keyState {
+	t.spent.erase()
 	c, l := &t.sharedState, t.fast.Load()
 	if l == nil || l.word.Load() == fastPathClosed {
 		return c

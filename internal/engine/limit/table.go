@@ -18,6 +18,7 @@ type Table struct {
 	sharedState keyState
 
 	fast     atomic.Pointer[fastPath]
+	spent    spentMark
 	seed     maphash.Seed
 	maxKeys  atomic.Int64
 	shards   atomic.Pointer[[]shard] // made for the first key

@@ -44,6 +44,17 @@ func (r *Rejections[C]) Add(now int64, cause C, totals Totals) {
 		admitted, refused := totals()
 		r.push(mark[C]{start: now, admitted: admitted, refused: refused - 1})
 	}
+	r.count(cause, 1)
+}
+
+// AddRepeats notes n more rejections like one that Add has just been told of.
+func (r *Rejections[C]) AddRepeats(cause C, n int64) {
+	r.mu.Read() // too many to give up
+	defer r.mu.EndRead()
+	r.count(cause, n)
+}
+
+func (r *Rejections[C]) count(cause C, n int64) {
 	if r.marks[0].causes == nil {
 		r.marks[0].causes = new([4]counted[C])
 	}
@@ -51,13 +62,13 @@ func (r *Rejections[C]) Add(now int64, cause C, totals Totals) {
 	rarest := &causes[0]
 	for i := range causes {
 		if c := &causes[i]; c.cause == cause {
-			c.weight, c.count = c.weight+1, c.count+1
+			c.weight, c.count = c.weight+n, c.count+n
 			return
 		} else if c.weight < rarest.weight {
 			rarest = c
 		}
 	}
-	*rarest = counted[C]{cause, rarest.weight + 1, 1}
+	*rarest = counted[C]{cause, rarest.weight + n, n}
 }
 
 func (r *Rejections[C]) push(m mark[C]) {
