@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/admission"
@@ -58,23 +58,22 @@ type Rejection struct {
 
 // Error names the guard, the reason and the rule, and says when to come back.
 func (r *Rejection) Error() string {
-	var text strings.Builder
-	text.WriteString("fusebox: ")
+	text := append(make([]byte, 0, 128), "fusebox: "...)
 	if r.Guard != "" {
-		fmt.Fprintf(&text, "guard %q: ", r.Guard)
+		text = append(strconv.AppendQuote(append(text, "guard "...), r.Guard), ": "...)
 	}
-	fmt.Fprint(&text, r.Reason)
+	text = fmt.Append(text, r.Reason)
 	if errors.Is(r.Reason, ErrLimited) || errors.Is(r.Reason, ErrDegraded) {
-		fmt.Fprintf(&text, " by %q", r.Rule)
+		text = strconv.AppendQuote(append(text, " by "...), r.Rule)
 	}
 	if r.detail != nil {
-		fmt.Fprintf(&text, ": %v", r.detail)
+		text = fmt.Append(append(text, ": "...), r.detail)
 	}
 	if r.RetryAfter > 0 {
 		roundedUp := (r.RetryAfter + time.Millisecond - 1).Truncate(time.Millisecond)
-		text.WriteString("; retry after " + units.FormatDuration(roundedUp))
+		text = append(append(text, "; retry after "...), units.FormatDuration(roundedUp)...)
 	}
-	return text.String()
+	return string(text)
 }
 
 // Is reports whether target is [ErrRejected] or explains the rejection.

@@ -36,9 +36,8 @@ func UnaryClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.Un
 		if c.idempotent(ctx, call) {
 			guard = guard.Idempotent()
 		}
-		unary := unaryCall{client: c, guard: guard, reply: reply, options: callOptions}
-		unary.invoke = func(ctx context.Context, reply any, options []grpc.CallOption) error {
-			return invoke(withMember(ctx, guard), method, request, reply, conn, options...)
+		unary := unaryCall{
+			client: c, guard: guard, call: call, conn: conn, invoker: invoke, reply: reply, options: callOptions,
 		}
 		return c.run(ctx, guard, method, unary.attempt, func(permit fusebox.Permit, seen *trace) drive.Verdict {
 			return drive.End(c.outcome(guard, permit, seen, nil))

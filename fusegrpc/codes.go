@@ -81,7 +81,7 @@ func (e *guardError) Unwrap() error              { return e.cause }
 // asGuardError returns err as a status if a guard caused it, and otherwise nil.
 func asGuardError(err error) *guardError {
 	if own, ok := errors.AsType[*guardError](err); ok {
-		err = own.cause
+		return own
 	}
 	switch {
 	case errors.Is(err, fusebox.ErrLimited):

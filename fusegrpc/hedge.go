@@ -17,13 +17,19 @@ import (
 type unaryCall struct {
 	client  *client
 	guard   fusebox.Guard
-	invoke  func(ctx context.Context, reply any, options []grpc.CallOption) error
+	call    Call
+	conn    *grpc.ClientConn
+	invoker grpc.UnaryInvoker
 	reply   any
 	options []grpc.CallOption
 }
 
+func (u *unaryCall) invoke(ctx context.Context, reply any, options []grpc.CallOption) error {
+	return u.invoker(withMember(ctx, u.guard), u.call.Method, u.call.Request, reply, u.conn, options...)
+}
+
 // attempt makes one attempt, with a hedge if the guard has one. It returns the permit that its result belongs to.
-func (u unaryCall) attempt(permit fusebox.Permit) (fusebox.Permit, result) {
+func (u *unaryCall) attempt(permit fusebox.Permit) (fusebox.Permit, result) {
 	if after, ok := permit.HedgeAfter(); ok {
 		if reply, ok := u.reply.(proto.Message); ok { // no other kind can be copied
 			return u.hedge(permit, after, reply)

@@ -197,19 +197,21 @@ func withTrailers(ctx context.Context, err error) error {
 	if _, done := errors.AsType[trailersSet](err); done || own == nil {
 		return err
 	}
-	if chosen, ok := status.FromError(err); ok && chosen.Code() != own.code {
-		return err
+	if err != error(own) { //nolint:errorlint // only a wrapper can have a status of its own
+		if chosen, ok := status.FromError(err); ok && chosen.Code() != own.code {
+			return err
+		}
 	}
-	trailer := metadata.Pairs(reasonKey, own.reason)
+	trailer := metadata.MD{reasonKey: {own.reason}}
 	if r, ok := errors.AsType[*fusebox.Rejection](err); errors.Is(err, fusebox.ErrCost) || ok && httpguard.Hopeless(r) {
-		trailer.Set(pushbackKey, "-1")
+		trailer[pushbackKey] = []string{"-1"}
 	} else if ok && r.RetryAfter > 0 {
 		timeLeft := time.Duration(math.MaxInt64)
 		if deadline, set := ctx.Deadline(); set {
 			timeLeft = time.Until(deadline)
 		}
-		trailer.Set(pushbackKey, httpguard.Pushback(r.RetryAfter, timeLeft))
-		trailer.Set(retryAfterKey, strconv.FormatInt(httpguard.ProblemOf(r).RetryAfter, 10))
+		trailer[pushbackKey] = []string{httpguard.Pushback(r.RetryAfter, timeLeft)}
+		trailer[retryAfterKey] = []string{strconv.FormatInt(httpguard.ProblemOf(r).RetryAfter, 10)}
 	}
 	_ = grpc.SetTrailer(ctx, trailer) // fails only if the client has gone
 	return trailersSet{own}

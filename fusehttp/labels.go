@@ -2,6 +2,7 @@ package fusehttp
 
 import (
 	"net/http"
+	"net/netip"
 	"strings"
 
 	"github.com/fusebox/fusebox"
@@ -12,7 +13,7 @@ import (
 // guardFor returns the guard with the labels and the cost of r, or a problem with a body that its rules need.
 // If it reads the body, it returns a copy of r from which all of that can be read again.
 func (m *middleware) guardFor(
-	w http.ResponseWriter, r *http.Request,
+	w http.ResponseWriter, r *http.Request, client netip.Addr,
 ) (fusebox.Guard, *http.Request, *httpguard.Problem) {
 	g := m.guard
 	if m.opts.Cost != nil {
@@ -36,6 +37,9 @@ func (m *middleware) guardFor(
 		}
 		if httpguard.IsTierHeader(g, name) && !httpguard.IsTrusted(r.RemoteAddr, m.opts.TrustedProxies) {
 			return ""
+		}
+		if name == "ip" {
+			return clientip.Text(client, r.RemoteAddr)
 		}
 		if name == "route" {
 			return routeOf(r, m.next).pattern

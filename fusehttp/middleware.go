@@ -58,9 +58,6 @@ func Middleware(g fusebox.Guard, opts *Options) func(http.Handler) http.Handler 
 	if opts != nil {
 		o = *opts
 	}
-	if o.Refuse == nil {
-		o.Refuse = Refuse
-	}
 	o.StallTimeout = max(0, cmp.Or(o.StallTimeout, httpguard.DefaultStallTimeout))
 	var cors httpguard.CORS
 	for _, text := range o.CORSOrigins {
@@ -94,23 +91,24 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if m.opts.Priority != nil {
 		ctx = fusebox.WithPriority(ctx, m.opts.Priority(r))
 	}
-	out := new(writer)
+	var usage *usageReader
 	if httpwatch.ReadsBody(m.guard.SettleFrom()) {
-		out.usage = &usageReader{ctx: httpwatch.Linger(ctx)}
-		ctx = out.usage.ctx
-		defer out.usage.ctx.Release()
+		usage = &usageReader{ctx: httpwatch.Linger(ctx)}
+		ctx = usage.ctx
+		defer usage.ctx.Release()
 	}
-	out.chain.Begin(ctx, &m.lots)
+	request := new(chain.Request)
+	request.Begin(ctx, &m.lots)
 	source := m.sourceOf(r)
-	ctx = m.inherit(&out.chain, r, source.Client)
-	out.visit = httproom.Arrive(ctx, m.guard.Entrance(), r)
-	defer out.visit.End()
-	if out.visit.Waiting() {
+	ctx = m.inherit(request, r, source.Client)
+	visit := httproom.Arrive(ctx, m.guard.Entrance(), r)
+	defer visit.End()
+	if visit.Waiting() {
 		m.limitDrain(w, r)
-		m.wait(w, r, out.visit)
+		m.wait(w, r, visit)
 		return
 	}
-	guard, r, problem := m.guardFor(w, r)
+	guard, r, problem := m.guardFor(w, r, source.Client)
 	if problem != nil {
 		m.cors.Allow(w.Header(), r)
 		problem.Write(w, r)
@@ -120,13 +118,14 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		m.limitDrain(w, r)
 		httpguard.SetQuota(w.Header(), httpguard.QuotasOf(err, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
-		m.refuse(w, r, out.visit, err)
+		m.refuse(w, r, visit, err)
 		return
 	}
 
 	outcome := drive.ErrPanicked
 	defer func() { permit.Done(outcome) }()
 	httpguard.SetPermitQuota(w.Header(), permit)
+	out := &writer{chain: request, visit: visit, usage: usage}
 	inner := out.start(m, w, r, permit)
 	defer func() {
 		if out.markReturned(); out.clientFault() != nil {
@@ -177,7 +176,7 @@ func (m *middleware) stallTimeouts(ctx context.Context) (read, write time.Durati
 	return read, write
 }
 
-// refuse buffers the response so that it can set Content-Length. The client then
+// refuse responds with a Content-Length, for which it may have to buffer. The client then
 // sees it as complete even while a timed-out handler is still running.
 func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, visit *httproom.Visit, cause error) {
 	if m.cors.AnswerPreflight(w, r) {
@@ -189,13 +188,20 @@ func (m *middleware) refuse(w http.ResponseWriter, r *http.Request, visit *httpr
 		return
 	}
 	m.cors.Allow(w.Header(), r)
-	httpguard.ProblemOf(cause).SetHeaders(w.Header())
+	problem := httpguard.ProblemOf(cause)
+	if m.opts.Refuse == nil && visit == nil && !httpguard.IsRPCRequest(r) {
+		problem.WritePlain(w, r)
+		return
+	}
+	problem.SetHeaders(w.Header())
 	response := bufferedResponse{header: w.Header()}
-	m.opts.Refuse(&response, r, cause)
-	if !httpguard.Suits(r.Header, response.header) {
+	if m.opts.Refuse != nil {
+		m.opts.Refuse(&response, r, cause)
+	}
+	if m.opts.Refuse == nil || !httpguard.Suits(r.Header, response.header) {
 		response = bufferedResponse{header: w.Header()}
 		response.header.Del("Content-Encoding")
-		Refuse(&response, r, cause)
+		problem.Write(&response, r)
 	}
 	visit.SetCookie(response.header)
 	if response.send(w) < http.StatusBadRequest && !httpguard.IsRPC(response.header) {

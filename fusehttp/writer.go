@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -27,9 +28,10 @@ import (
 // expect. At a timeout it is another goroutine that responds. Whichever of the two
 // first claims the response under mu has the ResponseWriter to itself from then on.
 type writer struct {
-	chain chain.Request // is here to share the allocation
+	inner http.Request // the handler's request, here to share the allocation
 
 	middleware *middleware
+	chain      *chain.Request
 	visit      *httproom.Visit
 	base       http.ResponseWriter
 	control    http.ResponseController
@@ -41,18 +43,20 @@ type writer struct {
 	// header is the handler's: under a timeout or a waiting room, a copy of base's.
 	header    http.Header
 	quotaLeft []string    // X-RateLimit-Remaining, before the handler ran
-	stopWatch func() bool // nil without a timeout
+	timer     *time.Timer // nil without a timeout
 
+	room     int          // how much more can be written without waiting for the client
 	stall    atomic.Int64 // of a write, in nanoseconds; 0 leaves the deadline alone
 	flushed  bool
 	watch    *httpwatch.ResponseWatch
 	writeErr error // a write failed
 
-	mu       sync.Mutex
-	status   int  // the handler's, once it has claimed the response
-	timedOut bool // the timeout has claimed it
-	returned bool // the handler has returned
-	panicked any  // what Options.Refuse panicked with
+	mu        sync.Mutex
+	status    int         // the handler's, once it has claimed the response
+	timedOut  bool        // the timeout has claimed it
+	returned  bool        // the handler has returned
+	panicked  any         // what Options.Refuse panicked with
+	stopWatch func() bool // nil until the timer has fired
 }
 
 // start makes w the ResponseWriter of an admitted request, and returns the request to give to the handler.
@@ -79,12 +83,17 @@ func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request,
 	w.header = base.Header()
 	w.quotaLeft = w.header["X-Ratelimit-Remaining"]
 	w.stall.Store(int64(writeStall))
-	inner := r.WithContext(ctx)
-	if _, timed := permit.Deadline(); timed {
-		w.header, inner = w.header.Clone(), r.Clone(ctx)
-		w.stopWatch = context.AfterFunc(ctx, w.onTimeout)
-	} else if w.visit != nil {
+	w.room = bufferOf(base, r)
+	deadline, timed := permit.Deadline()
+	if timed || w.visit != nil {
 		w.header = w.header.Clone()
+	}
+	inner := &w.inner
+	if timed {
+		*inner = *r.Clone(ctx)
+		w.timer = time.AfterFunc(time.Until(deadline), w.watchContext)
+	} else {
+		*inner = *r.WithContext(ctx)
 	}
 	inner.Header = httpguard.WithMember(ctx, inner.Header, w.chain.PassesOn())
 	inner.Header = httpwatch.ReadableEncoding(inner.Header, w.sources)
@@ -92,6 +101,27 @@ func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request,
 		inner.Body = pausedBody{w.upload, permit}
 	}
 	return inner
+}
+
+// serverBuffer is how much of a body net/http's HTTP/1 server keeps before it writes to the connection.
+const serverBuffer = 2048
+
+// bufferOf returns how much a ResponseWriter is known to take without waiting. One that wraps the server's may flush.
+func bufferOf(w http.ResponseWriter, r *http.Request) int {
+	if t := reflect.TypeOf(w); r.ProtoMajor == 1 && t.Kind() == reflect.Pointer && t.Elem().PkgPath() == "net/http" {
+		return serverBuffer
+	}
+	return 0
+}
+
+// watchContext runs when the timeout is first due, which a pause may have put off since.
+// To watch the context from the start would cost more than all the rest of a request.
+func (w *writer) watchContext() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.returned {
+		w.stopWatch = context.AfterFunc(w.permit.Context(), w.onTimeout)
+	}
 }
 
 // onTimeout sends the timeout response, unless the handler has begun its own.
@@ -116,7 +146,7 @@ func (w *writer) respondIfTimedOut() bool {
 		if w.request.ProtoMajor == 1 && (!w.returned || w.upload.BlocksConn()) {
 			w.base.Header().Set("Connection", "close") // a next request would queue behind the handler
 		}
-		httpguard.MarkRetried(w.base.Header(), &w.chain)
+		httpguard.MarkRetried(w.base.Header(), w.chain)
 		w.middleware.refuse(w.base, w.request, w.visit, fusebox.ErrTimeout)
 	}
 	return w.timedOut
@@ -152,7 +182,7 @@ func (w *writer) claim(status int) bool {
 
 func (w *writer) begin(status int) {
 	w.status = status
-	httpguard.Mark(status, w.header, &w.chain)
+	httpguard.Mark(status, w.header, w.chain)
 	w.watch = httpwatch.WatchResponse(w.permit, w.sources, w.request.Method, status, w.header)
 	w.usage.begin(w)
 	if left := w.header["X-Ratelimit-Remaining"]; len(left) > 0 && !slices.Equal(left, w.quotaLeft) {
@@ -165,19 +195,27 @@ func (w *writer) begin(status int) {
 }
 
 func (w *writer) copyHeader() {
-	if (w.stopWatch != nil || w.visit != nil) && !w.visit.Waiting() {
-		clear(w.base.Header())
-		maps.Copy(w.base.Header(), w.header.Clone())
+	if w.timer == nil && w.visit == nil || w.visit.Waiting() {
+		return
 	}
+	header := w.header
+	if w.status == 0 && !w.returned { // the timeout may yet use the values while the handler changes them
+		header = header.Clone()
+	}
+	clear(w.base.Header())
+	maps.Copy(w.base.Header(), header)
 }
 
 // markReturned waits for a timeout response that is being written, and prevents a later one.
 func (w *writer) markReturned() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil && !w.returned {
+		w.timer.Stop()
+	}
 	if w.stopWatch != nil {
 		w.stopWatch()
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	w.returned = true
 }
 
@@ -224,6 +262,9 @@ func (w *writer) outcome() error {
 		}
 	default:
 		err = w.watch.End(trailers(w.header), err)
+	}
+	if err == nil {
+		return nil
 	}
 	switch httpguard.Cause(w.header.Get(httpguard.ReasonHeader)) {
 	case "", httpguard.Timeout, httpguard.Failure:
@@ -272,6 +313,12 @@ func (w *writer) Write(p []byte) (written int, err error) {
 
 // send writes to the client, in parts that each have the stall timeout.
 func (w *writer) send(p []byte) (written int, err error) {
+	if len(p) < w.room && !w.usage.isReadingOn() {
+		w.room -= len(p)
+		written, err = w.base.Write(p)
+		return written, w.noteError(err)
+	}
+	w.room = 0
 	err = w.paused(func() error {
 		for {
 			w.extendDeadline()
@@ -309,6 +356,11 @@ func (w *writer) paused(write func() error) error {
 	if w.stall.Load() > 0 {
 		_ = w.control.SetWriteDeadline(time.Time{}) // over HTTP/2 it would also end an idle stream
 	}
+	return w.noteError(err)
+}
+
+// noteError takes the result of a write, and returns the error for the handler.
+func (w *writer) noteError(err error) error {
 	if err == nil || isMisuse(err) {
 		return err
 	}

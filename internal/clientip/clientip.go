@@ -60,7 +60,16 @@ func (t Trusted) Client(peer string, forwardedFor []string) string {
 	if !ok {
 		return ""
 	}
-	return t.Behind(client, forwardedFor).String()
+	return Text(t.Behind(client, forwardedFor), peer)
+}
+
+// Text spells a client's address, or is empty for the zero Addr. If the peer's address begins so, it allocates nothing.
+func Text(client netip.Addr, peer string) string {
+	text := client.AppendTo(make([]byte, 0, 64))
+	if peer = strings.TrimPrefix(peer, "["); len(peer) >= len(text) && peer[:len(text)] == string(text) {
+		return peer[:len(text)]
+	}
+	return string(text)
 }
 
 // Behind is [Trusted.Client] for a peer whose address is parsed. It allocates nothing.

@@ -122,28 +122,45 @@ func IsStream(status int, h http.Header) bool {
 	if status != http.StatusOK {
 		return status == http.StatusSwitchingProtocols
 	}
-	return IsEventStream(h) || IsJSONLines(h) || FramingOf(h) != NotFramed
+	t := contentTypeOf(h)
+	return t.isEventStream() || t.isJSONLines() || t.framing() != NotFramed
 }
 
 // IsEventStream reports whether a response is of server-sent events.
-func IsEventStream(h http.Header) bool { return hasMediaType(h, "text/event-stream") }
+func IsEventStream(h http.Header) bool { return contentTypeOf(h).isEventStream() }
 
 // IsJSONLines reports whether a response is a sequence of JSON values, one to a line.
-func IsJSONLines(h http.Header) bool {
+func IsJSONLines(h http.Header) bool { return contentTypeOf(h).isJSONLines() }
+
+// A contentType is the value of a Content-Type header.
+type contentType string
+
+func contentTypeOf(h http.Header) contentType { return contentType(first(h["Content-Type"])) }
+
+// first is [http.Header.Get] for the values of a name that is canonical already.
+func first(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return values[0]
+}
+
+func (t contentType) isEventStream() bool { return t.begins("text/event-stream") }
+
+func (t contentType) isJSONLines() bool {
 	for _, name := range [...]string{
 		"application/x-ndjson", "application/ndjson", "application/jsonl", "application/x-jsonl",
 		"application/stream+json", "text/x-ndjson", "text/jsonl",
 	} {
-		if hasMediaType(h, name) {
+		if t.begins(name) {
 			return true
 		}
 	}
 	return false
 }
 
-func hasMediaType(h http.Header, prefix string) bool {
-	values := h["Content-Type"]
-	return len(values) > 0 && len(values[0]) >= len(prefix) && strings.EqualFold(values[0][:len(prefix)], prefix)
+func (t contentType) begins(prefix string) bool {
+	return len(t) >= len(prefix) && strings.EqualFold(string(t[:len(prefix)]), prefix)
 }
 
 // IsIdempotent reports whether the protocol declares a method safe to repeat.

@@ -86,18 +86,35 @@ func seconds(d time.Duration) int64 {
 }
 
 // SetHeaders sets Fusebox-Reason and Retry-After.
-func (p Problem) SetHeaders(h http.Header) {
+func (p Problem) SetHeaders(h http.Header) { p.setHeaders(&headerSetter{header: h}) }
+
+func (p Problem) setHeaders(h *headerSetter) {
 	if p.Reason != "" {
-		h.Set(ReasonHeader, string(p.Reason))
+		h.set(ReasonHeader, string(p.Reason))
 	}
 	if p.RetryAfter > 0 {
-		h.Set("Retry-After", strconv.FormatInt(p.RetryAfter, 10))
+		h.set("Retry-After", strconv.FormatInt(p.RetryAfter, 10))
 	}
+}
+
+// A headerSetter sets a few headers whose names are canonical, with one allocation for all their values.
+type headerSetter struct {
+	header http.Header
+	free   []string
+}
+
+func (h *headerSetter) set(name, value string) {
+	const usual = 5
+	if len(h.free) == 0 {
+		h.free = make([]string, usual)
+	}
+	h.free[0] = value
+	h.header[name], h.free = h.free[:1:1], h.free[1:]
 }
 
 // Write sends the problem as JSON, HTML or an RPC status, whichever suits r.
 func (p Problem) Write(w http.ResponseWriter, r *http.Request) {
-	if !isRPCRequest(r) {
+	if !IsRPCRequest(r) {
 		p.WritePlain(w, r)
 		return
 	}
@@ -107,22 +124,58 @@ func (p Problem) Write(w http.ResponseWriter, r *http.Request) {
 
 // WritePlain sends the problem with its HTTP status, also if r claims to be an RPC.
 func (p Problem) WritePlain(w http.ResponseWriter, r *http.Request) {
-	h := w.Header()
-	p.SetHeaders(h)
+	h := &headerSetter{header: w.Header()}
+	p.setHeaders(h)
 	p.Title = http.StatusText(p.Status)
 	var body []byte
-	if strings.Contains(r.Header.Get("Accept"), "text/html") {
-		h.Set("Content-Type", "text/html; charset=utf-8")
+	if strings.Contains(first(r.Header["Accept"]), "text/html") {
+		h.set("Content-Type", "text/html; charset=utf-8")
 		body = p.page()
 	} else {
-		h.Set("Content-Type", "application/problem+json")
-		body, _ = json.Marshal(p) //nolint:errchkjson // strings and integers always encode
-		body = append(body, '\n')
+		h.set("Content-Type", "application/problem+json")
+		body = append(p.appendJSON(make([]byte, 0, usualBody)), '\n')
 	}
-	h.Set("Cache-Control", "no-store")
-	h.Set("Content-Length", strconv.Itoa(len(body)))
+	h.set("Cache-Control", "no-store")
+	h.set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(p.Status)
 	_, _ = w.Write(body) // fails only if the client has gone
+}
+
+// usualBody is room for most problems in JSON.
+const usualBody = 208
+
+// appendJSON appends what [json.Marshal] would give, which would take a fifth of a rejection's time.
+func (p Problem) appendJSON(b []byte) []byte {
+	b = appendJSONString(append(b, `{"title":`...), p.Title)
+	b = strconv.AppendInt(append(b, `,"status":`...), int64(p.Status), 10)
+	b = appendJSONString(append(b, `,"detail":`...), p.Detail)
+	if p.Reason != "" {
+		b = appendJSONString(append(b, `,"reason":`...), string(p.Reason))
+	}
+	if p.Guard != "" {
+		b = appendJSONString(append(b, `,"guard":`...), p.Guard)
+	}
+	if p.Rule != "" {
+		b = appendJSONString(append(b, `,"rule":`...), p.Rule)
+	}
+	if p.RetryAfter != 0 {
+		b = strconv.AppendInt(append(b, `,"retry_after":`...), p.RetryAfter, 10)
+	}
+	if p.Estimate != 0 {
+		b = strconv.AppendInt(append(b, `,"estimate":`...), p.Estimate, 10)
+	}
+	return append(b, '}')
+}
+
+// appendJSONString leaves to the library any text that needs escaping.
+func appendJSONString(b []byte, text string) []byte {
+	for _, c := range []byte(text) {
+		if c < ' ' || c > '~' || c == '"' || c == '\\' || c == '<' || c == '>' || c == '&' {
+			quoted, _ := json.Marshal(text) //nolint:errchkjson // a string always encodes
+			return append(b, quoted...)
+		}
+	}
+	return append(append(append(b, '"'), text...), '"')
 }
 
 func (p Problem) page() []byte {

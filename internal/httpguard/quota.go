@@ -96,8 +96,14 @@ func appendPolicy(b []byte, d fusebox.Decision) []byte {
 
 func appendState(b []byte, d fusebox.Decision) []byte {
 	// Revisions of the draft differ in these names, and unknown ones are ignored.
-	b = appendParam(appendParam(appendName(b, d.Limit), 'r', d.Remaining), 't', resetOf(d))
-	return appendParam(appendParam(b, 'a', d.Remaining), 'w', resetOf(d))
+	b = appendName(b, d.Limit)
+	remaining := len(b)
+	b = appendParam(b, 'r', d.Remaining)
+	reset := len(b)
+	b = appendParam(b, 't', resetOf(d))
+	const name = len(";r")
+	left, wait := b[remaining+name:reset], b[reset+name:]
+	return append(append(append(append(b, ";a"...), left...), ";w"...), wait...)
 }
 
 // SetPermitQuota is [SetQuota] for the quotas of a permit.
@@ -134,6 +140,12 @@ func SetQuota(h http.Header, quotas []fusebox.Decision) {
 	text, values, start := string(b), make([]string, len(names)), 0
 	for i := range names {
 		values[i], start = text[start:ends[i]], ends[i]
+	}
+	if len(h) == 0 { // the usual case, which needs no searching
+		for i, name := range names {
+			h[name] = values[i : i+1 : i+1]
+		}
+		return
 	}
 	theirs := tighterQuota(h, d)
 	for i, name := range names {

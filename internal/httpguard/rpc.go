@@ -27,15 +27,17 @@ const (
 )
 
 // FramingOf returns the framing that a header's Content-Type names.
-func FramingOf(h http.Header) Framing {
+func FramingOf(h http.Header) Framing { return contentTypeOf(h).framing() }
+
+func (t contentType) framing() Framing {
 	switch {
-	case hasMediaType(h, "application/connect+"):
+	case t.begins("application/connect+"):
 		return ConnectStream
-	case !hasMediaType(h, "application/grpc"):
+	case !t.begins("application/grpc"):
 		return NotFramed
-	case hasMediaType(h, "application/grpc-web-text"):
+	case t.begins("application/grpc-web-text"):
 		return GRPCWebText
-	case hasMediaType(h, "application/grpc-web"):
+	case t.begins("application/grpc-web"):
 		return GRPCWeb
 	}
 	return GRPC
@@ -46,8 +48,8 @@ func IsRPC(h http.Header) bool {
 	return FramingOf(h) != NotFramed || h["Connect-Protocol-Version"] != nil
 }
 
-// isRPCRequest is [IsRPC] for a whole request. A Connect GET names its protocol in the query.
-func isRPCRequest(r *http.Request) bool {
+// IsRPCRequest is [IsRPC] for a whole request. A Connect GET names its protocol in the query.
+func IsRPCRequest(r *http.Request) bool {
 	return IsRPC(r.Header) ||
 		r.Method == http.MethodGet && strings.Contains(r.URL.RawQuery, "connect=v1") && r.URL.Query().Has("encoding")
 }
@@ -201,7 +203,7 @@ func rpcTimeout(h http.Header) (time.Duration, bool) {
 // WithRPCDeadline ends ctx at the deadline that an RPC's client announced. Guards count its
 // passing as a cancellation, so that an impatient client cannot open a breaker.
 func WithRPCDeadline(ctx context.Context, r *http.Request) (context.Context, context.CancelFunc) {
-	if isRPCRequest(r) {
+	if IsRPCRequest(r) {
 		if timeout, ok := rpcTimeout(r.Header); ok {
 			if sooner, set := ctx.Deadline(); !set || time.Until(sooner) > timeout {
 				ctx, cancel := context.WithTimeout(ctx, timeout)
