@@ -33,13 +33,22 @@ func (q journalQuery) excludes(e fusebox.Event) bool {
 	if o := e.Override; o != nil {
 		kind, texts = o.Kind, append(texts, o.Author, o.Reason)
 	}
-	if kind == fusebox.KindQuota {
-		kind = fusebox.KindLimit
-	}
 	for _, c := range e.Changes {
 		texts = append(texts, c.String())
 	}
-	return q.about != "" && health.About(fusebox.Override{Kind: kind}) != q.about || !q.words.occurIn(e.Key, texts...)
+	return q.about != "" && ruleOf(kind) != q.about || !q.words.occurIn(e.Key, texts...)
+}
+
+// ruleOf returns the kind of rule that an event of this kind names.
+func ruleOf(kind fusebox.Kind) health.Kind {
+	switch kind {
+	case fusebox.KindQuota:
+		return health.KindLimit
+	case fusebox.KindBulkhead, fusebox.KindWaitingRoom:
+		return health.KindGuard
+	default:
+		return health.About(fusebox.Override{Kind: kind})
+	}
 }
 
 // searchWords must all occur, in any case. A secret key finds its fingerprint.

@@ -80,6 +80,7 @@ func TestInChromiumAVisitorWaitsGetsInAndFinishesWhileOthersWait(t *testing.T) {
 		b.see(".trouble", "visitors waiting")
 		b.visit("guard?name=shop")
 		b.see(".card", "Wait for a newcomer", "Admitting")
+		b.see(".event", "waiting room on")
 		b.shoot("waiting-dashboard")
 	}})
 }
