@@ -21,12 +21,12 @@ func guardGin(engine *gin.Engine, guard middleware) {
 		for _, p := range c.Params {
 			c.Request.SetPathValue(p.Key, p.Value)
 		}
-		outer := c.Writer
+		outer, status := c.Writer, c.Writer.Status() // 404 if no route matched
 		defer func() { c.Writer = outer }()
 		guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			c.Request = r
 			c.Writer = gin.CreateTestContextOnly(w, engine).Writer // gin exports no other way to wrap w
-			c.Status(outer.Status())                               // 404 if no route matched
+			c.Status(status)
 			c.Next()
 			c.Writer.WriteHeaderNow()
 		})).ServeHTTP(outer, c.Request)
