@@ -135,6 +135,26 @@ func TestASettlementWithoutAReplyIsMadeExactlyOnce(t *testing.T) {
 	})
 }
 
+func TestARefundThatAFullRedisMakesIsNotTakenForALoss(t *testing.T) {
+	t.Parallel()
+	eachSettledLimit(t, func(t *testing.T, server *redistest.Server, a, b member) {
+		t.Helper()
+		end := a.begin()
+		b.wantPasses(3, 3)
+		server.Do("CONFIG", "SET", "maxmemory", "1")
+		end(5)
+		redistest.Eventually(t, "Redis has taken the refund, or keeps refusing it", func() bool {
+			d, err := a.Limiter("l").Peek(t.Context(), "key")
+			return err == nil && d.Spent == 8 || stat(t, server, "errorstats", "errorstat_OOM:count=") > 10
+		})
+		server.Do("CONFIG", "SET", "maxmemory", "0")
+		awaitSpent(t, a.Box, 8)
+		awaitStore(t, b.Box, fusebox.Up, 2)
+		b.wantPasses(1, 1)
+		b.wantSpent(9)
+	})
+}
+
 func TestAnInstanceThatWasDroppedWhileCutOffFindsNoLoss(t *testing.T) {
 	t.Parallel()
 	server := startWithACL(t)

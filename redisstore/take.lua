@@ -273,18 +273,18 @@ while at <= #claims do
   replies = replies + times * n
 end
 
-local function saveTrace(c)
+local function updateTrace(c)
   local t = traceOf(c.key)
   if c.dirty and c.blurred then t.blurredAt, t.dirty = now, true end
   if t.lowered > 0 or t.blurredAt == now then traces.keep(t, max(c.rule.kind.life(c) / 1000, period(c.rule))) end
   c.traced = t.lowered > 0 or traces.restoredAt(t) > 0
-  traces.save(c.key)
 end
 
 local texts = {}
 for i = 1, #KEYS do
   local c = states[i]
-  if c and (c.rule.long or c.blurred) then saveTrace(c) end
+  local hasTrace = c and (c.rule.long or c.blurred)
+  if hasTrace then updateTrace(c) end
   if c and (c.dirty or c.stored) then
     local kind, key = c.rule.kind, c.key
     local life = ceil((kind.life(c) + (c.ahead or 0)) / 1e9) + ttlMargin
@@ -303,5 +303,7 @@ for i = 1, #KEYS do
       if ttl == -1 or c.adopted and ttl < life - ttlMargin then call('EXPIRE', key, seconds) end
     end
   end
+  -- A full Redis takes a run's writes only once one has removed something. So the trace follows a count that it took.
+  if hasTrace then traces.save(c.key) end
 end
 return table.concat(reply)
