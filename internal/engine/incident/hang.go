@@ -38,6 +38,7 @@ type hangs struct {
 	usual     latencies
 	fresh     latencies // not yet taken for usual
 	freshLong int64     // successes since the last sample that are in fresh already
+	freshLate bool      // one was overdue, which no sample may have shown yet
 	halvedAt  int64
 	lateSince int64 // when calls began to succeed late, in the incident that is open
 }
@@ -68,7 +69,9 @@ func (h *hangs) leave(began int64, latency time.Duration, succeeded bool) (overd
 	if began <= h.hungAt { // it was counted as stuck, by the measure that holds while no call returns
 		usual = mostCalls
 	}
-	return h.usual.total() > 0 && latency >= h.overdue(usual)
+	overdue = h.usual.total() > 0 && latency >= h.overdue(usual)
+	h.freshLate = h.freshLate || overdue
+	return overdue
 }
 
 func (h *hangs) overdue(quantile float32) time.Duration {
@@ -133,10 +136,14 @@ func (h *hangs) judge(now int64, t Totals) Hang {
 }
 
 // overdueAt counts the calls that have been waiting for far longer than nearly all calls take.
-func (h *hangs) overdueAt(now int64) (calls int64) {
-	dueAt := now - int64(h.overdue(nearlyAllCalls))
+func (h *hangs) overdueAt(now int64) int64 {
+	return h.waitingSince(now - int64(h.overdue(nearlyAllCalls)))
+}
+
+// waitingSince counts the calls that were waiting at the given time, and still are.
+func (h *hangs) waitingSince(t int64) (calls int64) {
 	for _, c := range h.cohorts {
-		if c.at <= dueAt {
+		if c.at <= t {
 			calls = c.waiting
 		}
 	}
@@ -171,6 +178,8 @@ func (h *hangs) learn(now int64, r *Record) {
 		h.lateSince = earliest(h.lateSince, now)
 	}
 	accepted := h.lateSince != 0 && now-h.lateSince >= acceptAfter
+	suspect := r != nil || h.freshLate
+	h.freshLate = false
 	switch {
 	case accepted:
 		h.usual = h.fresh
@@ -179,7 +188,7 @@ func (h *hangs) learn(now int64, r *Record) {
 		// The calls of a hang return all at once, and must not outweigh those that follow.
 		h.usual.add(&h.fresh, min(1, enough/max(h.fresh.total(), 1)))
 	case open:
-	case r != nil:
+	case suspect:
 		// The long ones wait until it is known whether they began an incident.
 		h.usual[0] += h.fresh[0]
 		h.fresh[0] = 0

@@ -100,17 +100,18 @@ func (m *Meter) Sample(now int64, read func() Totals) Sample {
 	if mark {
 		m.markedAt.Store(now)
 	}
-	before := m.totals
-	m.totals = read()
-
 	s := Sample{At: now, First: m.first.Swap(0)}
 	for o := range m.counts {
 		if m.counts[o].Load() != 0 {
 			s.Counts[o] = m.counts[o].Swap(0)
 		}
 	}
-	succeeded := m.totals.Succeeded - before.Succeeded
-	s.Counts[Succeeded] = max(succeeded-s.Counts[Slow], 0)
+	// A slow call is in the totals first. Reading those last means that it is never seen the other way round.
+	before := m.totals
+	m.totals = read()
+	quick := m.totals.Succeeded - before.Succeeded - s.Counts[Slow]
+	s.Counts[Succeeded] = max(quick, 0)
+	s.Mistaken = max(-quick, 0)
 	s.Counts[Degraded] = m.totals.Degraded - before.Degraded
 	if s.bad() > 0 {
 		s.First = earliest(s.First, now)

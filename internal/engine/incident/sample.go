@@ -62,6 +62,8 @@ type Sample struct {
 	Hang        Hang
 	// Presumed are good calls that are thought to have come just before. They weigh in judging, and are not recorded.
 	Presumed int64
+	// Mistaken are slow calls that the sample before took for good ones, since they were just ending.
+	Mistaken int64
 	// OutSince is set while the subject is known to be out of service, as when its breaker is open.
 	OutSince int64
 	// Needed is set if it would have had calls, had it been in service.

@@ -321,6 +321,10 @@ func (w *Watch) remember(s *Sample) {
 	if s.Total() == 0 {
 		return
 	}
+	if len(w.window) > 0 {
+		good := &w.window[len(w.window)-1].counts[Succeeded]
+		*good -= min(*good, uint32(s.Mistaken))
+	}
 	if len(w.window) == 0 || s.At-w.window[len(w.window)-1].at >= sampleEvery {
 		_, oldest := w.recent()
 		w.window = append(slices.Delete(w.window, 0, oldest), period{at: s.At})
