@@ -219,6 +219,8 @@ type guardState struct {
 	override     atomic.Pointer[Override]
 	keyOverrides atomic.Pointer[map[fingerprint.Sum]*Override]
 	fault        atomic.Pointer[Override]
+	// See [guardState.setOverrides].
+	heldOpenUntil, drillUntil atomic.Int64
 
 	stats  stats.Counters
 	meter  incident.Meter

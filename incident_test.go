@@ -342,3 +342,56 @@ func TestAFewRejectionsAtTheEndOfABurstAreNoIncident(t *testing.T) {
 		equal(t, len(r.incidents()), 0)
 	})
 }
+
+func TestADrillIsNotCriticalOnceItHasEndedUnlessTheTroubleGoesOn(t *testing.T) {
+	for _, delay := range []time.Duration{0, 20 * time.Second} {
+		story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+			r.traffic(15, true)
+			r.hold(fusebox.Override{Kind: fusebox.KindFault, Name: "g", Delay: delay, Until: time.Now().Add(10 * time.Second)})
+			for range 100 {
+				go passes(r.Guard("g"), 1, succeed)
+				time.Sleep(100 * time.Millisecond)
+			}
+			time.Sleep(delay + time.Second)
+			r.traffic(5, true)
+			in := r.incidents()[0]
+			equal(t, in.Severity, fusebox.SeverityWarning)
+			contains(t, in.Worst().Cause, "during a drill")
+			r.traffic(5, false)
+			equal(t, r.incidents()[0].Severity, fusebox.SeverityCritical)
+		})
+	}
+}
+
+func TestABreakerThatWasHeldOpenLeavesNoIncident(t *testing.T) {
+	story(t, "guards: {g: {breaker: {}}}", func(t *testing.T, r *rig) {
+		r.traffic(2, true)
+		betweenLooks := time.Now().Add(2500 * time.Millisecond)
+		r.hold(fusebox.Override{Kind: fusebox.KindBreaker, Name: "g", State: fusebox.Open, Until: betweenLooks})
+		r.traffic(5, true)
+		equal(t, len(r.incidents()), 0)
+	})
+}
+
+func TestOneLongCallAndTwoThatHaveJustBegunAreNoHang(t *testing.T) {
+	story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+		call := func(takes time.Duration) {
+			passes(r.Guard("g"), 1, func(context.Context) error { time.Sleep(takes); return nil })
+		}
+		for range 30 {
+			call(2 * time.Second)
+		}
+		for _, others := range []struct {
+			take      time.Duration
+			incidents int
+		}{{2 * time.Second, 0}, {time.Minute, 1}} {
+			go call(6*time.Second + others.take)
+			time.Sleep(6 * time.Second)
+			go call(others.take)
+			go call(others.take)
+			time.Sleep(4 * time.Second)
+			equal(t, len(r.incidents()), others.incidents)
+		}
+		time.Sleep(time.Minute)
+	})
+}

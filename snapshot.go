@@ -124,9 +124,8 @@ func (b *Box) applyOverrides(snap *snapshot) {
 	}
 	for state := range b.states.usedGuards.All() {
 		breaker := inForce.of(KindBreaker, state.ref.name)
-		state.override.Store(breaker.whole())
+		state.setOverrides(breaker.whole(), inForce.of(KindFault, state.ref.name).whole(), b.clock.Now)
 		state.keyOverrides.Store(breaker.byFingerprint())
-		state.fault.Store(inForce.of(KindFault, state.ref.name).whole())
 	}
 	for _, r := range snap.guards {
 		r.closeHeld(now)

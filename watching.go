@@ -3,6 +3,7 @@ package fusebox
 import (
 	"cmp"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -137,6 +138,24 @@ func (r *compiledGuard) noteCheck(b *Box, outcome stats.Outcome, now int64) {
 		r.meter.Bad(bad, now, now)
 	}
 	r.wakeMeter(b)
+}
+
+// setOverrides gives the guard the overrides of its breaker and of its drill, which may be nil. The recorder
+// sees calls only afterwards, and must then still know that an operator caused their trouble.
+func (s *guardState) setOverrides(breaker, drill *Override, now func() int64) {
+	holdsOpen := func(o *Override) bool { return o != nil && o.State == Open }
+	if holdsOpen(breaker) {
+		s.heldOpenUntil.Store(math.MaxInt64)
+	}
+	if drill != nil {
+		s.drillUntil.Store(math.MaxInt64)
+	}
+	if before := s.override.Swap(breaker); holdsOpen(before) && !holdsOpen(breaker) {
+		s.heldOpenUntil.Store(now())
+	}
+	if before := s.fault.Swap(drill); before != nil && drill == nil {
+		s.drillUntil.Store(now() + int64(before.Delay))
+	}
 }
 
 // noteAction tells the recorder of the events that are an operator's doing.
@@ -310,11 +329,10 @@ func (r watchedGuard) ShownLabel(by, value string) string {
 }
 
 func (r watchedGuard) Traits() recorder.Traits {
-	held := r.override.Load()
 	countsFailures := func(l *admission.Limit) bool { return slices.Contains(l.ChargeOn, "failure") }
 	return recorder.Traits{
 		Upstream: r.bare, Keyed: len(r.labels) > 0, Switch: r.policy.Switch,
-		HeldOpen: held != nil && held.State == Open, Drill: r.fault.Load() != nil,
+		HeldOpenUntil: r.heldOpenUntil.Load(), DrillUntil: r.drillUntil.Load(),
 		ExpectsFailures: r.breaker == nil && slices.ContainsFunc(r.limits, countsFailures),
 	}
 }

@@ -119,7 +119,11 @@ func (h *hangs) judge(now int64, t Totals) Hang {
 		return partial
 	}
 	silent := Hang{Since: earliest(h.silence.since, partial.Since)}
-	many := t.Waiting+h.silence.cancelled+h.silence.timedOut >= enough
+	late := t.Waiting
+	if usual := h.usual.quantile(mostCalls); usual > 0 { // one long call, and two that have just begun, are no hang
+		late = h.waitingSince(now - int64(usual))
+	}
+	many := late+h.silence.cancelled+h.silence.timedOut >= enough
 	if age < overdueAfter || !many && age < patientFor {
 		if partial.Certain {
 			return partial

@@ -68,8 +68,8 @@ func (r *Recorder) sampleGuard(w *watch, s *scene) {
 	for i, k := range sample.Keys {
 		sample.Keys[i].Value = g.ShownLabel(k.Label, k.Value)
 	}
-	if sample.Counts[incident.Open] > 0 && !w.Open() && g.Traits().HeldOpen { // an operator's choice is no incident
-		sample.Counts[incident.Open] = 0
+	if sample.Counts[incident.Open] > 0 && !w.Open() && sample.First <= g.Traits().HeldOpenUntil {
+		sample.Counts[incident.Open] = 0 // an operator's choice is no incident
 	}
 	if w.Record != nil || sample.First != 0 {
 		w.breaker = s.Breaker(w.Name, g)

@@ -67,8 +67,8 @@ type Traits struct {
 	// Keyed is set if its calls have labels.
 	Keyed  bool
 	Switch string
-	// HeldOpen and Drill are overrides.
-	HeldOpen, Drill bool
+	// HeldOpenUntil and DrillUntil are when such an override last acted on calls. They lie ahead while one is in force.
+	HeldOpenUntil, DrillUntil int64
 	// ExpectsFailures is set if they are wrong passwords and the like.
 	ExpectsFailures bool
 }

@@ -89,11 +89,13 @@ func (w *watch) describeGuard(m clock.Moment) trouble {
 		t.sample = problem.Sample(err)
 	}
 	traits := g.Traits()
-	if traits.Drill && t.state != "" {
+	// The calls of a drill's last moments end after it.
+	drill := w.Record.Start <= traits.DrillUntil && w.Record.End-int64(lookEvery) <= traits.DrillUntil
+	if drill && t.state != "" {
 		t.cause = words.Clauses("during a drill", t.cause)
 	}
 	expected := t.state == Failing && traits.ExpectsFailures
-	if t.severity == Critical && (traits.Drill || expected) {
+	if t.severity == Critical && (drill || expected) {
 		t.severity = Warning
 	}
 	return t
