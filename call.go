@@ -164,7 +164,7 @@ func (c *call) end(last *attempt) {
 		return
 	}
 	if c.hadRetries && outcome == stats.Succeeded {
-		chain.Of(c.ctx).NoteRecovered()
+		chain.NoteRecovered(c.ctx)
 	}
 	r.stats.End(c.stripe, outcome)
 	if outcome != stats.Succeeded || r.meter.Marked(c.began) || r.tooSlow(last.latency) {

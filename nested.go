@@ -166,8 +166,11 @@ func (o *outerAttempt) close() {
 // GetOr wraps a guarded transport, find it there, so that only one of the two retries: the inner calls of a retry are
 // not retried, and nor is an attempt whose inner call was. An error could not carry that news, since the function
 // between them often makes its own error of a response.
+//
+// Within a request, it also hears of calls through other guards that had their retries in vain, as a caller
+// in another service would.
 type retryScope struct {
-	context.Context //nolint:containedctx // it is a context
+	chain.Tally
 
 	guard        *guardState
 	isRetry      bool
@@ -185,11 +188,12 @@ func (s *retryScope) Value(key any) any {
 	if key == (chain.RetryKey{}) && s.isRetry && !s.ended.Load() {
 		return s
 	}
-	return s.Context.Value(key)
+	return s.Tally.Value(key)
 }
 
 // retryNesting decides which attempts get a [retryScope]. With a timeout, the scope shares its allocation.
-// Without, it would be the call's only one, so a first attempt gets a scope only once the guard shows signs of nesting.
+// Without, it would be the call's only one, so outside a request a first attempt gets a scope only once the guard
+// shows signs of nesting.
 type retryNesting struct {
 	seen atomic.Bool
 	// adapterRetries is the first sign: one of them during an attempt that has no scope may have been its inner call's.
@@ -200,7 +204,8 @@ type retryNesting struct {
 func (a *attempt) startContext(c *call, until int64) {
 	r := c.rules
 	timed := until != clock.Never || r.policy.StreamIdle > 0 && c.quota != nil // only a permit can be a stream
-	scoped := r.policy.Retry != nil && (c.retries > 0 || c.idempotent && (timed || r.retryNesting.seen.Load()))
+	scoped := r.policy.Retry != nil &&
+		(c.retries > 0 || c.idempotent && (timed || r.retryNesting.seen.Load() || chain.Of(c.ctx) != nil))
 	switch {
 	case scoped && timed:
 		both := new(struct {
@@ -214,7 +219,7 @@ func (a *attempt) startContext(c *call, until int64) {
 		a.timeout = new(deadline.Context)
 	}
 	if scoped {
-		*a.scope = retryScope{Context: a.ctx, guard: r.guardState, isRetry: c.retries > 0}
+		*a.scope = retryScope{Tally: chain.Tally{Context: a.ctx}, guard: r.guardState, isRetry: c.retries > 0}
 		a.ctx = a.scope
 	}
 	if timed {
@@ -237,8 +242,12 @@ func (c *call) outerScopes(yield func(*retryScope) bool) {
 // retriedElsewhere says why a retry of a would multiply those of a call around it or in it, if it would.
 func (c *call) retriedElsewhere(a *attempt) string {
 	const byInner = "an inner call through the same guard was retried"
-	if chain.Of(c.ctx).IsRetry() {
+	request := chain.Of(c.ctx)
+	if request.IsRetry() {
 		return "it is part of a retry that a service further up is making"
+	}
+	if request != nil && a.scope != nil && a.scope.Any() {
+		return "an inner call failed after its own retries"
 	}
 	nesting := &c.rules.retryNesting
 	for outer := range c.outerScopes {

@@ -100,3 +100,37 @@ func TestAShortQueueLeavesRequestsWhole(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAnInnerCallThatFailsTakesAwayAnotherGuardsRetries(t *testing.T) {
+	story(t, `guards: {outer: {timeout: 1m, retry: {budget: none}}, inner: {retry: {budget: none}}}`, func(t *testing.T, r *rig) {
+		inner := func(ctx context.Context, failures int) {
+			_ = r.Guard("inner").Idempotent().Do(ctx, func(context.Context) error {
+				failures--
+				if failures >= 0 {
+					return errDown
+				}
+				return nil
+			})
+		}
+		attempts := func(ctx context.Context, work func(context.Context)) (n int) {
+			_ = r.Guard("outer").Idempotent().Do(ctx, func(ctx context.Context) error {
+				n++
+				work(ctx)
+				return errDown
+			})
+			return n
+		}
+		request := fusebox.WithRequest(t.Context())
+		fails := func(ctx context.Context) { inner(ctx, 3) }
+		for name, c := range map[string]struct{ got, want int }{
+			"it fails":                 {attempts(request, fails), 1},
+			"it recovers":              {attempts(request, func(ctx context.Context) { inner(ctx, 1) }), 3},
+			"it is beside the attempt": {attempts(request, func(context.Context) { fails(request) }), 3},
+			"there is no request":      {attempts(t.Context(), fails), 3},
+		} {
+			if c.got != c.want {
+				t.Errorf("%s: %d outer attempts, want %d", name, c.got, c.want)
+			}
+		}
+	})
+}

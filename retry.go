@@ -134,7 +134,7 @@ func (c *call) planRetry(a *attempt) (pause time.Duration, noRetry string) {
 	}
 	if rule.Attempts > 1 && !c.hadRetries { // also if the budget allows none, or each service above would spend its own
 		c.hadRetries = true
-		chain.Of(c.ctx).NoteRetried()
+		chain.NoteRetried(c.ctx)
 	}
 	now := c.box.clock.Now()
 	hint := hintOf(a.marked)

@@ -59,7 +59,7 @@ func (t *trace) hear(ctx context.Context, err error) {
 		chain.Of(ctx).NoteShed()
 	}
 	if t.retried() {
-		chain.Of(ctx).NoteRetried()
+		chain.NoteRetried(ctx)
 	}
 }
 

@@ -217,3 +217,33 @@ func TestRefuseSaysShedOfAnErrorAfterACallWasShed(t *testing.T) {
 		webtest.Get(&http.Client{Transport: network}, url).Want(t, 502, "", "Fusebox-Reason: full")
 	}
 }
+
+func TestAnotherGuardAroundATransportDoesNotMultiplyRetriesInARequest(t *testing.T) {
+	retrying := fusebox.Policy{Retry: &fusebox.Retry{Budget: fusebox.NoBudget}}
+	timed := fusebox.Policy{Retry: retrying.Retry, Timeout: time.Minute}
+	for name, c := range map[string]struct {
+		outer, transport, below fusebox.Policy
+	}{
+		"the transport retries":           {outer: retrying, transport: retrying},
+		"the service below retries":       {outer: retrying, below: retrying},
+		"with a timeout":                  {outer: timed, transport: retrying},
+		"nothing but the outer one tries": {outer: retrying},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			network := new(graphtest.Memory)
+			url, calls := failing(network, 100)
+			call := calling(t, network, c.transport, network.Serve(behind(t, fusebox.Policy{}, calling(t, network, c.below, url))))
+			outer := boxOf(t, c.outer).Guard("g").Idempotent()
+			for i := range 3 {
+				*calls = 0
+				_ = outer.Do(fusebox.WithRequest(t.Context()), func(ctx context.Context) error {
+					call(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
+					return io.ErrUnexpectedEOF
+				})
+				if *calls != 3 {
+					t.Errorf("%s: request %d made %d calls", name, i, *calls)
+				}
+			}
+		})
+	}
+}

@@ -63,7 +63,7 @@ func Hear(ctx context.Context, status int, h http.Header) {
 		chain.Of(ctx).NoteShed()
 	}
 	if h[RetriedHeader] != nil && retryable(status, h) {
-		chain.Of(ctx).NoteRetried()
+		chain.NoteRetried(ctx)
 	}
 }
 

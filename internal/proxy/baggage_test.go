@@ -116,3 +116,20 @@ func TestAFallbackKeepsTheMarksOfTheErrorThatItReplaces(t *testing.T) {
 		})
 	}
 }
+
+func TestARoutesRetriesDoNotMultiplyItsUpstreams(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls := 0
+		app := func(w http.ResponseWriter, _ *http.Request) {
+			calls++
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+		p := beforeTwoApps(t, "first: {retry: {}}, edge: {retry: {}}", "guard: edge, to: [first]", app, nil)
+		for range 2 {
+			p.send("GET", "/", "").Want(t, 500, "", "Fusebox-Retried: true")
+		}
+		if calls != 2*3 {
+			t.Errorf("two requests made %d calls", calls)
+		}
+	})
+}

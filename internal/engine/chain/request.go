@@ -13,7 +13,7 @@ import (
 // A Request is a context, so that an adapter can make it part of something that it allocates anyway.
 // Its methods are safe for concurrent use, and those of a nil Request do nothing.
 type Request struct {
-	context.Context //nolint:containedctx // it is a context
+	Tally
 
 	outer *Request // the same request, as an adapter further out knows it
 	began time.Time
@@ -23,10 +23,9 @@ type Request struct {
 	offered string // the value of the member that it came with
 	fromCaller
 
-	queued  atomic.Bool  // one of its calls has had to wait
-	served  atomic.Int32 // how many have got a slot by waiting
-	shed    atomic.Bool
-	retried atomic.Int32 // how many of its calls have had their retries in vain
+	queued atomic.Bool  // one of its calls has had to wait
+	served atomic.Int32 // how many have got a slot by waiting
+	shed   atomic.Bool
 }
 
 // fromCaller is what a request has taken from a [Member], beside its rank.
@@ -50,7 +49,7 @@ func (r *Request) Value(key any) any {
 	if key == (requestKey{}) {
 		return r
 	}
-	return r.Context.Value(key)
+	return r.Tally.Value(key)
 }
 
 // Begin makes a zero Request a child of parent. If parent belongs to a request, r goes on with that one.

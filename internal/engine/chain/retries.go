@@ -1,6 +1,10 @@
 package chain
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+)
 
 // RetryKey has a value in the context of a retry that is made in this process.
 type RetryKey struct{}
@@ -19,17 +23,39 @@ func (e retriedError) Is(target error) bool { return target == ErrRetried }
 // IsRetry reports whether r is part of a retry that a service further up is making.
 func (r *Request) IsRetry() bool { return r != nil && r.isRetry }
 
-// NoteRetried records that one of the request's calls has failed, and gets its retries here or had them further down.
-func (r *Request) NoteRetried() { r.countRetried(1) }
+// A Tally is a context that counts the calls made in it which have had their retries, and have not succeeded.
+// Each request is one, and so is an attempt that may be retried.
+type Tally struct {
+	context.Context //nolint:containedctx // it is a context
 
-// NoteRecovered takes back a [Request.NoteRetried], for a call that succeeded in the end.
-func (r *Request) NoteRecovered() { r.countRetried(-1) }
+	retried atomic.Int32
+}
 
-func (r *Request) countRetried(change int32) {
-	for ; r != nil; r = r.outer {
-		r.retried.Add(change)
+type tallyKey struct{}
+
+// Value implements [context.Context].
+func (t *Tally) Value(key any) any {
+	if key == (tallyKey{}) {
+		return t
+	}
+	return t.Context.Value(key)
+}
+
+// Any reports whether there is such a call.
+func (t *Tally) Any() bool { return t.retried.Load() > 0 }
+
+// NoteRetried records that a call made with ctx has failed, and gets its retries here or had them further down.
+func NoteRetried(ctx context.Context) { count(ctx, 1) }
+
+// NoteRecovered takes back a [NoteRetried], for a call that succeeded in the end.
+func NoteRecovered(ctx context.Context) { count(ctx, -1) }
+
+func count(ctx context.Context, change int32) {
+	t, found := ctx.Value(tallyKey{}).(*Tally)
+	for ; found; t, found = t.Context.Value(tallyKey{}).(*Tally) {
+		t.retried.Add(change)
 	}
 }
 
 // Retried reports whether one of the request's calls has had its retries, and has not succeeded.
-func (r *Request) Retried() bool { return r != nil && r.retried.Load() > 0 }
+func (r *Request) Retried() bool { return r != nil && r.Any() }
