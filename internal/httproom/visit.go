@@ -55,31 +55,36 @@ func (v *Visit) Waiting() bool {
 }
 
 // Responded is told the status of the site's response, before that is sent.
-// A visitor whose first request was shed further down is [Visit.Waiting] from then on.
+// A visitor whose first request was shed further down, or met an outage, is [Visit.Waiting] from then on.
 // But a request that may have had an effect is never told to come again: it only gets a place in the line.
 func (v *Visit) Responded(status int) {
 	if v == nil || !v.running {
 		return
 	}
 	v.answered = !httpguard.IsIdempotent(v.request.Method)
-	if status >= http.StatusInternalServerError && v.chain.Shed() {
-		v.done(room.Shed)
-	} else {
+	switch {
+	case status < http.StatusInternalServerError:
 		v.done(room.Served)
+	case v.chain.Shed():
+		v.done(room.Shed)
+	default:
+		v.done(room.Failed)
 	}
 }
 
 // Rejected is [Visit.Responded] for a request that a guard rejected or ended.
 func (v *Visit) Rejected(cause httpguard.Cause) {
-	switch cause {
-	case httpguard.Full:
+	switch {
+	case v == nil || !v.running:
+	case cause == httpguard.Full:
 		v.done(room.Shed)
-	case httpguard.Open:
-		v.done(room.Closed)
-	case httpguard.Limited, httpguard.Degraded:
+	case cause == httpguard.Open:
+		v.done(room.Failed)
+	case cause == httpguard.Limited, cause == httpguard.Degraded, v.request.Context().Err() != nil:
 		v.done(room.Declined)
-	default:
-		v.done(room.Served)
+	default: // it may have reached the site
+		v.answered = !httpguard.IsIdempotent(v.request.Method)
+		v.done(room.Failed)
 	}
 }
 

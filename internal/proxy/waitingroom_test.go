@@ -189,3 +189,73 @@ func TestTheRecipeForASaleFinishesCheckoutsOfThreeSteps(t *testing.T) {
 		}
 	})
 }
+
+// waitAt asks again whenever it is told to, for at most a minute, and returns the last response.
+func waitAt(browser *http.Client, url string) webtest.Result {
+	res := webtest.Get(browser, url)
+	for began := time.Now(); httproom.TellsToWait(res.Header) && time.Since(began) < time.Minute; {
+		time.Sleep(httpguard.RetryAfter(res.Header.Values))
+		res = webtest.Get(browser, url)
+	}
+	return res
+}
+
+func TestVisitorsOfAPageThatIsAlwaysShedDoNotBlockTheLine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := beforeARoom(t, new(atomic.Bool))
+		var visitors sync.WaitGroup
+		var stuck atomic.Int64
+		for n := range 600 {
+			path := "/"
+			if n%8 == 0 {
+				path = "/full"
+			}
+			visitors.Go(func() {
+				browser := p.browser()
+				if httproom.TellsToWait(waitAt(browser, p.url+path).Header) {
+					stuck.Add(1)
+					return
+				}
+				for range 4 {
+					time.Sleep(time.Second)
+					webtest.Get(browser, p.url)
+				}
+			})
+			time.Sleep(200 * time.Millisecond)
+		}
+		visitors.Wait()
+		if n := stuck.Load(); n > 0 {
+			t.Errorf("%d of 600 visitors waited for over a minute", n)
+		}
+	})
+}
+
+func TestALineDoesNotDrainIntoAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		down := new(atomic.Bool)
+		p := beforeARoom(t, down)
+		for range 100 { // the site can take ten visitors a second
+			webtest.Get(p.browser(), p.url+"/public")
+			time.Sleep(100 * time.Millisecond)
+		}
+		for range 6 {
+			webtest.Get(p.client, p.url+"/callback/full")
+		}
+		down.Store(true)
+		var visitors sync.WaitGroup
+		var served atomic.Int64
+		for range 100 {
+			visitors.Go(func() {
+				if waitAt(p.browser(), p.url+"/cart").StatusCode == http.StatusOK {
+					served.Add(1)
+				}
+			})
+		}
+		time.Sleep(30 * time.Second)
+		down.Store(false)
+		visitors.Wait()
+		if n := served.Load(); n < 90 {
+			t.Errorf("%d of 100 visitors were served", n)
+		}
+	})
+}

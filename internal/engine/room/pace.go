@@ -135,6 +135,14 @@ func (p *pace) steer(elapsed time.Duration, crowding, waiting float64) {
 	}
 }
 
+// hold takes the place of steer while the site is down. That says nothing of its capacity, so the rate is kept for
+// afterwards. One visitor a second finds out whether it is back.
+func (p *pace) hold(elapsed time.Duration) {
+	p.calm = 0
+	p.paused = false
+	p.tokens = min(max(p.tokens, 0)+elapsed.Seconds(), 1)
+}
+
 // take admits a visitor if there is room both for them and for those ahead of them. Only one who has come when they
 // were told to may pass over others. A visitor could otherwise try their luck again and again with an old ticket.
 func (p *pace) take(ahead float64, punctual bool) bool {

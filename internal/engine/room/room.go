@@ -33,6 +33,9 @@ const (
 	linger = 10 * time.Second
 	// leastGrace is how late a waiting visitor may always come back, however short the idle time is.
 	leastGrace = time.Minute
+	// mostTries is how often a visitor goes back to the line when their turn has come to nothing. After that they see
+	// the error, or those who want a broken page would gather at the front and take every turn.
+	mostTries = 4
 )
 
 // Config is what the rules say, and what the room may ask of its guard. Both functions are called with a lock held.
@@ -58,6 +61,7 @@ type Room struct {
 	line       line
 	strays     strays
 	background background
+	outage     outage
 	returns    returns
 	passes     passes
 	counts     Counts
@@ -154,7 +158,7 @@ func (r *Room) decide(now int64, t Ticket, exempt bool) Verdict {
 	if !unheard && r.pace.take(r.line.ahead(t.Since), punctual) {
 		return r.admit(now, t)
 	}
-	return r.wait(now, t)
+	return r.wait(now, t, soonest)
 }
 
 // passOf returns the visitor's pass, if they are admitted. The ticket may not say so, or be out of date,
@@ -192,16 +196,16 @@ func (r *Room) admit(now int64, t Ticket) Verdict {
 }
 
 // wait puts a visitor in the line, until the time at which they are told to come back.
-func (r *Room) wait(now int64, t Ticket) Verdict {
+func (r *Room) wait(now int64, t Ticket, least time.Duration) Verdict {
 	returning := t.Due != 0
 	ahead := r.line.ahead(t.Since)
 	estimate := r.pace.timeFor(ahead + 1)
 	if promised := time.Duration(t.Turn - now); returning && promised > 0 {
 		estimate = (estimate + promised) / 2 // which evens out the noise, and the instances' differences
 	}
-	pause := pauseFor(estimate, time.Duration(now-t.Since), ahead)
+	pause := max(pauseFor(estimate, time.Duration(now-t.Since), ahead), least)
 	t.Backlog = 0
-	if r.messengers > 0 {
+	if r.messengers > 0 && least == soonest {
 		r.messengers--
 		t.Backlog = r.name
 		pause = soonest
@@ -246,10 +250,10 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	Served   Outcome = iota // also if it failed, for any reason but those below
+	Served   Outcome = iota // the site responded
 	Shed                    // for lack of capacity, by the guard or further down
-	Closed                  // a breaker rejected it
-	Declined                // a limit or a switch rejected it, which says nothing of the capacity
+	Failed                  // it had an error or a timeout, or a breaker rejected it
+	Declined                // a limit or a switch rejected it, or the client left: that says nothing of the site
 )
 
 // Done counts a request that has passed, and returns the final verdict: a visitor
@@ -259,8 +263,14 @@ func (r *Room) Done(now int64, v Verdict, outcome Outcome) Verdict {
 	defer r.mu.Unlock()
 	r.advance(now)
 	r.delay.end(time.Duration(now-v.arrived), outcome == Served)
+	if !v.exempt && (outcome == Served || outcome == Failed) {
+		r.outage.note(outcome == Failed)
+	}
 	// An outage begins no waiting, but a line must not drain into one.
-	if outcome == Declined || outcome == Closed && !r.inUse {
+	if outcome == Failed && r.inUse && r.outage.on() {
+		return r.sendBack(now, v)
+	}
+	if outcome == Failed || outcome == Declined {
 		r.countAdmission(v)
 		return v
 	}
@@ -281,14 +291,24 @@ func (r *Room) Done(now int64, v Verdict, outcome Outcome) Verdict {
 	if r.inUse {
 		r.pace.noteShed(v.Standing == First)
 	}
+	return r.sendBack(now, v)
+}
+
+// sendBack returns the visitor of a First request to their place in the line, for twice as long at each try.
+func (r *Room) sendBack(now int64, v Verdict) Verdict {
 	switch {
 	case v.Standing != First:
 		return v
 	case v.exempt:
 		return Verdict{Standing: Exempt}
+	case v.place.Tries >= mostTries:
+		r.countAdmission(v)
+		return v
 	}
 	r.passes.forget(v.place.ID)
-	return r.wait(now, v.place)
+	pause := soonest << v.place.Tries
+	v.place.Tries++
+	return r.wait(now, v.place, pause)
 }
 
 func (r *Room) countAdmission(v Verdict) {
@@ -356,7 +376,11 @@ func (r *Room) advance(now int64) {
 	if now < r.elsewhere {
 		crowding = 1
 	}
-	r.pace.steer(elapsed, crowding, r.line.total())
+	if r.outage.on() {
+		r.pace.hold(elapsed)
+	} else {
+		r.pace.steer(elapsed, crowding, r.line.total())
+	}
 	if r.line.total() == 0 && now-r.needed >= int64(linger) {
 		r.line = line{}
 		r.setInUse(now, false, "there is room for every visitor")

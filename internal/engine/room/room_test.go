@@ -305,7 +305,7 @@ func TestOnlyTheSameKeyAndRoomAcceptAToken(t *testing.T) {
 	key := []byte("0123456789abcdef")
 	keys := [][]byte{[]byte("a newer key"), key}
 	place := Ticket{ID: 7, Since: epoch, Due: epoch + 1, Turn: epoch + 2, Rate: 1.5, Backlog: 3}
-	for _, want := range []Ticket{place, {ID: 9, Admitted: true, Since: epoch, Seen: epoch + 1}} {
+	for _, want := range []Ticket{place, {ID: 8, Due: epoch, Tries: mostTries}, {ID: 9, Admitted: true, Since: epoch, Seen: epoch + 1}} {
 		if got, ok := Verify(want.Sign(key, "shop"), "shop", keys); !ok || got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}

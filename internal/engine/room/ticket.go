@@ -24,10 +24,12 @@ type Ticket struct {
 	Rate float32
 	// Backlog names the issuer if that had one, and is otherwise zero. Whoever is admitted elsewhere would add to it.
 	Backlog uint16
+	// Tries is how often the visitor's turn has come, and their request was shed or met an outage.
+	Tries uint8
 }
 
-// A token is a ticket as text, in unpadded base64url: a format version, whether it is a pass, then in big-endian
-// order the ID, Since, Seen or Due, Turn, Rate and Backlog, and the first half
+// A token is a ticket as text, in unpadded base64url: a format version; twice Tries, plus 1 for a pass; then in
+// big-endian order the ID, Since, Seen or Due, Turn, Rate and Backlog; and the first half
 // of an HMAC-SHA256 of those and the room's name.
 const (
 	tokenFormat = 1
@@ -37,10 +39,10 @@ const (
 
 // Sign returns the ticket as a token, which only the named room accepts.
 func (t Ticket) Sign(key []byte, room string) string {
-	data := append(make([]byte, 0, fieldsSize+sha256.Size), tokenFormat, 0)
+	data := append(make([]byte, 0, fieldsSize+sha256.Size), tokenFormat, t.Tries<<1)
 	stamp := t.Due
 	if t.Admitted {
-		data[1] = 1
+		data[1] |= 1
 		stamp = t.Seen
 	}
 	for _, field := range [...]uint64{t.ID, uint64(t.Since), uint64(stamp), uint64(t.Turn)} {
@@ -72,7 +74,7 @@ func decode(data []byte) Ticket {
 	field := func(i int) int64 { return int64(binary.BigEndian.Uint64(data[2+8*i:])) }
 	t := Ticket{
 		ID: uint64(field(0)), Since: field(1), Turn: field(3),
-		Admitted: data[1] == 1, Backlog: binary.BigEndian.Uint16(data[fieldsSize-2:]),
+		Admitted: data[1]&1 == 1, Tries: data[1] >> 1, Backlog: binary.BigEndian.Uint16(data[fieldsSize-2:]),
 		Rate: math.Float32frombits(binary.BigEndian.Uint32(data[fieldsSize-6:])),
 	}
 	if t.Admitted {
