@@ -93,7 +93,7 @@ func (s roomSite) admits(cookie string) bool {
 
 func TestAWaitingRoomTakesOverFromAHandlerWhoseCallWasShed(t *testing.T) {
 	page := filepath.Join(t.TempDir(), "wait.html")
-	webtest.Must(t, os.WriteFile(page, []byte("Noch {{seconds}} s, {{minutes}} min: {{estimate}}"), 0o600))
+	webtest.Must(t, os.WriteFile(page, []byte("Noch {{seconds}} s, {{ minutes }} min: {{estimate}}"), 0o600))
 	synctest.Test(t, func(t *testing.T) {
 		site := openRoomSite(t, fusebox.WaitingRoom{Page: page}, nil)
 		site.get("/public", "").Want(t, 200, "", "Set-Cookie: ")
@@ -217,9 +217,12 @@ func TestStoredSigningKeysAreUsedAsTheyAre(t *testing.T) {
 
 func TestAWaitingRoomNeedsItsPageAndSecret(t *testing.T) {
 	t.Setenv("SHORT", "abc")
+	utf16 := filepath.Join(t.TempDir(), "wait.html")
+	webtest.Must(t, os.WriteFile(utf16, []byte("\xff\xfeW\x00"), 0o600))
 	for want, room := range map[string]fusebox.WaitingRoom{
 		"none.html":                        {Page: filepath.Join(t.TempDir(), "none.html")},
 		"is not a regular file":            {Page: t.TempDir()},
+		"is not in UTF-8":                  {Page: utf16},
 		"NO_SUCH_SECRET is not set":        {SecretEnv: "NO_SUCH_SECRET"},
 		"SHORT is too short":               {SecretEnv: "SHORT"},
 		"name of an environment variable":  {SecretEnv: "${s3cret}"},

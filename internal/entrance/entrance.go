@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 
 	"github.com/fusebox/fusebox/internal/engine/room"
 	"github.com/fusebox/fusebox/internal/fingerprint"
@@ -111,5 +112,8 @@ func readPage(path string) (string, error) {
 		return "", fmt.Errorf("%s is empty", path)
 	}
 	data, err := os.ReadFile(path)
+	if err == nil && !utf8.Valid(data) {
+		return "", fmt.Errorf("%s is not in UTF-8: save it again in that encoding", path)
+	}
 	return string(data), err
 }

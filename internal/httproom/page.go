@@ -40,11 +40,7 @@ func (v *Visit) Write(w http.ResponseWriter) {
 		problem.Write(w, r)
 		return
 	}
-	page := strings.NewReplacer(
-		"{{estimate}}", inWords(v.verdict.Estimate),
-		"{{seconds}}", strconv.FormatInt(problem.Estimate, 10),
-		"{{minutes}}", strconv.FormatInt((problem.Estimate+59)/60, 10),
-	).Replace(cmp.Or(v.entrance.Page.Text(v.entrance.Now()), builtInPage))
+	page := fillIn(cmp.Or(v.entrance.Page.Text(v.entrance.Now()), builtInPage), v.verdict.Estimate)
 	if r.Method == http.MethodGet {
 		page += fmt.Sprintf(reloadWithFragment, 1000*problem.RetryAfter)
 	}
@@ -54,6 +50,19 @@ func (v *Visit) Write(w http.ResponseWriter) {
 	h.Set("Content-Length", strconv.Itoa(len(page)))
 	w.WriteHeader(problem.Status)
 	_, _ = w.Write([]byte(page)) // fails only if the client has gone
+}
+
+// fillIn also takes names with spaces around them, as HTML formatters write them.
+func fillIn(page string, estimate time.Duration) string {
+	var pairs []string
+	for _, field := range [...]struct{ name, value string }{
+		{"estimate", inWords(estimate)},
+		{"seconds", strconv.FormatInt(seconds(estimate), 10)},
+		{"minutes", strconv.FormatInt((seconds(estimate)+59)/60, 10)},
+	} {
+		pairs = append(pairs, "{{"+field.name+"}}", field.value, "{{ "+field.name+" }}", field.value)
+	}
+	return strings.NewReplacer(pairs...).Replace(page)
 }
 
 // refresh returns the Refresh header. A form must not be sent again by itself, so its visitor goes back to the form.
