@@ -104,9 +104,9 @@ func (p *pace) least() float64 { return 1 / p.lag() }
 // steady is the rate before any is added to try for more. It is never zero.
 func (p *pace) steady() float64 { return max(p.base, p.least()) }
 
+// rate tries for more no faster than the load of those admitted can show.
 func (p *pace) rate() float64 {
-	const slowest = 30
-	probe := p.calm / min(2*p.lag(), slowest)
+	probe := p.calm / min(2*p.lag(), oldest)
 	return p.steady() * (1 + headroom + probe*probe)
 }
 

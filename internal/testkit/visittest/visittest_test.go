@@ -38,6 +38,16 @@ func TestVisitsFinishAtTenTimesTheCapacity(t *testing.T) {
 	}
 }
 
+func TestVisitsWithLongPausesFinish(t *testing.T) {
+	s := Sale{
+		Seed: 2, Workers: 4, FixedMax: true, Uneven: true,
+		Pause: 20 * time.Second, Surge: 6 * time.Minute, Patience: 4 * time.Second,
+	}
+	if r := play(t, s); r.Finished < 0.99 {
+		t.Errorf("%+v", r)
+	}
+}
+
 func TestOffPeakNobodyWaits(t *testing.T) {
 	for seed := range uint64(6) {
 		s := Sale{
