@@ -262,6 +262,8 @@ func (s *monthStory) faults() map[string]func() {
 			s.outage(true, s.server.Restart)
 		},
 		"a restart with AOF": func() {
+			// Under everysec, Redis holds writes back while the disk is busy, and a kill then does lose them.
+			s.server.Do("CONFIG", "SET", "appendfsync", "no")
 			s.server.Do("CONFIG", "SET", "appendonly", "yes")
 			redistest.Eventually(s.t, "the log is written", func() bool {
 				return stat(s.t, s.server, "persistence", "aof_rewrite_(?:in_progress|scheduled):") == 0
