@@ -24,6 +24,7 @@ const (
 type node struct {
 	health health
 	queue  queue
+	clock  serverClock
 }
 
 // A topology says which of a cluster's primaries has each slot. It does not change.

@@ -15,6 +15,7 @@ var (
 	errConnecting = errors.New("redis: not connected yet")
 	errClosed     = errors.New("redis: the store is closed")
 	errQueueFull  = errors.New("redis: too many calls are waiting for an answer")
+	errLate       = errors.New("redis: the call came too late by the server's clock")
 	errTimeout    = errors.New("no answer in time")
 )
 

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -143,6 +144,46 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 		in.awaitHealth("<nil>")
 		in.admits(4, 8, hourly(name))
 	}
+}
+
+func TestARedisThatWakesChargesNoCallThatHasStoppedWaiting(t *testing.T) {
+	t.Parallel()
+	for name, kind := range kinds() {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := redistest.Start(t)
+			relay := redistest.NewRelay(t, server)
+			in, other := startAs(t, "a", open(t, relay.URL(), Options{Timeout: time.Second})), start(t, server.URL())
+			in.awaitService()
+			claim := one("l", "", spec(kind, 1, 1000*time.Hour))
+			resume := relay.Stall("}:l")
+			in.fails("no answer", claim)
+			in.awaitIdle() // it no longer listens for the reply
+			time.Sleep(time.Second) // by which it may have overestimated Redis's time
+			before := commandCount(t, server, "mget")
+			resume()
+			redistest.Eventually(t, "Redis has run it", func() bool { return commandCount(t, server, "mget") > before })
+			other.admits(1, 2, claim)
+		})
+	}
+}
+
+func TestAJumpOfTheServersClockFailsNoCall(t *testing.T) {
+	t.Parallel()
+	in := start(t, redistest.Start(t).URL())
+	for _, kind := range []limit.Kind{limit.TokenBucket, limit.SlidingLog} {
+		claim := one(fmt.Sprint("l", kind), "", spec(kind, 20, time.Hour))
+		in.admits(1, 1, claim)
+		jump := func() { in.node.clock.latest.Store(&reading{time.Now().Add(-time.Hour).UnixNano(), time.Now()}) }
+		jump()
+		in.admits(1, 1, claim)
+		jump()
+		if got := in.callConcurrently(10, func(int) []store.Claim { return []store.Claim{claim} }); got != 10 {
+			t.Errorf("admitted %d of 10 calls", got)
+		}
+		in.admits(8, 10, claim)
+	}
+	in.awaitHealth("<nil>")
 }
 
 func TestAFlushedScriptIsSentAgain(t *testing.T) {

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -55,11 +56,16 @@ type outcome struct {
 	failed claim
 }
 
-func (o *outcome) fail(c call, cl claim, err error) {
+func (o *outcome) setError(c call, err error) {
 	if o.errs == nil {
 		o.errs = map[int]error{}
 	}
 	o.errs[c.from] = err
+}
+
+// fail is setError for an error that tells of the node's health.
+func (o *outcome) fail(c call, cl claim, err error) {
+	o.setError(c, err)
 	if o.worst == nil || isErrorReply(o.worst) {
 		o.worst, o.failed = err, cl
 	}
@@ -72,8 +78,16 @@ func (o *outcome) of(c call) ([]store.Verdict, error) {
 	return o.verdicts[c.from:c.to:c.to], nil
 }
 
-// send asks Redis to decide one call, and waits at most the timeout.
+// send asks Redis to decide one call, and waits at most the timeout for a reply.
 func (f *fleet) send(ctx context.Context, m mode, claims []claim) ([]store.Verdict, error) {
+	verdicts, err := f.sendOnce(ctx, m, claims)
+	if errors.Is(err, errLate) { // the reply came in time, so Redis's clock has jumped, and it charged nothing
+		return f.sendOnce(ctx, m, claims)
+	}
+	return verdicts, err
+}
+
+func (f *fleet) sendOnce(ctx context.Context, m mode, claims []claim) ([]store.Verdict, error) {
 	r, err := f.routeTo(claims[0].caller)
 	if err != nil {
 		return nil, err
@@ -116,7 +130,10 @@ func (f *fleet) sendDirect(r route, m mode, claims []claim) ([]store.Verdict, er
 	defer cancel()
 	calls := []call{{0, len(claims), m}}
 	out := outcome{verdicts: make([]store.Verdict, len(claims))}
-	f.decode(r.evalDirect(ctx, takeScript, f.encode(claims, calls)), claims, calls, &out)
+	sent := time.Now()
+	by := f.cutoffFor(r.node, sent)
+	f.decode(r.evalDirect(ctx, takeScript, by.addTo(f.encode(claims, calls))), claims, calls, &out)
+	r.noteTime(&out, calls, sent, by)
 	f.recordOutcome(&r.health, &out)
 	return out.of(calls[0])
 }
@@ -203,7 +220,10 @@ func (f *fleet) dispatch(q *queue) {
 		// The round trip may outlast its callers: cancelling it would close the connection.
 		ctx, cancel := context.WithTimeout(context.Background(), f.backgroundTimeout())
 		defer cancel()
-		out := f.roundTrip(ctx, b.route.link, b.claims, b.calls)
+		sent := time.Now()
+		by := f.cutoffFor(b.route.node, sent)
+		out := f.roundTrip(ctx, b.route.link, b.claims, b.calls, by)
+		b.route.noteTime(&out, b.calls, sent, by)
 		b.timeoutTimer.Stop()
 		f.endRoundTrip(q)
 		if !f.finish(b, out) {

@@ -4,7 +4,8 @@
 -- writes each key once. A refusal writes nothing but a lost TTL.
 --
 -- ARGV[1] is the rules and ARGV[2] the claims; wire.go has their layout and the reply's.
--- Only a test gives ARGV[3], the time, and ARGV[4], the seconds added to each TTL.
+-- ARGV[3], if given, is when the callers stop waiting. A later run charges none of them.
+-- Only a test gives ARGV[4], the time, and ARGV[5], the seconds added to each TTL.
 --
 -- Instants are microseconds since the epoch, which a double holds exactly.
 -- Waits are nanoseconds.
@@ -18,11 +19,12 @@ local REFUSED, FITS, WRONG_TYPE = 0, 1, 2
 local FOREVER = 2 ^ 62
 local LONG_PERIOD = 900e6 -- admission.LongPeriod
 
-local now, ttlMargin = ARGV[3] and tonumber(ARGV[3]), ARGV[4] or 1
+local now, ttlMargin = ARGV[4] and tonumber(ARGV[4]), ARGV[5] or 1
 if not now then
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]
 end
+local inTime = now <= (ARGV[3] and tonumber(ARGV[3]) or now)
 
 -- MGET reads a key of another type as missing, so those must be looked for.
 local values, missing = call('MGET', unpack(KEYS)), nil
@@ -40,7 +42,7 @@ local otherTypes = missing and call('EXISTS', unpack(missing)) > 0
 -- anything else it has written nothing yet, and falls through to take.lua.
 do
   local kind, burst, _, permit, drain = decode(RULE, ARGV[1])
-  local plain = kind == TOKEN_BUCKET and #ARGV[1] == RULE_SIZE and not otherTypes
+  local plain = kind == TOKEN_BUCKET and #ARGV[1] == RULE_SIZE and not otherTypes and inTime
   -- A long-period key that is missing may have a trace, which replies must tell of.
   if plain and missing and burst * permit / drain / 1000 >= LONG_PERIOD then
     for i = 1, #missing do missing[i] = missing[i] .. ' trace' end

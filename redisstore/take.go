@@ -142,14 +142,14 @@ func (f *fleet) undoLate(b *batch, late *outcome) {
 }
 
 // roundTrip decides calls in one run of the script or, on a cluster, one run for each key.
-func (f *fleet) roundTrip(ctx context.Context, l *link, claims []claim, calls []call) outcome {
+func (f *fleet) roundTrip(ctx context.Context, l *link, claims []claim, calls []call, by cutoff) outcome {
 	groups := [][]call{calls}
 	if l.cluster {
 		groups = groupBy(calls, func(c call) fingerprint.Sum { return claims[c.from].caller })
 	}
 	runs := make([]run, len(groups))
 	for i, group := range groups {
-		runs[i] = f.encode(claims, group)
+		runs[i] = by.addTo(f.encode(claims, group))
 	}
 	out := outcome{verdicts: make([]store.Verdict, len(claims))}
 	for i, result := range l.eval(ctx, takeScript, runs...) {

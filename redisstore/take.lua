@@ -266,7 +266,7 @@ while at <= #claims do
     for j = 1, n do reply[replies + j] = describe(REFUSED, state[j]) end
     replies, times = replies + n, times - 1
   else
-    repeat times = times - 1 until not decide(n, mode == TAKE) or times == 0
+    repeat times = times - 1 until not decide(n, mode == TAKE and inTime) or times == 0
   end
   -- A refusal changes nothing, so the identical calls behind it get the same verdict.
   for j = replies + 1, replies + times * n do reply[j] = reply[j - n] end

@@ -116,7 +116,8 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 	for _, s := range specs {
 		packed = appendRule(packed, s, now)
 	}
-	args := []string{rueidis.BinaryString(packed[size:]), rueidis.BinaryString(packed[:size])}
+	args := make([]string, 2, 3) // with room for a cutoff
+	args[0], args[1] = rueidis.BinaryString(packed[size:]), rueidis.BinaryString(packed[:size])
 	return run{f.keys.counters(counters), append(args, f.clock.args()...)}
 }
 
@@ -250,5 +251,5 @@ func (c clock) args() []string {
 		return nil
 	}
 	// TTLs still run on Redis's clock, and must not end while this one stands still.
-	return []string{fmt.Sprint(c() / 1000), "3600"}
+	return []string{"", fmt.Sprint(c() / 1000), "3600"}
 }
