@@ -3,7 +3,6 @@ package chain
 import (
 	"net/url"
 	"strings"
-	"unicode"
 )
 
 // MemberKey is the key of a [Member] in W3C baggage.
@@ -79,8 +78,8 @@ func valueOf(item string) string {
 	return strings.TrimSpace(value)
 }
 
-// isMember reports whether an item of a list is the member in any spelling. Tracers unescape
-// and trim a key before they write it again, so "%66usebox" would be the member one hop later.
+// isMember reports whether an item of a list is the member in any spelling. Tracers unescape a key, and skip
+// what does not belong in one, before they write it again. So "%66usebox" and ";fusebox" would be the member one hop later.
 func isMember(item string) bool {
 	key, _, _ := strings.Cut(item, "=")
 	const mostLayers = 4 // each hop may take one off
@@ -94,10 +93,17 @@ func isMember(item string) bool {
 		}
 		key = plain
 	}
-	key = strings.TrimFunc(key, func(r rune) bool {
-		return r == '+' || r == '"' || unicode.IsSpace(r) || !unicode.IsPrint(r)
-	})
-	return strings.EqualFold(key, MemberKey)
+	for word := range strings.FieldsFuncSeq(key, notInKey) {
+		if strings.EqualFold(strings.Trim(word, "+"), MemberKey) { // some take a plus for a space
+			return true
+		}
+	}
+	return false
+}
+
+// notInKey reports whether the W3C forbids r in a key.
+func notInKey(r rune) bool {
+	return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
 }
 
 // Replace removes all that [Protocol.Find] found, and adds a member with the given value unless that is "".

@@ -56,6 +56,7 @@ func TestEverySpellingOfTheMemberIsRemovedAndOneIsRead(t *testing.T) {
 		{[]string{"fusebox=v," + padding}, []string{padding}, ""},
 		{[]string{"FuseBox=v"}, nil, ""},
 		{[]string{"%66usebox=v,%2566usebox=v,+fusebox=v,%20fusebox%09=v,%EF%BB%BFfusebox=v,a%=1"}, []string{"a%=1"}, ""},
+		{[]string{";fusebox=v, ; ;fusebox ;=v,a%2Cfusebox=v,my.fusebox=1,a=1;fusebox=2"}, []string{"my.fusebox=1,a=1;fusebox=2"}, ""},
 	} {
 		h := header{"Baggage": slices.Clone(c.lines)}
 		before := h["Baggage"]
