@@ -15,6 +15,7 @@ type settings struct {
 	real bool
 	open bool
 	only string
+	row  string
 	seed uint64
 
 	calls int     // 0 for several
@@ -51,6 +52,7 @@ func main() {
 	flags.BoolVar(&s.real, "real", false, "run Fusebox's proxies on loopback, in real time, beside the simulation")
 	flags.BoolVar(&s.open, "open", false, "give only the overloaded service a bulkhead")
 	flags.StringVar(&s.only, "only", "", "run only this `stack`: fusebox, proxies, edge-only, failsafe or loopback")
+	flags.StringVar(&s.row, "row", "", "measure only the visits whose title holds this `text`")
 	flags.Uint64Var(&s.seed, "seed", 1, "of the arrivals and the times of service")
 	flags.IntVar(&s.calls, "calls", 0, "measure only requests of this many calls")
 	flags.Float64Var(&s.times, "times", 0, "measure only at this multiple of the capacity")

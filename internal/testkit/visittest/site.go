@@ -25,11 +25,8 @@ type site struct {
 	costs, pauses []time.Duration
 }
 
-// A job is what a request asks of a worker.
-type (
-	job    struct{ cost time.Duration }
-	jobKey struct{}
-)
+// costHeader says for how long a request needs a worker.
+const costHeader = "Cost"
 
 func (s *Sale) open(random *rand.Rand) (*site, error) {
 	site := &site{
@@ -105,18 +102,18 @@ func (s *site) work(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusGatewayTimeout)
 		return
 	}
-	j, _ := r.Context().Value(jobKey{}).(job)
-	time.Sleep(j.cost)
+	cost, _ := time.ParseDuration(r.Header.Get(costHeader))
+	time.Sleep(cost)
 	<-s.busy
 	w.WriteHeader(http.StatusOK)
 }
 
 // get sends one step of a visit to any instance.
 func (s *site) get(v *visitor, step int) *response {
-	ctx := context.WithValue(context.Background(), jobKey{}, job{spread(v.random, s.costs[step])})
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	r := &http.Request{Method: http.MethodGet, URL: &url.URL{Path: "/"}, Header: http.Header{}, Body: http.NoBody}
+	r.Header.Set(costHeader, spread(v.random, s.costs[step]).String())
 	if v.cookie != "" {
 		r.Header["Cookie"] = []string{v.cookie}
 	}
