@@ -46,6 +46,8 @@ func openRoomSite(t *testing.T, room fusebox.WaitingRoom, store fusebox.Store) r
 			err := box.Guard("database").Do(r.Context(), func(context.Context) error { return nil })
 			w.Header().Set("Content-Language", "the handler's")
 			http.Error(w, err.Error(), http.StatusInternalServerError)
+		case "/hang":
+			<-r.Context().Done()
 		case "/public":
 			w.Header().Set("Cache-Control", "public")
 		case "/session":
@@ -127,6 +129,23 @@ func TestAPostThatHasRunKeepsItsOwnResponse(t *testing.T) {
 		site.overload()
 		cookie, _, _ := strings.Cut(res.Header.Get("Set-Cookie"), ";")
 		site.get("/", cookie).Want(t, 503, "", "Fusebox-Reason: waiting")
+	})
+}
+
+func TestInAnOutageOnlyARequestThatMayBeRepeatedIsToldToWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		site := openRoomSite(t, fusebox.WaitingRoom{}, nil)
+		rules := roomRules(fusebox.WaitingRoom{})
+		rules.Guards["shop"] = fusebox.Policy{WaitingRoom: &fusebox.WaitingRoom{}, Timeout: 2 * time.Second}
+		webtest.Must(t, site.box.Apply(rules))
+		for range 10 {
+			site.get("/hang", "").Want(t, 504, "", "Fusebox-Reason: timeout")
+		}
+		site.overload()
+		time.Sleep(time.Second)
+		site.get("/hang", "").Want(t, 503, "", "Fusebox-Reason: waiting")
+		time.Sleep(2 * time.Second)
+		site.do(http.MethodPost, "/hang", "").Want(t, 504, "", "Fusebox-Reason: timeout", "Refresh: ")
 	})
 }
 

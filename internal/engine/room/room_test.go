@@ -327,3 +327,34 @@ func TestOnlyTheSameKeyAndRoomAcceptAToken(t *testing.T) {
 		}
 	}
 }
+
+func TestAfterASurgeTheWaitingEndsOnEveryInstance(t *testing.T) {
+	for _, keepsCookies := range []bool{true, false} {
+		for _, gap := range []time.Duration{10 * time.Millisecond, time.Second} {
+			doors := []*door{newDoor(epoch), newDoor(epoch), newDoor(epoch)}
+			waiting := []Ticket{doors[0].fill().Ticket}
+			doors[0].queued = 0
+			random := rand.New(rand.NewPCG(1, 2))
+			var lastWait time.Duration
+			for at := time.Duration(0); at < 3*time.Minute; at += time.Duration(random.Int64N(int64(2 * gap))) {
+				var still []Ticket
+				for _, ticket := range append(waiting, Ticket{}) {
+					d := doors[random.IntN(len(doors))]
+					d.now = epoch + int64(at)
+					if ticket.Due > d.now {
+						still = append(still, ticket)
+					} else if v := d.request(ticket); v.Standing == Waiting {
+						lastWait = at
+						if keepsCookies {
+							still = append(still, v.Ticket)
+						}
+					}
+				}
+				waiting = still
+			}
+			if lastWait > 2*linger {
+				t.Errorf("cookies %v, a visitor every %v: one had to wait after %v", keepsCookies, gap, lastWait)
+			}
+		}
+	}
+}
