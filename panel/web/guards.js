@@ -78,7 +78,7 @@ const waitingRoom = (room) => h('div.card', { key: 'waiting room' }, h('h2', 'Wa
       ['Latest wait', span(room.last_wait_ns / 1e6)],
     ] : []),
     ['Told to wait', number(room.queued)],
-    ['Admitted after waiting', number(room.admitted)],
+    ['Let in', number(room.admitted)],
     room.admitted && ['Mean wait', span(1000 * room.waited_seconds / room.admitted)]),
   h('p', room.state === 'on' ? ['On for ', elapsed(room.since), `, since ${room.evidence}.`] : 'Off: nobody has to wait.'));
 
