@@ -158,7 +158,7 @@ func TestARedisThatWakesChargesNoCallThatHasStoppedWaiting(t *testing.T) {
 			claim := one("l", "", spec(kind, 1, 1000*time.Hour))
 			resume := relay.Stall("}:l")
 			in.fails("no answer", claim)
-			in.awaitIdle() // it no longer listens for the reply
+			in.awaitIdle()          // it no longer listens for the reply
 			time.Sleep(time.Second) // by which it may have overestimated Redis's time
 			before := commandCount(t, server, "mget")
 			resume()
