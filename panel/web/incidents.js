@@ -113,8 +113,8 @@ export function incident() {
         h('code', `fusebox incidents ${one.id}`)))),
     one.kind !== 'store' && section('Calls', null, h('div.card.account', charts(one), figures(
       count('Succeeded', n.success), count('Slow', n.slow), count('Failed', n.failure), count('Timed out', n.timeout),
-      count('Given up', n.abandoned), count('Stuck', n.stuck), count('Open', n.open),
-      count('Full', n.full), count('Limited', n.limited), count('Degraded', n.degraded)))),
+      count('Given up', n.abandoned), count('Stuck', n.stuck), count('Rejected: open', n.open),
+      count('Rejected: full', n.full), count('Rejected: limited', n.limited), count('Degraded', n.degraded)))),
     labels.length > 0 && section('Most affected', null, h('div.card', labels.map(([label, keys]) => keyBars(`By ${label}`, keys)))),
     section('What happened, and what was done', null, story(one)),
   ];
