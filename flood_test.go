@@ -30,7 +30,7 @@ func TestAFloodGetsEachPermitTheMomentItIsThere(t *testing.T) {
 		equal(t, allowed(l, "", 10), 1)
 		time.Sleep(100*time.Microsecond - 1)
 		equal(t, allowed(l, "", 10), 0)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		equal(t, allowed(l, "", 10), 1)
 
 		must(t, l.Reset(t.Context(), ""))
