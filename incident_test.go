@@ -395,3 +395,46 @@ func TestOneLongCallAndTwoThatHaveJustBegunAreNoHang(t *testing.T) {
 		time.Sleep(time.Minute)
 	})
 }
+
+func TestTroubleNearItsThresholdIsOneIncidentButDoesNotProlongAnOutage(t *testing.T) {
+	story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+		failOneIn := func(n, seconds int) {
+			for i := range 10 * seconds {
+				fn := succeed
+				if i%n == 0 {
+					fn = fail
+				}
+				passes(r.Guard("g"), 1, fn)
+				if open := r.Status().Incidents; len(open) > 0 && open[0].State == fusebox.NoCalls {
+					t.Fatalf("amid calls: %+v", open[0])
+				}
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		for range 3 {
+			failOneIn(15, 30)
+			failOneIn(30, 60)
+		}
+		r.traffic(60, true)
+		equal(t, len(r.incidents()), 1)
+		equal(t, r.incidents()[0].Affected, 120)
+
+		r.traffic(20, false)
+		failOneIn(30, 60)
+		equal(t, r.incidents()[0].State, fusebox.Recovered)
+	})
+}
+
+func TestTwoFailuresInARowAmongFewCallsAreNotCritical(t *testing.T) {
+	story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
+		for _, outcome := range "...x....x....x....xx.." {
+			fn := succeed
+			if outcome == 'x' {
+				fn = fail
+			}
+			passes(r.Guard("g"), 1, fn)
+			time.Sleep(5 * time.Second)
+		}
+		equal(t, r.incidents()[0].Severity, fusebox.SeverityWarning)
+	})
+}

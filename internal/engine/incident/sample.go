@@ -52,6 +52,8 @@ func (c *Counts) Total() int64 { return c[Succeeded] + c.bad() }
 
 func (c *Counts) bad() int64 { return c.Affected() + c[Slow] }
 
+func (c *Counts) badShare() float64 { return float64(c.bad()) / float64(max(c.Total(), 1)) }
+
 // A Sample is what has happened to a subject since the one before.
 type Sample struct {
 	At int64

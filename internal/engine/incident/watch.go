@@ -304,7 +304,15 @@ func (w *Watch) goesOn(s, previous *Sample) bool {
 	notable := func(c *Counts) bool { return t.notable(c.bad(), c[Succeeded]) }
 	// Trouble that ends early in a sample is a small share of it.
 	adjoins := notable(&previous.Counts) && previous.Last == w.Record.End
-	return adjoins || notable(&tail.Counts) || w.Troubled() && (!w.noisy() || notable(&s.Counts))
+	return adjoins || notable(&tail.Counts) || w.lingers() || w.Troubled() && (!w.noisy() || notable(&s.Counts))
+}
+
+// lingers reports whether the share of bad calls since End is still half of the threshold, and half of the
+// incident's own. Trouble that stays near the threshold would otherwise end and begin again every minute.
+func (w *Watch) lingers() bool {
+	r := w.Record
+	threshold := 1 / float64(w.threshold()+1)
+	return 2*r.tail.badShare() >= max(threshold, r.Counts.badShare())
 }
 
 // remember adds a sample to the window.

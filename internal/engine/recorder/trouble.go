@@ -41,6 +41,8 @@ func (w *watch) trouble(m clock.Moment) trouble {
 		return trouble{state: Recovering, cause: "it works again"}
 	case w.Record.WellSince():
 		return trouble{state: Recovering, cause: "its latest calls went well"}
+	case w.SucceededSince(m.Now - int64(lookEvery)):
+		return trouble{state: Recovering, cause: "most of its latest calls went well"}
 	case w.Record.Resumed && w.Record.Counts.Total() == 0:
 		return trouble{state: NoCalls, cause: "no call has ended since this instance started"}
 	}
@@ -138,7 +140,7 @@ func (w *watch) badCalls(closedAt int64) trouble {
 		words.When(gaveUp > 0, "callers gave up on "+words.Count(gaveUp, "call")))
 	ran := recent[incident.Succeeded] + recent[incident.Slow] + recent.Errors()
 	severity := Warning
-	if w.Record.MostlyBad() || 2*recent.Errors() > ran {
+	if w.Record.MostlyBad() || recent.Errors() >= fewCalls && 2*recent.Errors() > ran {
 		severity = Critical
 	}
 	switch {
