@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox/internal/clientip"
+	"github.com/fusebox/fusebox/internal/httpguard"
 	"github.com/fusebox/fusebox/internal/httpsend"
 	"github.com/fusebox/fusebox/internal/proxy/upstream"
 )
@@ -33,6 +34,8 @@ var errNoDescriptors = errors.New("the proxy has run out of file descriptors")
 type clients struct {
 	// max leaves descriptors for upstreams, the panel and files. Above it, idle clients are closed.
 	max int
+	// stall is how long a client may take over each chunk of a write.
+	stall time.Duration
 
 	mu        sync.Mutex
 	conns     map[*clientConn]struct{}
@@ -90,6 +93,21 @@ func (c *clientConn) sessionFor(r *http.Request) *upstream.Session {
 	return &c.session
 }
 
+// Write gives each chunk of a long write the stall timeout, once the socket has taken what it can at once.
+func (c *clientConn) Write(p []byte) (int, error) {
+	if len(p) <= httpguard.ChunkSize {
+		return c.Conn.Write(p)
+	}
+	written := writeNow(c.Conn, p)
+	for chunk := range slices.Chunk(p[written:], httpguard.ChunkSize) {
+		n, err := deadlineWriter{c.Conn, c.clients.stall}.Write(chunk)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
 func (c *clientConn) Close() error {
 	c.clients.mu.Lock()
 	delete(c.clients.conns, c)
@@ -115,7 +133,8 @@ func (l clientListener) Accept() (net.Conn, error) {
 		}
 		return nil, err
 	}
-	client := &clientConn{Conn: conn, clients: l.clients, ip: clientip.Trusted(nil).Client(conn.RemoteAddr().String(), nil)}
+	ip := clientip.Trusted(nil).Client(conn.RemoteAddr().String(), nil)
+	client := &clientConn{Conn: conn, clients: l.clients, ip: ip}
 	l.clients.mu.Lock()
 	l.clients.conns[client] = struct{}{}
 	crowded := len(l.clients.conns) > l.clients.max

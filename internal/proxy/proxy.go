@@ -68,6 +68,7 @@ type Proxy struct {
 	opts    Options
 	buffers sync.Pool // of *buffer
 	headers sync.Pool // of empty http.Header
+	large   largeBuffers
 	bodies  httpsend.BodyBudget
 	clients clients
 	methods grpcMethods
@@ -89,6 +90,7 @@ type buffer [httpguard.ChunkSize]byte
 func New(box *fusebox.Box, cfg section.Proxy, opts Options) (*Proxy, error) {
 	p := &Proxy{box: box, opts: opts.withDefaults()}
 	p.clients.max, p.clients.conns, p.methods.unary = maxClients(), map[*clientConn]struct{}{}, map[string]bool{}
+	p.clients.stall = p.opts.stall
 	p.buffers.New = func() any { return new(buffer) }
 	first, err := p.compile(cfg, box.Rules(), new(snapshot))
 	if err != nil {

@@ -84,6 +84,13 @@ func (x *exchange) copyBody(res *http.Response, recording *lastgood.Recording, e
 		return false
 	}
 	buf := x.scratch()
+	// Only over plain HTTP/1 does a long write reach the connection whole, which then times each chunk.
+	if res.ContentLength > httpguard.ChunkSize && x.conn != nil && x.r.TLS == nil && x.r.ProtoMajor == 1 {
+		if large := x.proxy.large.take(); large != nil {
+			defer x.proxy.large.giveBack(large)
+			buf = large[:]
+		}
+	}
 	for {
 		n, err := res.Body.Read(buf)
 		ended := errors.Is(err, io.EOF)
