@@ -3,9 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"log"
+	"sync/atomic"
 	"time"
 
+	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
+	"github.com/failsafe-go/failsafe-go/hedgepolicy"
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
 
@@ -72,31 +76,124 @@ func setRate() []contender {
 	}
 }
 
-func through(g fusebox.Guard) call {
+func take(reject bool) []contender {
+	r := fusebox.Rate{N: plenty, Per: time.Second}
+	if reject {
+		r = fusebox.Rate{N: 1, Per: time.Hour}
+	}
 	ctx := context.Background()
-	return func(int) bool { return g.Do(ctx, succeed) == nil }
+	ours, _ := limiters(r)
+	gcra := newThrottled(int(r.N), r.Per, int(r.N-1)) // it admits one more than its burst
+	ours.Allow("ann")
+	gcra("ann")
+	return []contender{
+		{"fusebox", func(int) bool {
+			d, _ := ours.Take(ctx, "ann", 1)
+			return d.Allowed != reject
+		}},
+		{"throttled", func(int) bool { return gcra("ann") != reject }},
+	}
 }
 
-func adaptive() []contender {
-	box := newBox("guards: {auto: {bulkhead: {max: auto}}, fixed: {bulkhead: {max: 100}}}")
-	theirs := adaptivelimiter.NewBuilder[int]().WithLimits(10, 200, 20).Build()
+func through(g fusebox.Guard, reject bool) call {
+	ctx := context.Background()
+	return func(int) bool { return (g.Do(ctx, succeed) != nil) == reject }
+}
+
+// acquire compares the other ways through a limit and a breaker with Do.
+func acquire(reject bool) []contender {
+	ctx := context.Background()
+	g, policies := limitAndBreaker[any](reject)
+	theirs := failsafe.With(policies...)
 	return []contender{
-		{"fusebox", through(box.Guard("auto"))},
-		{"fusebox, a fixed max", through(box.Guard("fixed"))},
+		{"fusebox, Acquire", func(int) bool {
+			permit, err := g.Acquire(ctx)
+			permit.Done(nil)
+			return (err != nil) == reject
+		}},
+		{"fusebox, Check", func(int) bool {
+			_, err := g.Check(ctx)
+			return (err != nil) == reject
+		}},
+		{"fusebox, Do", through(g, reject)},
+		{"failsafe-go", func(int) bool { return (theirs.Run(func() error { return nil }) != nil) == reject }},
+	}
+}
+
+// fill takes all of a guard's slots, for good.
+func fill(g fusebox.Guard) {
+	for range 100_000 {
+		if _, err := g.Acquire(context.Background()); err != nil {
+			return
+		}
+	}
+	log.Fatalf("the guard %s never became full", g.Name())
+}
+
+// adaptive has no queues, so that a call which finds no slot is rejected at once.
+func adaptive(reject bool) []contender {
+	box := newBox("guards: {auto: {bulkhead: {max: auto, queue: 0}}, fixed: {bulkhead: {max: 100}}}")
+	theirs := adaptivelimiter.NewBuilder[int]().WithLimits(10, 200, 20).Build()
+	if reject {
+		fill(box.Guard("auto"))
+		fill(box.Guard("fixed"))
+		for ok := true; ok; {
+			_, ok = theirs.TryAcquirePermit()
+		}
+	}
+	return []contender{
+		{"fusebox", through(box.Guard("auto"), reject)},
+		{"fusebox, a fixed max", through(box.Guard("fixed"), reject)},
 		{"failsafe-go adaptive", func(int) bool {
 			permit, ok := theirs.TryAcquirePermit()
 			if ok {
 				permit.Record()
 			}
-			return ok
+			return ok != reject
+		}},
+	}
+}
+
+func switchOn() []contender {
+	ours := newBox("switches: {s: {}}").Switch("s")
+	var on atomic.Bool
+	on.Store(true)
+	return []contender{
+		{"fusebox", func(int) bool { return ours.On() }},
+		{"an atomic.Bool", func(int) bool { return on.Load() }},
+	}
+}
+
+func poolOfThree() []contender {
+	ctx, box := context.Background(), newBox("guards: {g: {breaker: {}}}")
+	pool := box.NewPool("p", box.Guard("g"))
+	pool.SetReplicas([]string{"a:80", "b:80", "c:80"})
+	return []contender{
+		{"fusebox", func(int) bool { return pool.Do(ctx, func(context.Context, string) error { return nil }) == nil }},
+		{"fusebox, no pool", through(box.Guard("g"), false)},
+	}
+}
+
+// hedged measures what being ready to hedge costs. No call is slow enough for one.
+func hedged() []contender {
+	ctx, ours := context.Background(), newBox("guards: {g: {hedge: {after: 1s}}}").Guard("g").Idempotent()
+	theirs := failsafe.With(hedgepolicy.NewWithDelay[int](time.Second))
+	return []contender{
+		{"fusebox", func(i int) bool {
+			got, _ := fusebox.Hedged(ctx, ours, func(context.Context) (int, error) { return i, nil })
+			return got == i
+		}},
+		{"failsafe-go", func(i int) bool {
+			got, _ := theirs.Get(func() (int, error) { return i, nil })
+			return got == i
 		}},
 	}
 }
 
 func noRules() []contender {
 	return []contender{
-		{"fusebox", through(newBox("{}").Guard("renamed"))},
-		{"the zero Guard", through(fusebox.Guard{})},
+		{"fusebox", through(newBox("{}").Guard("renamed"), false)},
+		{"the zero Guard", through(fusebox.Guard{}, false)},
 	}
 }
 

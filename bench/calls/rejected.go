@@ -57,3 +57,21 @@ func breakerState(open bool) []contender {
 		{"gobreaker", func(int) bool { return (sony.State() == gobreaker.StateOpen) == open }},
 	}
 }
+
+// breakerFailing has one call in ten fail: enough for an incident, which records each, and too few to open a breaker.
+func breakerFailing() []contender {
+	ctx, ours := context.Background(), newBox("guards: {g: {breaker: {}}}").Guard("g")
+	sony := gobreaker.NewCircuitBreaker[int](gobreaker.Settings{})
+	results := [10]error{errors.New("down")}
+	return []contender{
+		{"fusebox", func(i int) bool {
+			want := results[i%len(results)]
+			return errors.Is(ours.Do(ctx, func(context.Context) error { return want }), want)
+		}},
+		{"gobreaker", func(i int) bool {
+			want := results[i%len(results)]
+			_, err := sony.Execute(func() (int, error) { return i, want })
+			return errors.Is(err, want)
+		}},
+	}
+}

@@ -54,19 +54,31 @@ func works() []work {
 		{"breaker by host", breakerByHost},
 		{"State, closed", func() []contender { return breakerState(false) }},
 		{"State, open", func() []contender { return breakerState(true) }},
-		{"max: auto", adaptive},
+		{"breaker, failing, in an incident", breakerFailing},
+		{"Switch", switchOn},
+		{"Pool", poolOfThree},
+		{"Hedged", hedged},
 		{"all five", func() []contender { return stack(0) }},
 		{"all five and a timeout", func() []contender { return stack(time.Second) }},
 		{"no rules", noRules},
 		{"Coalesce", coalesce},
 		{"chi, by route", chiByRoute},
 		{"Classify", classify},
+		{"waiting room, admitted", waitingRoom},
+		{"waiting room, rejected", waitingRoomFull},
+		{"baggage", baggage},
+		{"a body label", bodyLabel},
+		{"settle: llm, whole", func() []contender { return settleLLM(false) }},
+		{"settle: llm, streamed", func() []contender { return settleLLM(true) }},
 	}
 	both := func(name string, prepare func(reject bool) []contender) {
 		all = append(all,
 			work{name + ", admitted", func() []contender { return prepare(false) }},
 			work{name + ", rejected", func() []contender { return prepare(true) }})
 	}
+	both("Take", take)
+	both("Acquire and Check", acquire)
+	both("max: auto", adaptive)
 	both("middleware by ip", func(reject bool) []contender { return middleware(stacks.ByAddress(), reject) })
 	both("middleware with a timeout", func(reject bool) []contender { return middleware(stacks.WithTimeout(), reject) })
 	both("transport", transport)

@@ -6,6 +6,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"crypto/x509"
 	"errors"
@@ -30,6 +31,7 @@ type bench struct {
 	duration                             time.Duration
 	rounds, connections, cores           int
 	only                                 string
+	without                              []string
 
 	dir   string
 	roots *x509.CertPool
@@ -49,12 +51,16 @@ func main() {
 	flag.StringVar(&b.traefik, "traefik", "traefik", "the Traefik 3 `program`; empty leaves it out")
 	flag.StringVar(&b.nginx, "nginx", "nginx", "the nginx `program`")
 	flag.StringVar(&b.wrk, "wrk", "wrk", "the wrk `program`")
-	flag.DurationVar(&b.duration, "duration", 5*time.Second, "the length of each run, in whole seconds")
-	flag.IntVar(&b.rounds, "rounds", 5, "runs of each proxy, taken in turn")
+	flag.DurationVar(&b.duration, "duration", time.Second, "the length of each run, in whole seconds")
+	flag.IntVar(&b.rounds, "rounds", 9, "runs of each proxy, taken in turn")
 	flag.IntVar(&b.connections, "connections", 64, "wrk's connections")
 	flag.IntVar(&b.cores, "cores", 0, "give each proxy this many (default: 1, then 2)")
 	flag.StringVar(&b.h2load, "h2load", "h2load", "the h2load `program`, for HTTP/2")
 	flag.StringVar(&b.only, "only", "", "run one `workload`: "+strings.Join(workloadNames(), ", "))
+	flag.Func("without", "leave out the peers whose name has this `text`; may be repeated", func(text string) error {
+		b.without = append(b.without, text)
+		return nil
+	})
 	brief := flag.Bool("brief", false, "make one run of 1s on one core, to see that it works")
 	serve := flag.String("serve", "", "be the Go server of this `name`; the benchmark does that itself")
 	flag.Parse()
@@ -149,11 +155,25 @@ func (b *bench) run(ctx context.Context) (err error) {
 
 // compare takes the proxies in turn, so that a busy moment does not fall on one alone.
 func (b *bench) compare(ctx context.Context, workload string, cores int) error {
-	contenders := b.contenders()
+	contenders := slices.DeleteFunc(b.contenders(), func(c contender) bool {
+		return slices.ContainsFunc(b.without, func(text string) bool { return strings.Contains(c.name, text) })
+	})
 	rates, tails := make([][]float64, len(contenders)), make([][]time.Duration, len(contenders))
+	addresses := make([]string, len(contenders))
+	for i, c := range contenders {
+		server, err := b.start(ctx, c.launch, cores)
+		if err != nil {
+			return fmt.Errorf("%s: %w", c.name, err)
+		}
+		defer server.stop()
+		addresses[i] = server.addr
+		if _, err := b.load(ctx, server.addr, time.Second); err != nil { // fills the pools
+			return fmt.Errorf("%s: %w", c.name, err)
+		}
+	}
 	for range b.rounds {
 		for i, c := range contenders {
-			r, err := b.measure(ctx, c.launch, cores)
+			r, err := b.load(ctx, addresses[i], b.duration)
 			if err != nil {
 				return fmt.Errorf("%s: %w", c.name, err)
 			}
@@ -168,26 +188,23 @@ func (b *bench) compare(ctx context.Context, workload string, cores int) error {
 			p99 = tail.String()
 		}
 		fmt.Fprintf(table, "%s\t%.0f\t%.0f–%.0f\t%v\t%.2f\n", c.name,
-			median(rates[i]), slices.Min(rates[i]), slices.Max(rates[i]), p99, median(rates[0])/median(rates[i]))
+			median(rates[i]), slices.Min(rates[i]), slices.Max(rates[i]), p99, medianRatio(rates[0], rates[i]))
 	}
 	return table.Flush()
+}
+
+// medianRatio compares the runs round by round, which cancels most of what a shared host does to both.
+func medianRatio(ours, theirs []float64) float64 {
+	ratios := make([]float64, len(ours))
+	for round := range ours {
+		ratios[round] = ours[round] / theirs[round]
+	}
+	return median(ratios)
 }
 
 func median[T float64 | time.Duration](values []T) T {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-func (b *bench) measure(ctx context.Context, launch launcher, cores int) (result, error) {
-	server, err := b.start(ctx, launch, cores)
-	if err != nil {
-		return result{}, err
-	}
-	defer server.stop()
-	if _, err := b.load(ctx, server.addr, time.Second); err != nil { // fills the pools
-		return result{}, err
-	}
-	return b.load(ctx, server.addr, b.duration)
 }
 
 func (b *bench) load(ctx context.Context, addr string, d time.Duration) (r result, err error) {
@@ -214,15 +231,18 @@ func (b *bench) load(ctx context.Context, addr string, d time.Duration) (r resul
 
 // answeredWell reports whether wrk's output shows every request admitted, or every one rejected if that is the work.
 func (b *bench) answeredWell(out []byte) bool {
-	count := func(pattern string) string {
+	count := func(pattern string) (n int) {
 		if m := regexp.MustCompile(pattern).FindSubmatch(out); m != nil {
-			return string(m[1])
+			n, _ = strconv.Atoi(string(m[1])) // it is digits
 		}
-		return ""
+		return n
 	}
-	var want string
-	if b.work.reject {
-		want = count(`(\d+) requests in`)
+	rejected := count(`Non-2xx or 3xx responses: (\d+)`)
+	switch {
+	case bytes.Contains(out, []byte("Socket errors")):
+		return false
+	case b.work.reject: // nginx's lowest rate is one a minute
+		return count(`(\d+) requests in`)-rejected <= 1+int(b.duration.Minutes())
 	}
-	return count(`Non-2xx or 3xx responses: (\d+)`) == want && count(`(Socket errors)`) == ""
+	return rejected == 0
 }
