@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -48,6 +49,7 @@ type clientConn struct {
 	clients   *clients
 	ip        string       // the label of that name, unless the peer is a trusted proxy
 	idleSince atomic.Int64 // in Unix nanoseconds; 0 while it has a request
+	streams   atomic.Int32 // its HTTP/2 requests that are under way
 	// authenticated is set once a request has signed in to an upstream's connection. From then on all use session.
 	authenticated atomic.Bool
 	session       upstream.Session
@@ -95,6 +97,9 @@ func (c *clientConn) sessionFor(r *http.Request) *upstream.Session {
 
 // Write gives each chunk of a long write the stall timeout, once the socket has taken what it can at once.
 func (c *clientConn) Write(p []byte) (int, error) {
+	if c.streams.Load() > 1 {
+		runtime.Gosched() // the other streams' responses can then gather, and share the next write
+	}
 	if len(p) <= httpguard.ChunkSize {
 		return c.Conn.Write(p)
 	}

@@ -77,6 +77,11 @@ func (p *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{proxy: p, snapshot: p.snapshot.Load(), w: w, control: *http.NewResponseController(w), r: r}
 	x.upload = httpguard.NewUpload(w, r, p.opts.stall)
 	x.conn, _ = r.Context().Value(clientConnKey{}).(*clientConn)
+	if r.ProtoMajor > 1 && x.conn != nil {
+		growStack(false)
+		x.conn.streams.Add(1)
+		defer x.conn.streams.Add(-1)
+	}
 	trusted := x.snapshot.table.Trusted
 	if x.trustedPeer = len(trusted) > 0 && httpguard.IsTrusted(r.RemoteAddr, trusted); x.trustedPeer || x.conn == nil {
 		x.client = httpguard.Label(r, "ip", trusted)
