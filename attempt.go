@@ -68,8 +68,12 @@ func (a *attempt) begin(c *call, now int64) bool {
 		admitted = a.passSwitch(c) && a.passBreaker(c)
 	}
 	if !admitted {
-		a.releaseBreakers(c)
-		a.releaseSlot(c, nil, a.began, unmeasured)
+		if !a.plain() {
+			a.releaseBreakers(c)
+		}
+		if r.bulkhead != nil {
+			a.releaseSlot(c, nil, a.began, unmeasured)
+		}
 		a.refundUnrun(c)
 		return false
 	}

@@ -100,7 +100,8 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	request := new(chain.Request)
 	request.Begin(ctx, &m.lots)
 	source := m.sourceOf(r)
-	ctx = m.inherit(request, r, source.Client)
+	member, hasMember := httpguard.FindMember(r.Header)
+	ctx = m.inherit(request, member, source.Client)
 	visit := httproom.Arrive(ctx, m.guard.Entrance(), r)
 	defer visit.End()
 	if visit.Waiting() {
@@ -116,17 +117,27 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	permit, err := guard.Inbound().AcquireFrom(ctx, source)
 	if err != nil {
-		m.limitDrain(w, r)
-		httpguard.SetQuota(w.Header(), httpguard.QuotasOf(err, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
-		m.refuse(w, r, visit, err)
+		m.reject(w, r, visit, err)
 		return
 	}
+	out := new(writer) // a literal would be built on the stack and copied
+	out.permit = permit
+	out.chain = request
+	out.visit = visit
+	out.usage = usage
+	if truncated := m.serve(out, w, r, hasMember); truncated {
+		httpguard.Abort(ctx)
+	}
+}
 
+// serve runs the handler under out's permit, and reports whether the timeout cut its response short.
+func (m *middleware) serve(out *writer, w http.ResponseWriter, r *http.Request, hasMember bool) (truncated bool) {
 	outcome := drive.ErrPanicked
-	defer func() { permit.Done(outcome) }()
-	httpguard.SetPermitQuota(w.Header(), permit)
-	out := &writer{chain: request, visit: visit, usage: usage}
-	inner := out.start(m, w, r, permit)
+	defer func() { out.permit.Done(outcome) }()
+	inner := out.start(m, w, r)
+	if hasMember || out.chain.PassesOn() {
+		inner.Header = httpguard.WithMember(inner.Context(), inner.Header, out.chain.PassesOn())
+	}
 	defer func() {
 		if out.markReturned(); out.clientFault() != nil {
 			outcome = httpguard.ClientFault(out.clientFault())
@@ -136,17 +147,20 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	out.usage.ask(inner, out.sources)
 	m.next.ServeHTTP(out, inner)
 	out.usage.end(out)
-
-	var truncated bool
-	if truncated, outcome = out.finish(); truncated {
-		httpguard.Abort(ctx)
-	}
+	truncated, outcome = out.finish()
+	return truncated
 }
 
-// inherit offers request the member of r's baggage, and returns the context to go on with.
-func (m *middleware) inherit(request *chain.Request, r *http.Request, caller netip.Addr) context.Context {
-	value, _ := httpguard.FindMember(r.Header)
-	request.Offer(value, func() bool { return m.guard.Inherit(caller) })
+// reject responds to a request that the guard did not admit.
+func (m *middleware) reject(w http.ResponseWriter, r *http.Request, visit *httproom.Visit, cause error) {
+	m.limitDrain(w, r)
+	httpguard.SetQuota(w.Header(), httpguard.QuotasOf(cause, make([]fusebox.Decision, 0, httpguard.UsualQuotas)))
+	m.refuse(w, r, visit, cause)
+}
+
+// inherit offers request the member of its baggage, and returns the context to go on with.
+func (m *middleware) inherit(request *chain.Request, member string, caller netip.Addr) context.Context {
+	request.Offer(member, func() bool { return m.guard.Inherit(caller) })
 	if m.guard.Propagates() {
 		request.PassOn()
 	}

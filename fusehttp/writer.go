@@ -60,7 +60,8 @@ type writer struct {
 }
 
 // start makes w the ResponseWriter of an admitted request, and returns the request to give to the handler.
-func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request, permit fusebox.Permit) *http.Request {
+func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request) *http.Request {
+	permit := &w.permit
 	ctx := permit.Context()
 	readStall, writeStall := m.stallTimeouts(ctx)
 	clientStreams, serverStreams := rpcStreams(r)
@@ -77,10 +78,10 @@ func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request,
 	w.base = base
 	w.control = *http.NewResponseController(base)
 	w.request = r
-	w.permit = permit
 	w.sources = m.guard.SettleFrom()
 	w.upload = httpguard.NewUpload(base, r, readStall)
 	w.header = base.Header()
+	httpguard.SetPermitQuota(w.header, w.permit)
 	w.quotaLeft = w.header["X-Ratelimit-Remaining"]
 	w.stall.Store(int64(writeStall))
 	w.room = bufferOf(base, r)
@@ -95,10 +96,9 @@ func (w *writer) start(m *middleware, base http.ResponseWriter, r *http.Request,
 	} else {
 		*inner = *r.WithContext(ctx)
 	}
-	inner.Header = httpguard.WithMember(ctx, inner.Header, w.chain.PassesOn())
 	inner.Header = httpwatch.ReadableEncoding(inner.Header, w.sources)
 	if w.upload != nil {
-		inner.Body = pausedBody{w.upload, permit}
+		inner.Body = pausedBody{w.upload, w.permit}
 	}
 	return inner
 }

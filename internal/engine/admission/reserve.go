@@ -78,20 +78,30 @@ func (l *Limit) Try(key string, cost, now int64) bool {
 // Reserve charges every request or none. They may come in any order, and those for one counter
 // add up, at the lowest of their rates. The error is ctx's, if it ends while Redis decides.
 func Reserve(ctx context.Context, now int64, requests []Request, opts Options) (Reservation, error) {
-	var indexOf []int // nil unless the requests had to be merged
+	if len(requests) == 1 {
+		return reserve(ctx, now, requests, make([]limit.Reservation, 1), nil, opts)
+	}
+	return reserveSeveral(ctx, now, requests, opts)
+}
+
+// reserveSeveral is apart so that the usual single limit has a small frame. With this one's,
+// a server's goroutines outgrow their stacks again after each garbage collection.
+//
+//go:noinline
+func reserveSeveral(ctx context.Context, now int64, requests []Request, opts Options) (Reservation, error) {
+	var indexOf []int
 	if !inLockOrder(requests) {
 		requests, indexOf = merge(requests)
 	}
-	// Room on the stack has to be cleared, so the usual single limit gets no more than it needs.
-	var parts []limit.Reservation
-	switch n := len(requests); {
-	case n == 1:
-		parts = make([]limit.Reservation, 1)
-	case n <= 8:
-		parts = make([]limit.Reservation, n, 8)
-	default:
-		parts = make([]limit.Reservation, n)
-	}
+	const usual = 8
+	parts := slices.Grow(make([]limit.Reservation, 0, usual), len(requests))
+	return reserve(ctx, now, requests, parts[:len(requests)], indexOf, opts)
+}
+
+// reserve takes requests in lock order, and a zero part for each. Unless they had to be merged, indexOf is nil.
+func reserve(
+	ctx context.Context, now int64, requests []Request, parts []limit.Reservation, indexOf []int, opts Options,
+) (Reservation, error) {
 	var fleet *Fleet
 	for i := range requests {
 		q, p := &requests[i], &parts[i]
