@@ -82,7 +82,7 @@ func medians(contenders []contender, cores, rounds int, span time.Duration) []fl
 
 // time returns the elapsed nanoseconds for each call that all the goroutines together made.
 func (c contender) time(goroutines int, span time.Duration) float64 {
-	const batch = 2000
+	const batch = 200
 	made := make([]int, goroutines)
 	start := time.Now()
 	var all sync.WaitGroup
@@ -108,7 +108,7 @@ func (c contender) time(goroutines int, span time.Duration) float64 {
 }
 
 func allocs(c call) float64 {
-	const calls = 10_000
+	const calls = 2000
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	for i := range calls {
