@@ -383,7 +383,7 @@ func (a *attempt) releaseSlot(c *call, err error, now int64, latency time.Durati
 		held.place = a.place
 		a.place = bulkhead.Place{}
 	}
-	held.release(err, &c.box.clock, now, latency, a.bulkheadOutcome(latency))
+	held.release(err, &c.box.clock, now, latency, a.bulkheadOutcome(c, latency))
 }
 
 // A heldSlot is a bulkhead slot that may still be in use when its attempt ends.
@@ -424,12 +424,12 @@ func (h heldSlot) leave(now int64, latency time.Duration, outcome bulkhead.Outco
 }
 
 // bulkheadOutcome says what the attempt's latency, which may be unmeasured, shows about the dependency.
-func (a *attempt) bulkheadOutcome(latency time.Duration) bulkhead.Outcome {
+func (a *attempt) bulkheadOutcome(c *call, latency time.Duration) bulkhead.Outcome {
 	if latency < 0 {
 		return bulkhead.Unknown
 	}
 	responded := a.outcome == stats.Failed || a.outcome == stats.Neutral || a.outcome == stats.Succeeded
-	if responded && errors.Is(a.marked, errOverloaded) {
+	if responded && errors.Is(a.marked, errOverloaded) && !a.shedByRank(c) {
 		return bulkhead.Overloaded
 	}
 	switch a.outcome {

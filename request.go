@@ -2,6 +2,7 @@ package fusebox
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"strconv"
 
@@ -39,6 +40,12 @@ func (g Guard) Inherit(caller netip.Addr) bool {
 	}
 	r.stats.Inherited.Add(1)
 	return true
+}
+
+// shedByRank reports whether the attempt was shed by a service that had been told its priority and rank. That service
+// chooses among all its callers' requests. If each caller's limit closed as well, they would starve it and each other.
+func (a *attempt) shedByRank(c *call) bool {
+	return errors.Is(a.marked, chain.ErrShed) && (c.rules.policy.Propagate || chain.Of(c.ctx).SentRank())
 }
 
 // BaggageStatus counts the requests that brought a priority and a rank to a guard with [Policy.InheritFrom].

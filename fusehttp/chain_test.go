@@ -8,6 +8,8 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -244,6 +246,43 @@ func TestAnotherGuardAroundATransportDoesNotMultiplyRetriesInARequest(t *testing
 					t.Errorf("%s: request %d made %d calls", name, i, *calls)
 				}
 			}
+		})
+	}
+}
+
+func TestALimitLeavesSheddingToAServiceThatIsToldTheRank(t *testing.T) {
+	auto := &fusebox.Bulkhead{Max: fusebox.Auto}
+	for name, c := range map[string]struct {
+		server, client fusebox.Policy
+		closes         bool
+	}{
+		"it is not told":           {client: fusebox.Policy{Bulkhead: auto}, closes: true},
+		"the client's guard tells": {client: fusebox.Policy{Bulkhead: auto, Propagate: true}},
+		"the server's guard tells": {server: fusebox.Policy{Propagate: true}, client: fusebox.Policy{Bulkhead: auto}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				const workers, times, sent, latency = 5, 3, 3000, 20 * time.Millisecond
+				network := new(graphtest.Memory)
+				var arrived atomic.Int64
+				below := behind(t, fusebox.Policy{Bulkhead: &fusebox.Bulkhead{Max: workers}}, func(http.ResponseWriter, *http.Request) {
+					time.Sleep(latency)
+				})
+				url := network.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					arrived.Add(1)
+					below(w, r)
+				}))
+				url = network.Serve(behind(t, c.server, calling(t, network, c.client, url)))
+				var load sync.WaitGroup
+				for range sent {
+					load.Go(func() { webtest.Get(&http.Client{Transport: network}, url) })
+					time.Sleep(latency / workers / times)
+				}
+				load.Wait()
+				if closed := arrived.Load() < sent; closed != c.closes {
+					t.Errorf("%d of %d calls arrived", arrived.Load(), sent)
+				}
+			})
 		})
 	}
 }

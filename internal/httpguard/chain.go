@@ -100,10 +100,10 @@ func Marked(err error, shed, retried bool) error {
 		return nil
 	}
 	if shed {
-		err = fusebox.Neutral(err)
+		err = fusebox.Neutral(chain.Mark(err, chain.ErrShed))
 	}
 	if retried {
-		err = chain.Retried(err)
+		err = chain.Mark(err, chain.ErrRetried)
 	}
 	return err
 }

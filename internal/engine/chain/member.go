@@ -75,8 +75,14 @@ func MemberFor(ctx context.Context, priority int) Member {
 	if r != nil {
 		m.Visit = r.visit.Load()
 	}
+	for ; r != nil; r = r.outer {
+		r.sentRank.Store(true)
+	}
 	return m
 }
+
+// SentRank reports whether a member has been written for r.
+func (r *Request) SentRank() bool { return r != nil && r.sentRank.Load() }
 
 // Offer gives r the value of the member that it came with, or "", and takes that on if believe reports true.
 // Believe is asked only about a sound member. Offer must be called before r is shared.

@@ -23,9 +23,10 @@ type Request struct {
 	offered string // the value of the member that it came with
 	fromCaller
 
-	queued atomic.Bool  // one of its calls has had to wait
-	served atomic.Int32 // how many have got a slot by waiting
-	shed   atomic.Bool
+	queued   atomic.Bool  // one of its calls has had to wait
+	served   atomic.Int32 // how many have got a slot by waiting
+	shed     atomic.Bool
+	sentRank atomic.Bool
 }
 
 // fromCaller is what a request has taken from a [Member], beside its rank.

@@ -2,23 +2,11 @@ package chain
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 )
 
 // RetryKey has a value in the context of a retry that is made in this process.
 type RetryKey struct{}
-
-// ErrRetried is matched by an error that has had its retries further down.
-var ErrRetried = errors.New("retried further down")
-
-// Retried marks err with [ErrRetried], and keeps its text.
-func Retried(err error) error { return retriedError{err} }
-
-type retriedError struct{ error }
-
-func (e retriedError) Unwrap() error        { return e.error }
-func (e retriedError) Is(target error) bool { return target == ErrRetried }
 
 // IsRetry reports whether r is part of a retry that a service further up is making.
 func (r *Request) IsRetry() bool { return r != nil && r.isRetry }

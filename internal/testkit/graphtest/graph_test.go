@@ -59,6 +59,17 @@ func TestOverloadLeavesRequestsWhole(t *testing.T) {
 	}
 }
 
+func TestProxiesAtEveryHopLeaveRequestsWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, network := small(4, 1), InMemory(t)
+		g.Open = false // the edges must not take the 503s that are passed up for an overload of their own
+		if got := g.Run(network, Proxies(t, network), overload(10)); got.Goodput < 0.88 {
+			t.Errorf("%.1f%% of the best possible completed: %+v", 100*got.Goodput, got)
+		}
+		time.Sleep(time.Hour) // for the calls whose callers have left
+	})
+}
+
 func TestCriticalRequestsSurviveAnOverloadTwoHopsDown(t *testing.T) {
 	g, load := small(2, 1), overload(3)
 	g.Between = 1
