@@ -7,6 +7,9 @@ import (
 
 // This file is the half of the [controller] that decides each call.
 
+// mostDebt bounds by how many slot-latencies calls that went past the limit hold back later ones.
+const mostDebt = 3
+
 // A request is a call that asks for a slot.
 type request struct {
 	kind
@@ -14,6 +17,8 @@ type request struct {
 	rank     int  // how many kinds of call give way to it
 	arriving bool // it has not waited
 	crowded  bool // more are waiting behind it
+	slow     bool // its key's calls are slow in themselves
+	beside   int  // the calls in flight of such a key, which must not take its room
 }
 
 // limit is the average number of calls at once, outside dips and tests. It is infinite while there is none.
@@ -43,14 +48,14 @@ func (c *controller) ceiling(rank int) float64 {
 
 // unlimited reports whether any call is admitted.
 func (c *controller) unlimited() bool {
-	return c.phase == watching && !c.rejections.limiting() && !c.hang.on && !c.releasing
+	return c.phase == watching && !c.trial.dipping && !c.rejections.limiting() && !c.hang.on && !c.releasing
 }
 
 // measures reports whether the next call may go into a sample, and so needs its kind.
-func (c *controller) measures() bool { return c.phase != watching || c.watch.wary() }
+func (c *controller) measures() bool { return c.phase != watching || c.trial.planned || c.watch.wary() }
 
 // wantsArrival reports whether the next call to arrive may pass those that wait.
-func (c *controller) wantsArrival() bool { return c.phase == holding && c.hold.impartial }
+func (c *controller) wantsArrival() bool { return c.hang.on }
 
 // offer counts a call that has arrived.
 func (c *controller) offer(now int64) {
@@ -64,7 +69,12 @@ func (c *controller) accrue(now, inFlight int64) {
 	if now > c.credited && !c.unlimited() {
 		latency := float64(c.latency())
 		credit := c.credit + (c.limit()-float64(c.inFlight))*float64(now-c.credited)
-		c.credit = min(max(credit, -3*latency), latency)
+		if s := &c.steering; c.phase == steered {
+			d, b := &s.proof.dip, &s.proof.bump
+			credit -= (c.limit() - s.dipLimit(c.limit())) * overlap(c.credited, now, d.start, d.end)
+			credit += c.limit() * (b.factor - 1) * overlap(c.credited, now, b.start, b.until)
+		}
+		c.credit = min(max(credit, -max(mostDebt*latency, c.steering.lag)), latency)
 	}
 	c.credited, c.inFlight = max(c.credited, now), inFlight
 }
@@ -72,10 +82,12 @@ func (c *controller) accrue(now, inFlight int64) {
 // noneWaiting ends a release, and lifts a limit that no call has reached for a long time.
 func (c *controller) noneWaiting(now, paused int64) {
 	c.releasing = false
-	if c.hang.unanswered >= silentCalls { // nothing else would look, since no call ends
+	if c.hang.unanswered >= silentCalls || c.trial.planned { // nothing else would look, unless a call ends
 		c.update(now, paused)
+		c.releasing = false
 	}
-	if c.unlimited() || c.hang.on || now-c.calmAt <= c.lull() {
+	busy := c.trial.dipping || c.hang.on || c.phase == steered && c.calm >= calmCalls
+	if c.unlimited() || busy || now-c.calmAt <= c.lull() {
 		return
 	}
 	c.open(demandFell, now)
@@ -89,7 +101,7 @@ func (c *controller) admit(now, inFlight int64, r request) (Slot, bool) {
 		return Slot{}, false
 	}
 	c.inFlight++
-	if c.phase != steered || !c.steering.proof.dip.covers(now) {
+	if !c.dipping(now) {
 		c.calm++
 	}
 	c.watch.sent++
@@ -97,21 +109,33 @@ func (c *controller) admit(now, inFlight int64, r request) (Slot, bool) {
 	if c.releasing {
 		c.release.send(now, c.mean)
 		// Callers who wait for each response showed less demand than they have, so the pace grows.
-		c.release.gap *= 1 - min(c.release.gap/c.mean, 1)/16
+		c.release.gap *= 1 - min(c.release.gap/c.releaseLatency, 1)/4
+	}
+	c.skipped++
+	if !r.slow || c.skipped > batchSize { // if no other key has calls, a few must do
+		c.skipped = 0
 	}
 	slot := Slot{id: c.watch.sent, last: !c.unlimited(), queued: queued{ahead: r.rank > 0, measured: c.measures()}}
+	if c.phase == watching && c.watch.overdue(c.inFlight, now) {
+		c.beginHold(surging, now)
+		return slot, true
+	}
 	if !slot.measured {
 		return slot, true
 	}
 	switch call := (timing{kind: r.kind, id: slot.id, sent: now}); c.phase {
 	case watching:
-		c.watch.recent.add(call)
+		if !c.trial.planned || now < c.trial.dip.start {
+			c.watch.recent.add(call)
+		} else {
+			c.trial.send(call)
+		}
 	case holding:
 		c.hold.send(call)
-	case refilling:
-		c.refill.send(call)
 	case steered:
-		c.steering.send(call, c.inFlight, r.crowded && float64(c.inFlight+1) <= c.limit())
+		if c.skipped == 0 {
+			c.steering.send(call, c.inFlight, r.crowded && float64(c.inFlight+1) <= c.limit())
+		}
 	}
 	return slot, true
 }
@@ -119,14 +143,12 @@ func (c *controller) admit(now, inFlight int64, r request) (Slot, bool) {
 func (c *controller) fits(now int64, r request) (fits bool) {
 	switch {
 	case c.hang.on:
-		fits = c.inFlight == 0 || now >= c.hang.nextProbe(c.longest)
-	case c.releasing && now < c.release.next:
+		fits = r.arriving && c.inFlight == 0 || now >= c.hang.nextProbe(c.longest, r.arriving)
+	case c.releasing && now < c.release.next, c.trial.holds(now):
 	case c.phase == holding:
-		fits = c.hold.admits(c.inFlight, now, r.arriving)
-	case c.phase == refilling:
-		fits = c.refill.admits(c.inFlight, now, r.arriving) || now >= c.stallsAt()
+		fits = c.hold.admits(c.inFlight, now, r.rank)
 	default:
-		return c.fitsLimit(now, r.rank)
+		return c.fitsLimit(now, r.rank, r.beside)
 	}
 	if !fits {
 		c.calm, c.calmAt = 0, now
@@ -134,12 +156,17 @@ func (c *controller) fits(now int64, r request) (fits bool) {
 	return fits
 }
 
-func (c *controller) fitsLimit(now int64, rank int) bool {
+func (c *controller) fitsLimit(now int64, rank, beside int) bool {
 	limit, n := c.limit(), float64(c.inFlight+1)
-	w, d := &c.steering.window, &c.steering.proof.dip
-	dipping := c.phase == steered && d.covers(now)
-	fits := n <= limit || n < limit+1 && c.credit >= 0
-	if fits && (!dipping || !d.holds(now)) {
+	s := &c.steering
+	w, dipping := &s.window, c.dipping(now)
+	if dipping {
+		limit = s.dipLimit(limit)
+	}
+	if c.phase == steered && s.proof.bump.covers(now) {
+		limit *= s.proof.bump.factor
+	}
+	if n <= limit || n < limit+1 && c.credit >= 0 {
 		return true
 	}
 	if !dipping {
@@ -147,12 +174,17 @@ func (c *controller) fitsLimit(now int64, rank int) bool {
 		c.calm, c.calmAt = 0, now
 	}
 	if rank > 0 {
-		if n <= c.ceiling(rank) {
+		if n <= c.ceiling(rank)+max(limit-c.limit(), 0)+float64(beside) {
+			w.aheadPassed = true
 			return true
 		}
 		w.aheadBlocked = true
 	}
 	return c.inFlight > 0 && now >= c.stallsAt()
+}
+
+func (c *controller) dipping(now int64) bool {
+	return c.phase == steered && c.steering.proof.dip.covers(now)
 }
 
 // stallsAt is when one more call is let through, if no slot has come free by then.
@@ -161,19 +193,19 @@ func (c *controller) stallsAt() int64 { return c.hang.last + int64(max(10*c.late
 
 // opensAt returns when a waiting call may fit even if no call ends.
 func (c *controller) opensAt(now int64) int64 {
-	switch d := &c.steering.proof.dip; {
+	switch {
 	case c.hang.on:
-		return c.hang.nextProbe(c.longest)
+		return c.hang.nextProbe(c.longest, false)
 	case c.releasing && now < c.release.next:
 		return c.release.next
+	case c.trial.holds(now):
+		return min(c.trial.pacer.next, c.trial.dip.end)
 	case c.phase == holding:
 		return c.hold.opensAt(now)
-	case c.phase == refilling:
-		return c.refill.opensAt(now)
-	case c.phase == steered && d.holds(now):
-		return min(d.pacer.next, d.end)
+	case c.dipping(now) && c.inFlight > 0:
+		return c.steering.proof.dip.end
 	case c.inFlight == 0:
-		return now + int64(max(-c.credit, 0)/c.limit())
+		return now + int64(max(-c.credit, 0)/c.limit()) + int64(time.Microsecond)
 	}
 	return c.stallsAt()
 }

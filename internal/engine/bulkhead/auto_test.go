@@ -32,7 +32,6 @@ func moreScales() []scale {
 
 func atLeast(t *testing.T, what string, got, want float64) {
 	t.Helper()
-	want = markFor(t, what, want)
 	if !(got >= want) {
 		t.Errorf("%s is %.3f, want at least %.3f", what, got, want)
 	}
@@ -40,7 +39,6 @@ func atLeast(t *testing.T, what string, got, want float64) {
 
 func atMost(t *testing.T, what string, got, want float64) {
 	t.Helper()
-	want = markFor(t, what, want)
 	if !(got <= want) {
 		t.Errorf("%s is %.3f, want at most %.3f", what, got, want)
 	}
@@ -79,7 +77,7 @@ func (s *sim) wantNothingShed(t *testing.T, from, until float64) {
 	atMost(t, "the share of low calls refused", s.stats(low, from, until).refused, 0.01)
 }
 
-// At 20 workers and 50 ms: of 300 critical and 900 low calls a second, from 3 s to 10 s,
+// At 20 workers and 50 ms: of 300 critical and 900 low calls a second, from 2 s to 10 s,
 // 297 critical ones are served with a p99 under 100 ms, and 75 low ones.
 func TestAutoServesCriticalCallsFromAColdStartIntoThreefoldOverload(t *testing.T) {
 	atEveryScale(t, func(t *testing.T, s *sim) {
@@ -87,10 +85,10 @@ func TestAutoServesCriticalCallsFromAColdStartIntoThreefoldOverload(t *testing.T
 		s.offer(critical, 0.75, 200, evenly)
 		s.offer(low, 2.25, 200, evenly)
 		s.run(220)
-		c := s.stats(critical, 60, 200)
+		c := s.stats(critical, 40, 200)
 		atLeast(t, "the share of critical calls served", c.served, 0.99)
 		atMost(t, "their p99, in latencies", c.p99, 2)
-		atLeast(t, "low calls served, as a share of capacity", s.stats(low, 60, 200).rate, 75.0/400)
+		atLeast(t, "low calls served, as a share of capacity", s.stats(low, 40, 200).rate, 75.0/400)
 	}, moreScales()...)
 }
 

@@ -6,10 +6,18 @@ const (
 	baseSize = 96 // the most calls that a base rests on
 
 	sameWithin = 0.04 // latencies that differ by less than this share are the same
+	noticeable = 0.15 // and by more than this share, not by chance alone
+
+	evenSpread = 0.12 // the variance, as a share of the mean's square, under which latency counts as even
+	thinBase   = 12   // calls; fewer may all be quick by chance
+	overtaking = 0.25 // latencies by which a call must pass an earlier one to show that calls differ
+	evenRun    = 12   // calls in a row that take as long are not the quick ones of a mix
 
 	// The wait that is allowed in the dependency's queue, as a share of the base latency, at a limit of 1.
-	evenTolerance   = 0.15
+	evenTolerance   = 0.17
 	unevenTolerance = 0.55 // more for each mean's worth of standard deviation
+
+	raisedScore = 2.2 // of a rank test that lowers a base which may have a queue in it
 )
 
 // A base is the latency of calls that meet no queue.
@@ -17,6 +25,7 @@ type base struct {
 	sample
 
 	mean, spread float64
+	raised       bool // it was not taken before the overload, so it may have a queue in it
 }
 
 func (b *base) set(calls sample, now int64) {
@@ -33,12 +42,21 @@ func (b *base) refresh(now int64) {
 
 // beatenBy reports whether the calls show that the base has a queue in it, or that the dependency has become faster.
 func (b *base) beatenBy(calls sample, now int64) bool {
+	if last := calls.last(evenRun); len(last) == evenRun && last.even(now) {
+		mean, _ := last.moments(now)
+		if mean*clearly < b.mean && mean*(1+sameWithin) < b.median(now) {
+			return true
+		}
+	}
 	mean, spread := calls.moments(now)
 	// Even latency shows it in a few calls, unless they are only the quick ones of a mix.
 	if len(calls) >= minWindow && spread < sameWithin*sameWithin && b.quantile(0.95, now) < 4*mean {
 		return mean*(1+sameWithin) < b.mean
 	}
-	return calls.faster(b.sample, sameWithin*b.mean, sameKind, now) >= beyondChance
+	if b.raised && mean*clearly < b.mean && calls.faster(b.sample, 0, sameKind, now) >= raisedScore {
+		return true
+	}
+	return calls.faster(b.sample, sameWithin*b.mean, sameKind, now) >= min(beyondChance, 1+0.3*float64(len(b.sample)))
 }
 
 // tolerance is the wait to allow, as a share of the mean. Uneven latency needs more, or workers would idle.
@@ -49,22 +67,7 @@ func (b *base) tolerance(limit float64) float64 {
 }
 
 // even reports whether all calls take about as long.
-func (b *base) even() bool { return b.spread < 2*sameWithin }
+func (b *base) even() bool { return b.spread < evenSpread }
 
 // doubt is the standard error of the mean, as a share of it.
 func (b *base) doubt() float64 { return math.Sqrt(b.spread / float64(max(len(b.sample), 1))) }
-
-// chooseBase picks between the calls of a test and those from before latency rose. The latter are many and
-// surely met no queue, while a test's may be few, and may have met that of other instances. But the
-// dependency or the mix of calls may have changed since, so the two have to be alike.
-func chooseBase(tested, usual sample, now int64) sample {
-	if len(tested) == 0 {
-		return usual
-	}
-	mean, _ := usual.moments(now)
-	alike := tested.median(now) < 4*mean && tested.faster(usual, 0, anyKind, now) < beyondChance
-	if alike {
-		return usual
-	}
-	return tested
-}

@@ -212,7 +212,7 @@ func (b *Bulkhead) Leave(slot Slot, now int64, latency time.Duration, outcome Ou
 			}
 		}
 		if b.fair {
-			b.holdTimes.add(latency, outcome)
+			b.timeKey(k, latency, outcome, now)
 		}
 		b.queue.count(k, -1, 0)
 	}
@@ -318,8 +318,9 @@ func (b *Bulkhead) await(ctx context.Context, w *waiter) (Slot, int64, error) {
 		case <-w.done:
 			waiting = false
 		case <-expired:
-			b.giveUp(w, b.clock(), ErrFull)
-			timer.Reset(askAgainAfter)
+			now := b.clock()
+			b.giveUp(w, now, ErrFull)
+			timer.Reset(w.askAgainIn(now))
 		case <-ctx.Done():
 			b.giveUp(w, b.clock(), ctx.Err())
 		}
@@ -336,7 +337,7 @@ func (b *Bulkhead) await(ctx context.Context, w *waiter) (Slot, int64, error) {
 func (b *Bulkhead) giveUp(w *waiter, now int64, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	early := errors.Is(err, ErrFull) && !b.mayExpire(now)
+	early := errors.Is(err, ErrFull) && !b.mayShed(now)
 	if w.place != nil && !early {
 		if w == w.line.first() {
 			b.batcher.giveUp()

@@ -28,9 +28,10 @@ func newLimited(cfg Config) harness {
 		const latency = float64(10 * time.Millisecond)
 		d.auto.steering.begin(sample{{latency: latency}}, 0, 0)
 		d.auto.steering.limit = float64(cfg.Max)
+		d.auto.steering.proof.prove(float64(cfg.Max), 0)
 		d.auto.enter(steered, reason{}, 0)
-		d.auto.steering.proof.dip.end = int64(forever) // so there are no dips
-		d.auto.credit = -latency                       // and no part of one more slot
+		d.auto.steering.proof.dip = dip{start: int64(forever), end: int64(forever)} // so there are no dips
+		d.auto.credit = -latency                                                    // and no part of one more slot
 	}
 	return d
 }

@@ -5,17 +5,20 @@ import (
 	"time"
 )
 
-// The phases of a controller. The middle two are the halves of a test.
+// The phases of a controller.
 type phase uint8
 
 const (
 	watching phase = iota
 	holding
-	refilling
 	steered
 )
 
 const (
+	releaseGain = 1.4 // calls held in vain go this much faster than new ones come
+	firstShare  = 0.9 // of the throughput that a hold saw, for the first limit
+	suddenRise  = 1.3 // demand over the most that was served
+
 	// A limit ends once so many calls, over so many latencies, have not had to wait.
 	calmCalls     = 32
 	calmLatencies = 16
@@ -23,36 +26,35 @@ const (
 
 // A controller is an automatic limit. It rejects a call only on proof that this helps.
 //
-//	watching   there is no limit, and a [watch] looks for signs of a queue
-//	holding    calls wait, to see whether latency falls: see [hold]
-//	refilling  it did, and they are let go, to see whether it rises again: see [refill]
-//	steered    it did, so a [steering] keeps the queue short, for as long as its [proof] lasts
+//	watching  there is no limit; a [watch] looks for signs of a queue, and a [trial] checks weak ones
+//	holding   calls wait, to see whether latency falls: see [hold]
+//	steered   it did, so a [steering] keeps the queue short; calls are shed only while there is [proof]
 //
 // Two rules stand apart, since they need no latency: one for a [hang], and one for [rejections].
 // The half that decides each call is in admission.go. This half moves from one phase to the next.
 type controller struct {
-	phase      phase
-	why        reason
-	graceUntil int64 // no call is shed for its wait before this
+	phase phase
+	why   reason
 
 	watch      watch
+	trial      trial
 	hold       hold
-	refill     refill
 	steering   steering
 	hang       hang
 	rejections rejections
 
 	// Calls that were held in vain are let go gradually, or they would make a queue themselves.
-	releasing bool
-	release   pacer
+	releasing      bool
+	release        pacer
+	releaseLatency float64
 
-	mean       float64       // of recent successes' latencies
-	longest    time.Duration // among them
-	throughput float64       // when the proof was last renewed
-	demand     meter         // calls offered, since the last hold began
+	mean    float64       // of recent successes' latencies
+	longest time.Duration // among them
+	demand  meter         // calls offered, since the last hold began
 
-	calm   int // calls admitted since one had to wait
-	calmAt int64
+	skipped int // calls of slow keys in a row that were not measured
+	calm    int // calls admitted since one had to wait
+	calmAt  int64
 
 	// The limit is fractional, since thirty instances may share five workers.
 	// The fraction is a slot that is open for that share of the time.
@@ -64,6 +66,7 @@ type controller struct {
 func newController(now int64) *controller {
 	c := &controller{credited: now}
 	c.watch.served = newMeter(now)
+	c.watch.earlier, c.watch.lately = tally{at: now}, tally{at: now}
 	return c
 }
 
@@ -77,7 +80,7 @@ func (c *controller) latency() time.Duration {
 
 // proven reports whether calls may be shed.
 func (c *controller) proven(now int64) bool {
-	return c.phase == steered || c.rejections.cameBack || c.hang.proven(now, c.longest)
+	return c.phase == steered && c.steering.proof.proven || c.rejections.cameBack || c.hang.proven(now, c.longest)
 }
 
 // lull is the time without a call having to wait after which what an overload taught is out of date.
@@ -95,8 +98,8 @@ func (c *controller) state(now int64, waiting bool) (State, reason) {
 		return Open, c.why
 	case !waiting && now-c.calmAt > c.lull():
 		return Open, reason{cause: demandFell}
-	case c.phase == steered:
-		return Limiting, c.why
+	case c.phase == steered && c.steering.proof.proven:
+		return Limiting, c.steering.proof.evidence
 	case r.cameBack:
 		return Limiting, reason{cause: limitEndedRejections, from: r.share, calls: math.Ceil(r.first)}
 	case c.phase == watching:
@@ -110,7 +113,7 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 	c.accrue(now, inFlight)
 	e := ending{id: slot.id, latency: float64(max(latency, 0) + resolution)}
 	// A caller who left early says nothing, and nor does a failure, which may have come without any work.
-	e.lost = outcome == TimedOut || outcome == Abandoned && latency > 2*c.latency()
+	e.lost = outcome == TimedOut || outcome == Abandoned && latency > min(2*c.latency(), c.longest)
 	e.void = outcome != Succeeded && !e.lost
 	if slot.measured {
 		for _, calls := range c.samples() {
@@ -119,7 +122,7 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 	}
 	switch outcome {
 	case Succeeded:
-		c.succeeded(e.latency, now)
+		c.succeeded(e, now)
 		c.rejections.accepted(now, latency, slot.ahead)
 	case Overloaded:
 		c.rejections.rejected(now, slot.ahead)
@@ -137,7 +140,8 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 	}
 }
 
-func (c *controller) succeeded(latency float64, now int64) {
+func (c *controller) succeeded(e ending, now int64) {
+	latency := e.latency
 	if c.mean == 0 {
 		c.mean = latency
 	}
@@ -145,7 +149,7 @@ func (c *controller) succeeded(latency float64, now int64) {
 	c.longest = max(time.Duration(latency), c.longest-c.longest/256)
 	c.watch.served.add(now)
 	if c.phase == holding {
-		c.hold.served(&c.watch)
+		c.hold.served(e, c.watch.served.now, now)
 	}
 }
 
@@ -153,8 +157,8 @@ func (c *controller) succeeded(latency float64, now int64) {
 func (c *controller) samples() [12]*sample {
 	s, p := &c.steering, &c.steering.proof
 	return [...]*sample{
-		&c.watch.recent, &c.hold.before, &c.hold.best, &c.hold.round.sample, &c.refill.base, &c.refill.round.sample,
-		&s.base.sample, &s.window.sample, &s.recent, &p.dip.calls, &p.spell.first, &p.spell.later,
+		&c.watch.recent, &c.trial.dip.calls, &c.hold.before, &c.hold.round.sample,
+		&s.base.sample, &s.window.sample, &s.recent, &p.dip.calls, &p.bump.calls, &p.low, &p.spell.first, &p.spell.later,
 	}
 }
 
@@ -184,10 +188,9 @@ func (c *controller) update(now, paused int64) {
 	}
 	switch c.phase {
 	case watching:
+		c.updateTrial(now)
 	case holding:
 		c.updateHold(now)
-	case refilling:
-		c.updateRefill(now)
 	case steered:
 		c.updateSteering(now)
 	}
@@ -195,29 +198,27 @@ func (c *controller) update(now, paused int64) {
 
 func (c *controller) enter(next phase, why reason, now int64) {
 	c.phase, c.why, c.releasing = next, why, false
-	if next != steered {
-		c.graceUntil = 0
-	}
+	c.trial.planned, c.trial.dipping = false, false
 	c.calm, c.calmAt = 0, now
 }
 
 func (c *controller) open(why cause, now int64) {
 	c.enter(watching, reason{cause: why}, now)
-	c.watch.restart(0)
-	c.steering.proof.lapsed = false
+	c.watch.restart()
 }
 
 // beginRelease lets the waiting calls go somewhat faster than new ones come.
-func (c *controller) beginRelease(now int64) {
-	c.releasing = true
-	c.release = pacer{gap: 1 / (refillGain * max(c.demand.rate(), c.hold.throughput)), next: now}
+func (c *controller) beginRelease(rate, latency float64, now int64) {
+	c.releasing, c.releaseLatency = true, latency
+	c.release = pacer{gap: min(1/(releaseGain*rate), latency/4), next: now}
+	c.calmAt = now
 }
 
 func (c *controller) beginHold(why cause, now int64) {
 	w := &c.watch
 	c.hold.begin(w, why, c.inFlight, now)
 	c.demand = newMeter(now)
-	from, to := w.risingSince().latency, w.rises[0].latency
+	from, to := w.since.latency, w.last.latency
 	c.enter(holding, reason{cause: why, from: from, to: to, calls: float64(c.inFlight)}, now)
 }
 
@@ -228,99 +229,118 @@ func (c *controller) afterHang(latency float64, now int64) {
 		return
 	}
 	usual, _ := c.watch.usualCalls().moments(now)
-	if latency < 2*usual && (c.phase != holding || c.why.cause != latencyRose) {
+	if latency < 2*usual && (c.phase != holding || c.why.cause == timingOut) {
 		c.open(responded, now)
-		c.beginRelease(now)
+		c.beginRelease(c.demand.rate(), latency, now)
 		return
 	}
 	if c.phase != holding {
+		c.watch.since, c.watch.last = rise{served: c.watch.served.older}, rise{latency: latency}
 		c.beginHold(timingOut, now)
 	}
-	c.hold.pace = probePace
-	c.hold.descend(max(c.hold.peak, latency), now)
+	c.hold.began, c.hold.probing = now, true
+	c.hold.peak = max(c.hold.peak, latency)
+	c.hold.round.restart(minRound)
+}
+
+func (c *controller) updateTrial(now int64) {
+	t, w := &c.trial, &c.watch
+	t.dipping = t.planned && t.dip.covers(now)
+	switch {
+	case !t.planned && w.raised:
+		t.plan(w, now)
+		return
+	case !t.planned:
+		return
+	case now < t.dip.start:
+		t.revise(w, now)
+		return
+	case now >= t.dip.end && !t.released:
+		t.released = true
+		c.beginRelease(w.rate, t.latency, now)
+	}
+	switch t.judge(w.recent, now) {
+	case undecided:
+	case foundNone:
+		w.acquit(w.reading)
+	case foundQueue:
+		w.since, w.last = rise{served: t.since, latency: w.ordinary}, rise{latency: w.recent.median(now)}
+		c.beginHold(latencyRose, now)
+	}
 }
 
 func (c *controller) updateHold(now int64) {
-	h := &c.hold
-	switch h.judge(c.demand.rate(), now) {
+	switch c.hold.judge(c.demand.rate(), now) {
 	case undecided:
 	case foundNone:
-		c.enter(watching, reason{cause: holdDidNotHelp, to: h.peak}, now)
-		c.watch.acquit(h.peak)
-		c.beginRelease(now)
+		c.acquit(now)
 	case foundQueue:
-		s := start{base: h.best, throughput: h.throughput, demand: c.demand.rate()}
-		s.borne = max(c.watch.borne, h.lately)
-		s.latency, s.longestGap = max(h.best.median(now), h.usual, h.peak/16), h.peak
-		c.refill.begin(s, now)
-		c.enter(refilling, c.why, now)
+		c.beginSteering(now)
 	}
 }
 
-func (c *controller) updateRefill(now int64) {
-	// Slow calls fill the workers slowly, so a queue may come long after the last call has had to wait.
-	calm := c.calm >= calmCalls/2 && time.Duration(now-c.calmAt) > 2*c.longest
-	switch {
-	case calm && !c.refill.higher:
-		c.open(caughtUp, now)
-	case c.refill.judge(c.demand.rate(), now):
-		c.beginSteering(now)
+func (c *controller) beginSteering(now int64) {
+	h, s, usual := &c.hold, &c.steering, c.watch.usualCalls()
+	s.begin(h.base(usual, now), firstShare*h.drain.throughput, now)
+	s.base.raised = len(usual) == 0 || s.base.mean > clearly*h.usual
+	s.limit = max(s.limit, float64(c.inFlight-minHeadroom))
+	s.proof.sudden = c.demand.rate() > suddenRise*max(h.drain.throughput, c.watch.borne)
+	s.proof.peak = h.floor
+	if h.patient {
+		s.proof.sawFall(h.peak, h.round.median(now))
 	}
+	c.enter(steered, c.why, now)
+}
+
+// acquit follows a hold that found no queue.
+func (c *controller) acquit(now int64) {
+	h := &c.hold
+	c.enter(watching, reason{cause: holdDidNotHelp, to: h.peak}, now)
+	if h.flatTop {
+		c.watch.surge.pause()
+	} else {
+		c.watch.acquit(h.peak)
+	}
+	rate := h.drain.throughput
+	if !h.patient {
+		rate = max(rate, c.demand.rate())
+	}
+	c.beginRelease(rate, h.peak, now)
 }
 
 // callersGiveUp says that calls are being lost while they wait. After latency has been seen to fall, that is
 // enough: more waiting would save none of them, and those that do get a slot have no time left to use it.
 func (c *controller) callersGiveUp(now int64) {
-	if c.phase == refilling {
-		c.beginSteering(now)
+	if p := &c.steering.proof; c.phase == steered && p.fell && !p.proven {
+		p.prove(c.steering.limit, now)
 	}
-	c.graceUntil = 0
-}
-
-// queueIsFull says that as many calls are waiting as ever should. If latency has risen again, that is enough too.
-func (c *controller) queueIsFull(now int64) {
-	if c.phase == steered || c.phase == refilling && c.refill.higher {
-		c.callersGiveUp(now)
-	}
-}
-
-func (c *controller) beginSteering(now int64) {
-	r, s := &c.refill, &c.steering
-	c.throughput = r.capacity()
-	if r.mild { // a queue can come of chance, and then the calls that were held soon drain away
-		c.graceUntil = now + holdTime(c.hold.peak)
-	}
-	s.begin(chooseBase(r.base, c.watch.usualCalls(), now), c.throughput, now)
-	why := reason{cause: holdHelped, from: max(c.hold.peak, r.round.median(now)), to: s.base.median(now)}
-	why.calls = math.Ceil(s.limit)
-	c.enter(steered, why, now)
 }
 
 func (c *controller) updateSteering(now int64) {
 	s := &c.steering
-	if c.calm >= calmCalls && float64(now-c.calmAt) > calmLatencies*s.base.mean && s.queueIsEmpty() {
-		c.open(demandFell, now)
+	if why := c.needless(now); why != noCause {
+		c.open(why, now)
+		c.watch.acquit(s.recent.median(now))
 		return
 	}
-	why := s.update(now)
-	if s.proof.renewed == now {
-		c.throughput = c.watch.served.rate()
+	if why := s.update(now); why == holdDidNotHelp {
+		c.acquit(now)
+	} else if why != noCause {
+		c.why = reason{cause: why, to: s.recent.median(now)}
 	}
-	if why == noCause {
-		return
+}
+
+// needless returns the reason to lift the limit, if there is one. It takes less if that never had any proof.
+func (c *controller) needless(now int64) cause {
+	s, calmFor := &c.steering, time.Duration(now-c.calmAt)
+	switch {
+	case c.calm < calmCalls:
+	case float64(calmFor) > calmLatencies*s.base.mean && s.queueIsEmpty():
+		return demandFell
+	case !s.proof.proven && s.proof.since == s.proof.renewed && calmFor > 2*c.longest && s.trend < 0:
+		return caughtUp
 	}
-	// The proof has lapsed, so the limit has to pass a test again.
-	found := s.proof.found
-	latency := found.median(now)
-	c.hold.reopen(c.throughput, s.base.mean, latency, now)
-	// Other instances may keep a queue, so the old base stands unless cuts have failed twice,
-	// or latency is too steady for a queue.
-	_, spread := found.moments(now)
-	if s.proof.lapsed && why == cutsDidNotHelp || spread < sameWithin*sameWithin {
-		c.watch.usuals = 0
-	}
-	s.proof.lapsed = true
-	c.enter(holding, reason{cause: why, from: s.base.median(now), to: latency}, now)
+	return noCause
 }
 
 func (c *controller) absorbs(now, inUse int64) bool {

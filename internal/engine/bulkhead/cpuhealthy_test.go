@@ -104,9 +104,9 @@ func neighbour(r *rand.Rand, _ int) trouble {
 }
 
 func turns(r *rand.Rand, name string, stop, period time.Duration) trouble {
-	times := timeBetween(r, 200*time.Millisecond, 2*time.Second) / stop
-	name = fmt.Sprintf("%s of %v in %v for %v", name, stop, period, times*period)
-	return spells(r, name, times*stop, func(s *cpuServer) {
+	times := int64(timeBetween(r, 200*time.Millisecond, 2*time.Second) / stop)
+	name = fmt.Sprintf("%s of %v in %v for %v", name, stop, period, time.Duration(times)*period)
+	return spells(r, name, time.Duration(times)*stop, func(s *cpuServer) {
 		for range times {
 			s.pause(stop)
 			time.Sleep(period - stop)

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// askAgainAfter is how often a call that has waited its time asks whether it may be shed yet.
+// askAgainAfter is how soon, at the earliest, a call that has waited its time asks again whether it may be shed.
 const askAgainAfter = 100 * time.Millisecond
 
 // rememberFor is for how many latencies calls that were held back still count as giving way.
@@ -18,8 +18,9 @@ const rememberFor = 64
 func (b *Bulkhead) dispatch(now int64) {
 	if b.auto != nil {
 		if b.queue.len >= DefaultQueue {
-			b.auto.queueIsFull(now)
+			b.auto.callersGiveUp(now)
 		}
+		b.tellOfSlowKeys(now)
 		b.auto.update(now, b.paused.Load())
 		b.report(now)
 	}
@@ -32,7 +33,7 @@ func (b *Bulkhead) dispatch(now int64) {
 			continue
 		}
 		slot, ok := b.admit(now, l.key, request{kind: kind{class: l.class}, rank: b.rank(l, now)})
-		w := l.first()
+		w := b.next(l, now)
 		if !ok && !b.admitPastLimit(w, now) {
 			break
 		}
@@ -63,9 +64,14 @@ func (b *Bulkhead) mayShed(now int64) bool {
 	return b.auto == nil || b.auto.proven(now) || b.batcher.state == Limiting
 }
 
-// mayExpire reports whether calls may be shed for having waited too long.
-func (b *Bulkhead) mayExpire(now int64) bool {
-	return b.mayShed(now) && (b.auto == nil || now >= b.auto.graceUntil)
+// next picks the call of l to admit. If callers give up and none may be shed yet, the first have no time left to
+// use a slot, so the last go first. Not so under a limit that only rejections called for: its backlog soon drains.
+func (b *Bulkhead) next(l *line, now int64) *waiter {
+	losing := l.beingShed() || now < b.keyShed[l.class]
+	if losing && !l.ranked && !b.mayShed(now) && (b.auto.phase != watching || b.auto.hang.on) {
+		return l.last()
+	}
+	return l.first()
 }
 
 // room is how many calls may wait. Calls held without proof would otherwise be running, which is no cheaper.
@@ -92,15 +98,18 @@ func (b *Bulkhead) wakeBy(now, at int64) {
 	})
 }
 
-// rank counts the kinds of call that give way to those of l: lower classes, and a key that is being shed.
+// rank counts the kinds of call that give way to those of l: lower classes, and a key that is slow or being shed.
 func (b *Bulkhead) rank(l *line, now int64) (rank int) {
 	for _, until := range b.heldBack[:l.class] {
 		if now < until {
 			rank++
 		}
 	}
-	starved := b.fair && l.key.running == 0 && !l.beingShed()
-	if starved && (now < b.keyShed[l.class] || b.queue.last().key.held() > l.key.held()+1) {
+	if !b.fair || l.key.slow {
+		return rank
+	}
+	starved := l.key.running == 0 && !l.beingShed()
+	if b.queue.slowKeys > 0 || starved && (now < b.keyShed[l.class] || b.queue.last().key.held() > l.key.held()+1) {
 		rank++
 	}
 	return rank
@@ -147,8 +156,10 @@ func (b *Bulkhead) admit(now int64, k *keyState, r request) (Slot, bool) {
 	if !b.batcher.allows() {
 		return Slot{}, false
 	}
-	r.key, r.crowded = k.name, b.queue.len > 1
-	r.heavy = 4*k.held() > b.queue.len+int(b.inUse.Load())
+	r.crowded, r.slow = b.queue.len > 1, k.slow
+	if b.queue.len > 0 && !k.slow && b.queue.last().key.slow {
+		r.beside = b.queue.last().key.running
+	}
 	slot, ok := b.auto.admit(now, b.inFlight(), r)
 	if !ok {
 		return Slot{}, false

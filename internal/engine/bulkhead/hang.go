@@ -56,9 +56,13 @@ func (h *hang) update(now, paused int64) (began bool) {
 }
 
 // nextProbe is when one more call may go, given how long the slowest recent success took.
-func (h *hang) nextProbe(slowest time.Duration) int64 {
-	gap := min(time.Duration(h.last-h.since)/2, longestProbeGap)
-	return h.last + int64(max(gap, slowest, minBurstWait))
+// One that has just arrived may go sooner, since it has all its time left.
+func (h *hang) nextProbe(slowest time.Duration, arriving bool) int64 {
+	gap := max(min(time.Duration(h.last-h.since)/2, longestProbeGap), slowest, minBurstWait)
+	if !arriving {
+		gap *= 2
+	}
+	return h.last + int64(gap)
 }
 
 // proven reports that probes have had the time to get a response, and have got none.

@@ -6,23 +6,21 @@ const (
 	// A hold that shows nothing ends after this time, or this many latencies if that is longer.
 	longestHold     = time.Second
 	latenciesInHold = 3
+	patientHold     = 3 // times as many latencies, once there are other signs of a queue
 
-	probePace = 0.5 // as a share of the dependency's throughput
+	probePace = 0.4 // as a share of the dependency's throughput
+	flatCalls = 8   // probes at one latency show that it is the base
 
-	moved = 1.25 // the factor by which a round's latency must differ from another's to have changed
-	surge = 1.5  // a factor that a slowly growing queue, or a dependency that turns slower, does not reach
+	// Calls that are not queued end within one latency, and half of them within half of it.
+	unqueuedHalf = 0.4
+
+	// Factors by which one latency differs from another.
+	slightly = 1.2
+	moved    = 1.25 // more than rounds of calls differ by chance
+	clearly  = 1.5  // more than a slowly growing queue, or a dependency that turns slower, does at once
 )
 
-// The stages of a hold.
-type stage uint8
-
-const (
-	draining stage = iota // no call is sent, until the queue should be half gone
-	probing               // rounds of calls are sent slowly, to see whether latency has fallen
-	settling              // it has, and rounds go on until it falls no further
-)
-
-// A verdict is what one half of a test has found.
+// A verdict is what a test has found.
 type verdict uint8
 
 const (
@@ -31,167 +29,185 @@ const (
 	foundNone
 )
 
-// A hold is the first half of a test for a queue: calls wait, to see whether that makes the dependency faster.
+// A hold makes calls wait, to see whether that makes the dependency faster, and how fast.
 //
-// Other instances may begin their holds later, and keep the queue long until then. To give up too soon would
-// release every call that was held, and spoil their tests too. So a hold that began in a surge is patient.
+// First no call is sent, while those in flight [drain]. Then rounds of probes go at a pace that cannot
+// build a queue, until latency has fallen as far as it will, or has been shown not to fall.
 type hold struct {
-	stage  stage
+	began  int64
 	before sample // the calls sent last before the hold, or its slowest round
-	round  round
-	best   sample // the fastest round
-	rounds int    // since the slowest
+	drain  drain
 
-	since      tally   // when the dependency was first known to be busy
-	throughput float64 // since then
-	first      float64 // the throughput as it was when the hold began
-	lately     float64 // and that of the last hundred calls or so
-	pace       float64 // as a share of the throughput
-	pacer      pacer
-	impartial  bool // the next probe is the next call to arrive, so that all priorities and keys are measured
+	probing bool
+	round   round
+	rounds  int
+	pace    float64
+	pacer   pacer
 
-	usual, peak, latency float64 // before it rose, at its highest, and as last seen
-	surged               bool    // calls come much faster than they end
-	began, deadline      int64
+	// A hasty hold rests on a short [surge], so it ends at the first sign that latency has levelled off.
+	// A patient one has seen more signs of a queue, so it waits for one that other instances keep.
+	steps            int // of the surge
+	hasty, patient   bool
+	forSlowKey       bool
+	halfway, flatTop bool // half of the calls have drained, and too soon for a queue
+
+	usual, first, peak, latency float64 // before it rose, as the hold began, at its highest, and as last seen
+	floor                       float64 // that of the quicker calls before the hold
+	fell                        bool
+	flat                        int // probes since it last fell
 }
 
 func (h *hold) begin(w *watch, why cause, inFlight, now int64) {
-	*h = hold{before: h.before, round: h.round, best: h.best[:0], pace: probePace, impartial: true, began: now}
+	*h = hold{
+		began: now, before: h.before, drain: newDrain(w, inFlight), round: h.round, pace: probePace,
+		steps: w.surge.steps, hasty: why == surging && w.surge.steps <= 2, forSlowKey: why == slowKey,
+	}
 	h.before.replace(w.recent.last(int(max(inFlight/2, minQueue))))
 	h.round.restart(2 * minRound)
-	h.since = w.served.older
-	h.latency = max(w.rises[0].latency, float64(resolution))
-	if why == latencyRose {
-		h.since = w.risingSince().served
-	}
-	h.throughput = w.served.now.rate(h.since)
-	h.first = h.throughput
-	h.peak, h.lately = h.latency, w.served.rate()
+	h.first = max(w.last.latency, float64(resolution))
+	h.latency, h.peak = h.first, h.first
 	h.usual, _ = w.usualCalls().moments(now)
-
-	drainTime := float64(inFlight) / h.throughput
-	h.allow(latenciesInHold*max(h.latency, drainTime), now)
-}
-
-// reopen begins a hold for a limit whose proof has lapsed. There is little to drain, so it only looks for the base.
-func (h *hold) reopen(throughput, usual, latency float64, now int64) {
-	*h = hold{before: h.before[:0], round: h.round, best: h.best[:0], pacer: pacer{next: now}}
-	h.throughput, h.pace = throughput, probePace
-	h.usual = usual
-	h.descend(latency, now)
 }
 
 func holdTime(latency float64) int64 { return max(int64(longestHold), int64(latenciesInHold*latency)) }
 
-// allow puts off the deadline, which is for rounds that never end.
-func (h *hold) allow(latency float64, now int64) { h.deadline = max(h.deadline, now+holdTime(latency)) }
-
-// served improves on the throughput while the queue drains, since few calls may have gone into it so far.
-func (h *hold) served(w *watch) {
-	if h.stage == draining {
-		h.throughput = max(w.served.now.rate(h.since), h.first/surge)
+func (h *hold) served(e ending, served tally, now int64) {
+	d := &h.drain
+	if d.served(e, served, h.probing) && h.hasty && !h.halfway && d.ended >= d.crowd/2 {
+		h.halfway, h.flatTop = true, float64(now-h.began) < unqueuedHalf*h.first
 	}
 }
 
-func (h *hold) gap() float64 { return min(1/(h.pace*h.throughput), h.peak/4) }
-
-func (h *hold) admits(inFlight, now int64, arriving bool) bool {
-	if h.stage == draining && h.drained(inFlight) {
-		h.stage, h.pacer.next = probing, now
+func (h *hold) admits(inFlight, now int64, rank int) bool {
+	if rank > 0 && h.probing && inFlight == 0 && h.drain.over {
+		return true
 	}
-	return now >= h.opensAt(now) || arriving && h.sending() && now >= h.pacer.next
+	if !h.probing && h.drained(inFlight) {
+		h.probing, h.pacer.next = true, now
+	}
+	// Until a probe is back, other instances' calls may be keeping the queue, and more would add to it.
+	return h.probing && now >= h.pacer.next && (!h.patient || h.drain.over || h.round.running() == 0)
 }
 
-// drained reports whether the queue should be half gone. Slow calls may stay in flight when all of it is.
+// drained reports whether the queue should be gone. Slow calls may stay in flight when it is.
 func (h *hold) drained(inFlight int64) bool {
-	n := len(h.before)
+	n, d := len(h.before), &h.drain
 	lastOnesAreBack := n >= minQueue/2 && 4*h.before.running() < n && h.before.lost() == 0
-	return lastOnesAreBack || float64(inFlight) <= h.throughput*h.latency/2
+	return lastOnesAreBack || float64(inFlight) <= max(d.crowd/8, min(d.throughput*h.usual, d.crowd/2))
 }
-
-func (h *hold) sending() bool { return h.stage != draining && !h.round.full }
 
 // opensAt is when a waiting call may be sent, or else when to look again.
 func (h *hold) opensAt(now int64) int64 {
-	switch {
-	case !h.sending():
-		return now + max(int64(h.peak/4), int64(minShedWait))
-	case h.impartial: // if no call arrives, as when all callers are waiting
-		return h.pacer.next + int64(h.gap())
+	if h.probing && now < h.pacer.next {
+		return h.pacer.next
 	}
-	return h.pacer.next
+	return now + max(int64(h.peak/4), int64(minShedWait))
 }
 
 func (h *hold) send(call timing) {
-	h.pacer.gap = h.gap()
+	h.pacer.gap = min(1/(h.pace*h.drain.throughput), h.peak)
 	h.pacer.send(call.sent, h.latency)
 	h.round.send(call, h.latency)
-	h.impartial = !h.impartial
 }
 
+// judge is given the rate at which calls are offered.
 func (h *hold) judge(demand float64, now int64) verdict {
-	h.surged = demand > surge*h.throughput
-	if h.stage == settling {
-		return h.settle(now)
+	if h.flatTop {
+		return foundNone
 	}
-	before, latency := h.before.median(now), h.round.median(now)
-	h.peak = max(h.peak, before, latency)
-	keptRising := before > surge*h.latency
-	over := h.round.over(now)
-	if len(h.round.sample) >= minRound && h.round.mostlyEnded() {
-		// This need not be sure. The second half of the test is strict, and has the last word.
-		if h.round.faster(h.before, 0.15*latency, anyKind, now) >= probable || keptRising && 2*latency < before {
-			h.descend(latency, now)
-			return undecided
-		}
+	h.peak = max(h.peak, h.before.median(now), h.round.median(now))
+	h.floor = max(h.floor, h.before.quick(now))
+	if len(h.before) == 0 {
+		h.floor = h.first
 	}
-	if !over && now < h.deadline {
-		return undecided
+	if h.backToUsual(now) || h.settledWithNoUsual(now) {
+		h.fell = true
+		return foundQueue
 	}
+	queued := h.drain.climbed(h.before, now) || h.before.lost() > 0 || h.steps > 2
+	h.patient = h.patient && h.probing || h.forSlowKey || queued && demand > moved*h.drain.throughput
+	late := now-h.began > holdTime(h.peak)
+	if h.patient || h.fell {
+		late = now-h.began > holdTime(patientHold*h.peak)
+	}
+	switch {
+	case h.round.over(now):
+		return h.afterRound(late, now)
+	case late && !h.fell:
+		return foundNone
+	case late && len(h.round.sample) > 0:
+		return foundQueue
+	}
+	return undecided
+}
+
+// backToUsual reports whether the probes are as fast as calls used to be, which it takes very few to show.
+func (h *hold) backToUsual(now int64) bool {
+	r := &h.round
+	latency, enough := r.median(now), len(r.sample) >= 2 || h.patient
+	fell := clearly*latency < h.floor || h.patient && 2*latency < h.peak
+	return enough && r.mostlyEnded() && latency < clearly*h.usual && fell
+}
+
+// settledWithNoUsual is the same after a cold start: the last probes all took as long. It drops the others.
+func (h *hold) settledWithNoUsual(now int64) bool {
+	r := &h.round
+	last := r.sample[:len(r.sample)-r.running()].last(minRound)
+	if h.usual > 0 || !h.patient || len(last) < minRound || last.running() > 0 {
+		return false
+	}
+	if !last.even(now) || 2*last.median(now) >= h.peak {
+		return false
+	}
+	r.sample = last
+	return true
+}
+
+func (h *hold) afterRound(late bool, now int64) verdict {
+	r := &h.round
+	before, latency := h.before.median(now), r.median(now)
 	h.rounds++
-	timeIsUp := h.rounds > 1 && now-h.began > holdTime(h.peak)-int64(h.peak)
+	unchanged := latency*moved > before && (latency < moved*before || h.rounds > 1)
 	switch {
-	case !over:
+	case r.lost() > 0: // the queue still outlasts the callers
+		h.began = now
+	case h.fell && latency*moved > h.latency:
+		// Far above the usual, this may be a queue that the fleet's probes keep, so a lower pace is tried.
+		again := h.flat > 0
+		h.flat += len(r.sample)
+		h.pace = probePace / 2
+		if h.usual == 0 || latency < 4*h.usual || again && h.flat >= flatCalls {
+			return foundQueue
+		}
+	case h.fell:
+		h.flat = 0
+	case h.patient && 2*latency < h.peak, latency*moved < h.floor && r.faster(h.before, 0, sameKind, now) >= probable:
+		h.fell = true
+	case late, latency < clearly*h.usual, unchanged && !h.patient:
 		return foundNone
-	case latency > moved*before, h.surged && h.round.lost() > 0: // the queue has yet to peak
-		h.before.replace(h.round.sample)
-		h.rounds = 1
-		h.allow(latency, now)
-	case timeIsUp, !h.surged && !keptRising && latency*moved > before:
-		return foundNone
+	case latency > before: // the queue has yet to peak
+		h.before.replace(r.sample)
 	}
-	h.round.restart(2 * minRound)
+	h.latency = latency
+	if h.fell {
+		r.restart(minRound)
+	} else {
+		r.restart(2 * minRound)
+	}
 	return undecided
 }
 
-// descend starts another round, after one whose latency may not be the lowest.
-func (h *hold) descend(latency float64, now int64) {
-	h.stage, h.latency, h.peak = settling, latency, max(h.peak, latency)
-	h.round.restart(minRound)
-	h.allow(max(latency, 2*minRound*h.gap()), now)
-}
-
-// settle ends the hold once latency is back where it was, or has stopped falling.
-func (h *hold) settle(now int64) verdict {
-	late := now >= h.deadline
-	if !late && !h.round.over(now) {
-		return undecided
+// base picks between the probes and the calls from before latency rose. The latter are many and surely met no
+// queue, while probes are few, and may have met that of other instances. But the dependency or the mix of
+// calls may have changed since, so the two have to be alike, unless the probes were still getting faster.
+func (h *hold) base(usual sample, now int64) sample {
+	probes := h.round.sample
+	if len(probes) == 0 || len(usual) > 0 && h.flat < flatCalls && probes.median(now) > h.usual {
+		return usual
 	}
-	latency := h.round.median(now)
-	// A later round may meet the refills of other instances. But to pick among uneven rounds would pick luck.
-	_, spread := h.best.moments(now)
-	if len(h.best) == 0 || spread > sameWithin || latency < h.best.median(now) && !late {
-		h.best.replace(h.round.sample)
+	mean, _ := usual.moments(now)
+	if probes.median(now) < 4*mean && probes.faster(usual, 0, anyKind, now) < beyondChance {
+		return usual
 	}
-	switch {
-	case late || latency < surge*h.usual:
-		return foundQueue
-	case latency*moved < h.latency || h.round.lost() > 0:
-	case h.surged && h.pace == probePace: // the probes of a fleet may be enough to keep a queue
-		h.pace /= 2
-	default:
-		return foundQueue
-	}
-	h.descend(latency, now)
-	return undecided
+	return probes
 }

@@ -93,7 +93,7 @@ func (b *Bulkhead) waitLimit(l *line, now int64) time.Duration {
 
 // expire sheds the calls of a line whose wait has been cut short, and reports whether there were any.
 func (b *Bulkhead) expire(l *line, now int64) (expired bool) {
-	for b.adaptiveWait && l.Len() > 0 && b.mayExpire(now) {
+	for b.adaptiveWait && l.Len() > 0 && b.mayShed(now) {
 		w := b.hopeless(l, now)
 		if w == nil {
 			break

@@ -11,171 +11,203 @@ const (
 	proofLatencies = 40
 	proofCalls     = 200
 
-	evenSooner = 4 // as many times sooner if latency is even, since one call then renews it
-
-	spellLatencies = 16 // the least for a spell to end it sooner
+	// If latency is even, one call renews it.
+	evenProofLasts     = proofLasts / 4
+	evenProofLatencies = 30
+	evenProofCalls     = 50
 )
 
-// A proof keeps checking that the limit helps. The dependency may have gained workers and become slower,
-// or the mix of calls may have changed. Latency then stays above the base, however low the limit is.
+const (
+	// Dips and bumps add their scores up, less an allowance for chance, as in a CUSUM chart.
+	allowance = 0.5
+	renewal   = 2.5
+
+	// The tolerance is multiplied by a leeway. A longer queue is easier to see, and a base that is too low does less harm.
+	unprovenLeeway = 1.5
+	mostLeeway     = 2
+
+	// A base is given up at this age of its proof, if latency is this far above its target.
+	lapseAge, lapseAbove = 1.2, 1.3
+	lastAge              = 2 // and at this age in any case
+)
+
+// A proof is the evidence that the limit helps. While there is none, calls wait and none is shed.
 //
-// So proof expires, unless latency is seen to come down again: as a rule in a [dip]. It ends sooner
-// if latency is far above the base, and stays there through a spell in which the limit is cut again and again.
+// A [hold] alone is not proof, since slow calls may have happened to end during it. Latency must also rise
+// again at the limit, or fall again in a [dip]. And proof expires: the dependency may have gained workers and
+// become slower, or the mix of calls may have changed. Dips and bumps renew it as long as latency follows them.
 type proof struct {
-	renewed int64
-	calls   int // sent since then
+	proven   bool
+	evidence reason
+	leeway   float64
+
+	since   int64   // when it last started afresh
+	renewed int64   // or began
+	calls   int     // sent since then
+	fell    bool    // latency has fallen once
+	sudden  bool    // the hold came with more calls than the dependency had ever served
+	peak    float64 // the latency before the hold, until the calls after it have been compared
+	low     sample  // those calls
+	lapsed  bool    // there was proof before, or another base
 
 	dip    dip
 	doubts int // dips that are to follow soon
-	// The sum of the dips' scores for being faster than the calls between them, and their number.
-	falls, dips float64
-
-	spell spell
-
-	lapsed bool   // since latency was last at the base
-	found  sample // once it has lapsed: the latency that no limit lowered
+	dips   int
+	falls  float64 // the sum of their scores for being faster than the calls between them
+	bump   bump
+	rises  float64 // the same for being slower
+	spell  spell
 }
 
-// A spell is a run of windows whose latency is above the target, and much the same.
-type spell struct {
-	since        int64
-	limit        float64 // when it began; 0 if there is no spell
-	excess       float64
-	first, later sample // before the limit had fallen far, and after
-}
-
-func (p *proof) begin(now int64) {
+// restart drops all evidence.
+func (p *proof) restart(now int64) {
+	p.proven, p.fell, p.sudden = false, false, false
+	p.since, p.leeway, p.peak = now, unprovenLeeway, 0
+	p.low.clear()
 	p.renew(now)
-	p.dip = dip{calls: p.dip.calls[:0]}
 	p.doubt()
+}
+
+func (p *proof) sawFall(from, to float64) {
+	p.fell = true
+	if !p.proven {
+		p.evidence = reason{cause: holdHelped, from: from, to: to}
+	}
+}
+
+func (p *proof) prove(limit float64, now int64) {
+	p.proven, p.lapsed = true, false
+	p.leeway, p.peak = 1, 0
+	p.evidence.calls = math.Ceil(limit)
+	p.renew(now)
 }
 
 func (p *proof) renew(now int64) { p.renewed, p.calls, p.falls, p.dips = now, 0, 0, 0 }
 
 // doubt follows a new base.
 func (p *proof) doubt() {
-	p.doubts = 2
+	p.dip.cancel()
+	p.falls, p.doubts = 0, 2
 	p.spell.end()
 }
 
-func (p *spell) end() { *p = spell{first: p.first[:0], later: p.later[:0]} }
-
-// floor is the least limit for now. A lower one would leave too few calls to judge the spell by.
-func (p *proof) floor() float64 { return p.spell.limit / 4 }
-
-// update reads a dip that is over, and plans the next.
+// update reads a dip or a bump that is over, and plans the next.
 func (p *proof) update(s *steering, now int64) {
 	d := &p.dip
-	if d.unread && now >= d.until && s.ready(d.calls, now) {
+	if d.unread && now >= d.end && s.ready(d.calls, now) {
 		d.unread = false
 		p.afterDip(s, now)
 	}
-	if now >= d.end && !d.unread {
-		period := float64(routinePeriod)
-		if p.doubts > 0 {
-			period = doubtPeriod
-			p.doubts--
+	if p.bump.over(now) {
+		p.rises = max(p.rises+s.recent.faster(p.bump.calls, 0, sameKind, now)-allowance, 0)
+		if p.rises >= renewal {
+			p.renewed, p.calls, p.rises = now, 0, 0
 		}
-		d.plan(now, s.base.mean, s.target()-s.base.mean, s.limit, period)
+		p.bump.calls.clear()
 	}
+	if now < d.end || d.unread {
+		return
+	}
+	if d.end > 0 && d.until%roundPeriod(routinePeriod*s.base.mean) == 0 && !s.base.even() {
+		p.bump = newBump(d.end, &s.base, s.target())
+	}
+	period := float64(routinePeriod)
+	if p.doubts > 0 || !p.proven || p.leeway > 1 {
+		period, p.doubts = doubtPeriod, max(p.doubts-1, 0)
+	}
+	d.plan(now, s.base.mean, s.target()-s.base.mean, period)
 }
 
-// afterDip takes what the last dips showed. Any dip can lower the base, but only one
-// that all instances made is added to it, since another may have met their queue.
 func (p *proof) afterDip(s *steering, now int64) {
-	dipped, same := p.dip.calls, sameWithin*s.base.mean
-	p.lookForBase(dipped, s, now)
+	dipped := p.dip.calls
+	p.lookForBase(dipped.sentAfter(p.dip.start), s, now)
 	if len(dipped) < minWindow {
 		return
 	}
-	p.falls += dipped.faster(s.recent, 0, sameKind, now)
+	p.falls = max(p.falls+dipped.faster(s.recent, sameWithin*s.base.mean/2, sameKind, now)-allowance, 0)
 	p.dips++
-	if p.falls/math.Sqrt(p.dips) >= probable {
-		p.renew(now)
+	if p.falls >= renewal {
+		p.renewed, p.calls = now, 0
 	}
-	thin := s.base.spread > sameWithin && len(s.base.sample) < baseSize
 	switch {
-	case s.base.beatenBy(dipped, now):
-		s.rebase(dipped, now)
+	case p.proven && p.falls >= renewal:
+		p.falls = 0
+	case !p.proven && p.falls >= beyondChance:
+		again := p.dips > 1 || p.fell
+		p.sawFall(s.recent.median(now), dipped.median(now))
+		if again && time.Duration(now-p.since) > longestHold {
+			p.prove(s.limit, now)
+		}
+	}
+	if s.learn(dipped, p.dip.joint, now) {
 		p.renew(now)
-	case (p.dip.joint || thin) && s.base.faster(dipped, same, sameKind, now) < likely:
-		s.base.addUpTo(baseSize, dipped...)
-		p.lapsed = false
 	}
 	p.dip.calls.clear()
 }
 
 // lookForBase renews the proof if latency is even, and a call was as fast as the base. One such call is enough.
 func (p *proof) lookForBase(calls sample, s *steering, now int64) {
-	if s.base.even() && calls.fastest(now) < (1+sameWithin)*s.base.quick(now) {
-		p.renew(now)
+	mean, _ := calls.moments(now)
+	if len(calls) > 0 && s.base.even() && mean < s.target() && calls.fastest(now) < (1+sameWithin)*s.base.quick(now) {
+		p.renewed, p.calls = now, 0
 	}
 }
 
-func (p *proof) expired(s *steering, now int64) bool {
-	lasts, calls := max(float64(proofLasts), proofLatencies*s.target()), proofCalls
+// age is the time since the proof was renewed, as a share of how long it lasts.
+func (p *proof) age(s *steering, now int64) float64 {
+	lasts, calls := max(float64(proofLasts), proofLatencies*s.base.mean), float64(proofCalls)
 	if s.base.even() {
-		lasts, calls = max(float64(proofLasts/evenSooner), 0.75*proofLatencies*s.base.mean), calls/evenSooner
+		lasts, calls = max(float64(evenProofLasts), evenProofLatencies*s.base.mean), evenProofCalls
 	}
-	return p.calls >= calls && float64(now-p.renewed) > lasts
+	// A limit that was cut by mistake lets few calls through, which must not make the mistake last.
+	took := float64(now - p.renewed)
+	sent := max(float64(p.calls), took*max(s.share, s.limit)/s.target())
+	return min(took/lasts, sent/calls)
 }
 
 // afterWindow takes a window and its excess. It returns the reason why the proof has lapsed, if it has.
-func (p *proof) afterWindow(s *steering, excess float64, now int64) cause {
+func (p *proof) afterWindow(s *steering, excess float64, now int64) (why cause) {
 	p.lookForBase(s.window.sample, s, now)
-	if p.expired(s, now) {
-		p.found = s.recent
-		return expired
+	age := p.age(s, now)
+	if p.proven && age > 1 {
+		p.proven, p.fell, p.sudden, p.lapsed = false, false, false, true
+		why = expired
 	}
-	p.spell.excess = p.spell.excess/2 + excess
-	if p.spell.excess <= 0 {
-		p.spell.end()
-		return noCause
+	p.leeway = min(math.Exp2(max(2*age-1, 0)), mostLeeway)
+	if !p.proven {
+		p.leeway = max(p.leeway, unprovenLeeway)
+		if !p.staysLow(s.window.sample, now) {
+			return holdDidNotHelp
+		}
+		if p.fell && p.sudden && excess > 0 && s.aboveBase(now) {
+			p.prove(s.limit, now)
+		}
 	}
-	if p.spell.cutInVain(s, now) {
-		p.found = p.spell.later
-		return cutsDidNotHelp
-	}
-	return noCause
-}
-
-// cutInVain adds a window to the spell. It reports whether latency has stayed the same while the limit fell to
-// a third. Other instances can cause that too, so it also takes a latency that they would not put up with.
-func (p *spell) cutInVain(s *steering, now int64) bool {
-	calls := s.window.sample
-	if p.differs(calls, s.base.spread, now) {
-		p.end()
-	}
-	if p.limit == 0 {
-		p.limit, p.since = s.limit, now
-	}
+	since := s.recent.sentAfter(p.renewed + int64(s.target()))
 	switch {
-	case s.limit > p.limit/1.5 && (s.limit > leastLimit || len(p.first) == 0):
-		p.first.add(calls...)
-		return false
-	case s.limit > max(p.limit/3, leastLimit):
-		return false
+	case !p.proven && (age > lapseAge && s.aboveTarget(since, now) || age > lastAge && len(since) >= sampleSize/2):
+		s.raiseBase(since, now)
+	case p.spell.cutInVain(s, excess, now):
+		s.raiseBase(p.spell.later, now)
+	default:
+		return why
 	}
-	p.later.add(calls...)
-	latency, target := p.later.median(now), s.target()
-	if len(p.later) < 2*minWindow || float64(now-p.since) < spellLatencies*latency {
-		return false
-	}
-	helped := latency*1.2 < p.first.median(now)
-	farAbove := latency > 2*target || min(p.first.fastest(now), p.later.fastest(now)) > target
-	if helped || !farAbove {
-		p.end()
-		return false
-	}
-	return true
+	return cutsDidNotHelp
 }
 
-// differs reports whether the calls' latency is unlike that of the spell, by more than chance explains.
-func (p *spell) differs(calls sample, spread float64, now int64) bool {
-	if len(p.first) == 0 {
+// staysLow checks a hold's few probes against the first calls after it.
+func (p *proof) staysLow(calls sample, now int64) bool {
+	if len(p.low) < 2*minWindow {
+		p.low.add(calls...)
+	}
+	if p.peak == 0 || len(p.low) < minWindow {
+		return true
+	}
+	low := p.low.median(now)
+	if !p.fell && low*moved > p.peak {
 		return false
 	}
-	_, own := p.first.moments(now)
-	chance := 3 * math.Sqrt(max(own, spread)/float64(min(len(calls), len(p.first))))
-	return math.Abs(math.Log(calls.median(now)/p.first.median(now))) > evenTolerance+chance
+	p.sawFall(p.peak, low)
+	p.peak = 0
+	return true
 }

@@ -29,10 +29,16 @@ type waiter struct {
 	err  error
 }
 
+// askAgainIn doubles the wait each time, since very many calls may be held.
+func (w *waiter) askAgainIn(now int64) time.Duration {
+	return max(askAgainAfter, time.Duration(now-w.since))
+}
+
 // A keyState exists only while its key has calls running or waiting, so there are never more of them than calls.
 type keyState struct {
 	name             string
 	running, waiting int
+	slow             bool // see [holdTimes]
 	lines            [classes]line
 }
 
@@ -40,6 +46,7 @@ type keyState struct {
 // the key with the fewest calls running, which is max-min fair.
 type queue struct {
 	len      int
+	slowKeys int
 	turns    uint64
 	arrivals uint64
 	orders   [classes][2]order
@@ -89,6 +96,7 @@ func (q *queue) forget(k *keyState) {
 		return
 	}
 	delete(q.keys, k.name)
+	q.setSlow(k, false)
 	k.name = ""
 	for class := range k.lines {
 		k.lines[class].reset()
@@ -96,6 +104,16 @@ func (q *queue) forget(k *keyState) {
 	if len(q.spare) < spareKeys {
 		q.spare = append(q.spare, k)
 	}
+}
+
+func (q *queue) setSlow(k *keyState, slow bool) {
+	switch {
+	case slow && !k.slow:
+		q.slowKeys++
+	case !slow && k.slow:
+		q.slowKeys--
+	}
+	k.slow = slow
 }
 
 // drained notes that the key's calls do not have to wait.
@@ -184,6 +202,14 @@ func (q *queue) displaces(l *line) bool {
 	return last.class < l.class || last.class == l.class && last.key.held() > l.key.held()+1
 }
 
+// load decides whose turn it is. A slow key goes after one with as many calls running.
+func (k *keyState) load() int {
+	if k.slow {
+		return k.running + 1
+	}
+	return k.running
+}
+
 func (k *keyState) held() int { return k.running + k.waiting }
 
 // The two orders of a class's lines.
@@ -205,7 +231,7 @@ func (o *order) Less(i, j int) bool {
 	if o.kind == toShed {
 		return a.key.held() > b.key.held()
 	}
-	return a.key.running < b.key.running || a.key.running == b.key.running && a.turn < b.turn
+	return a.key.load() < b.key.load() || a.key.load() == b.key.load() && a.turn < b.turn
 }
 
 func (o *order) Swap(i, j int) {

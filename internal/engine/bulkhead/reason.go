@@ -23,6 +23,8 @@ const (
 
 	// For a test.
 	latencyRose
+	surging
+	slowKey
 	timingOut
 	expired
 	cutsDidNotHelp
@@ -53,14 +55,16 @@ func (r reason) String() string {
 	from, to := latencies(r.from, r.to)
 	switch r.cause {
 	case noCause:
-	case latencyRose:
+	case latencyRose, surging:
 		return fmt.Sprintf("latency rose from %s to %s as the calls in flight grew to %.0f", from, to, r.calls)
+	case slowKey:
+		return fmt.Sprintf("latency rose from %s to %s beside a key whose calls are slow", from, to)
 	case timingOut:
 		return fmt.Sprintf("calls are timing out, with %.0f in flight", r.calls)
 	case expired:
 		return fmt.Sprintf("the limit has not been seen to help lately, with latency at %s", to)
 	case cutsDidNotHelp:
-		return fmt.Sprintf("latency has gone from %s to %s, and a lower limit does not bring it down", from, to)
+		return fmt.Sprintf("a lower limit does not bring latency down from %s", to)
 	case rejecting:
 		return fmt.Sprintf("the dependency rejects %.0f%% of calls as too busy", 100*r.from)
 	case silent:

@@ -21,11 +21,9 @@ const (
 )
 
 // A kind says which calls can be compared. A limit changes whose calls get in, and payments may be
-// slower than health checks, or one tenant's calls than another's. That must not look like a queue.
+// slower than health checks. That must not look like a queue.
 type kind struct {
 	class int
-	heavy bool // its key had a large share of the calls
-	key   string
 }
 
 // anyClass is the class of a call whose priority was not asked for.
@@ -34,10 +32,7 @@ const anyClass = classes
 func anyKind(_, _ kind) bool { return true }
 
 func sameKind(k, o kind) bool {
-	if k.class == anyClass || o.class == anyClass {
-		return true
-	}
-	return k.class == o.class && (!k.heavy && !o.heavy || k.key == o.key)
+	return k.class == o.class || k.class == anyClass || o.class == anyClass
 }
 
 // A timing is one call in a sample.
@@ -136,6 +131,13 @@ func (s sample) mostlyEnded() bool { return 2*s.running() < len(s) }
 
 func (s sample) last(n int) sample { return s[max(len(s)-n, 0):] }
 
+func (s sample) sentAfter(at int64) sample {
+	for len(s) > 0 && s[0].sent <= at {
+		s = s[1:]
+	}
+	return s
+}
+
 func (s sample) lastSent() int64 { return s[len(s)-1].sent }
 
 func (s sample) fastest(now int64) float64 {
@@ -210,14 +212,14 @@ func (s sample) faster(o sample, margin float64, alike func(a, b kind) bool, now
 }
 
 // excess is by how much s's calls take longer than like calls of base plus the allowed wait, on average.
-// Each difference counts only up to a bound, so that a few slow calls do not decide the result.
-func (s sample) excess(base sample, allowed float64, now int64) (excess, compared float64) {
+// Each difference counts only up to clip times that, so that a few slow calls do not decide the result.
+func (s sample) excess(base sample, allowed, clip float64, now int64) (excess, compared float64) {
 	var sum, pairs float64
 	for i := range s {
 		x, before := s[i].atLeast(now), pairs
 		for j := range base {
 			if sameKind(s[i].kind, base[j].kind) {
-				sum += min(max(x-base[j].atLeast(now)-allowed, -2*allowed), 2*allowed)
+				sum += min(max(x-base[j].atLeast(now)-allowed, -2*allowed), clip*allowed)
 				pairs++
 			}
 		}
@@ -234,4 +236,37 @@ func (s sample) metNoQueue(base sample, now int64) bool {
 	mean, _ := s.moments(now)
 	fast := s.quick(now)
 	return fast < mean/2.5 && fast-base.quick(now) < mean/10
+}
+
+// even reports whether the calls all took as long.
+func (s sample) even(now int64) bool {
+	_, spread := s.moments(now)
+	return spread < sameWithin*sameWithin
+}
+
+// mixed reports whether a call ended later than one sent after it, by more than the margin.
+// Neither a first-come queue nor a pause does that to calls that are alike.
+func (s sample) mixed(margin float64, now int64) bool {
+	latest := 0.0
+	for i := range s {
+		end := float64(s[i].sent-s[0].sent) + s[i].atLeast(now)
+		if s[i].exact() && end+margin < latest {
+			return true
+		}
+		if !s[i].lost {
+			latest = max(latest, end)
+		}
+	}
+	return false
+}
+
+// quickest returns the calls that took as long as the fastest.
+func (s sample) quickest(now int64) (calls sample) {
+	limit := (1 + sameWithin) * s.fastest(now)
+	for _, t := range s {
+		if t.exact() && t.latency < limit {
+			calls = append(calls, t)
+		}
+	}
+	return calls
 }

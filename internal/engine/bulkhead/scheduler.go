@@ -119,7 +119,7 @@ func (b *Bulkhead) explainLatency(now int64, lag time.Duration) {
 func (c *controller) excuse(now int64, latency time.Duration) {
 	if c.phase == watching {
 		if latency > c.latency() {
-			c.watch.restart(0)
+			c.watch.restart()
 		}
 	} else if !c.proven(now) && float64(latency) > c.hold.peak {
 		c.open(demandFell, now)

@@ -216,7 +216,7 @@ func (s *sim) timeOut(c *call, wait time.Duration) {
 	s.after(int64(wait), func() {
 		s.giveUp(c, ErrFull)
 		if c.waiter != nil {
-			s.timeOut(c, askAgainAfter)
+			s.timeOut(c, c.waiter.askAgainIn(s.now+c.in.offset))
 		}
 	})
 }
@@ -232,8 +232,16 @@ func (s *sim) giveUp(c *call, err error) {
 func (s *sim) wake(in *instance) {
 	for _, l := range in.lines {
 		calls := in.waiting[l]
-		for ; len(calls) > 0 && calls[0].waiter.place == nil; calls = calls[1:] {
-			c, w := calls[0], calls[0].waiter
+		for len(calls) > 0 {
+			c := calls[0]
+			if c.waiter.place == nil {
+				calls = calls[1:]
+			} else if c = calls[len(calls)-1]; c.waiter.place == nil {
+				calls = calls[:len(calls)-1]
+			} else {
+				break
+			}
+			w := c.waiter
 			if c.waiter, c.refused = nil, w.err != nil; !c.refused {
 				s.begin(c, w.slot)
 			} else {

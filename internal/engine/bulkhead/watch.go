@@ -10,42 +10,55 @@ const (
 	minQueue  = 10 // calls in flight; fewer are not worth a test
 	fewCalls  = 3  // end in the order sent by chance
 
-	orderlyRises = 3 // in a row raise suspicion, if calls end in the order sent
-	anyRises     = 5 // and so many if they do not
-	longestRise  = 3 // in levels; more is a jump
+	anyRises    = 5 // in a row raise suspicion, even if calls end in any order
+	longestRise = 3 // in levels; more is a jump
 
 	settledAfter = 8 // latencies without a rise
+
+	// Latency this many times the ordinary calls for a trial, and beside a slow key for a hold.
+	raisedFactor, besideFactor = 1.6, 8
+
+	pileUp = 0.1 // more calls in flight for each one served; fewer is too slow a climb for a hold
 )
 
-// A watch looks for signs of a queue while there is no limit.
+// A watch looks for signs of a queue while there is no limit. A queue keeps growing, while a change
+// of mix levels off, and a first-come queue ends its calls in the order sent.
 //
-// Latency rises for many reasons, but most make it jump and level off. A queue keeps growing. So a watch
-// counts rises in a row, from one level to the next. The levels are the same for all instances, which all
-// see the same queue, so they become suspicious together. They have to: no single one can drain it.
+// Strong signs lead to a [hold]: a [surge], calls that time out in order, or latency that keeps rising as calls
+// pile up. Latency that is merely raised leads to a [trial].
 type watch struct {
 	sent, newest uint32 // numbers of calls: the last one, and the last of those that have ended
-	served       meter
+	surge        surge
+	recent       sample // the calls sent last, while it is wary
+
+	served          meter
+	lately, earlier tally   // at the last two readings
+	rate            float64 // of successes since the earlier
+	borne           float64 // the same over the last second or more
+	borneSince      tally
 
 	batch    [batchSize]float64
 	batched  int
+	inOrder  int     // of the batch, the calls that ended in the order sent
 	lost     float64 // of the last batchSize calls or so, those that got no response
-	readAt   int64
-	inFlight int64 // at the last reading
+	reading  float64 // the last one
+	inFlight int64   // at that time
 
-	level    int
-	above    float64        // the least latency of the next level
-	rises    [anyRises]rise // the last one first
-	inARow   int
-	orderly  int  // how many of those came while calls ended in the order sent
-	settled  bool // the last rise was long ago
-	suspects bool // it looked like a queue, and a test is due once enough calls are in flight
+	level   int
+	rises   [anyRises]rise // the last one first
+	inARow  int
+	settled bool // the last rise was long ago
+	climbs  bool // latency keeps rising, but slowly
 
-	usual  [baseSize]float64 // a ring of latencies from before any rise
-	usuals int
-	recent sample // the calls sent last, while it is wary
+	ordinary          float64 // the latency that is no sign of a queue
+	disturbed, raised bool    // latency is somewhat above that, and well above
+	besideSlowKey     bool
 
-	borne      float64 // the throughput over the last second or more
-	borneSince tally
+	usual    [baseSize]rise // a ring of latencies from before any rise
+	usuals   int
+	firstEnd int64
+
+	since, last rise // of the suspicion
 }
 
 // A rise is a reading on a higher level than the one before.
@@ -58,127 +71,132 @@ type rise struct {
 // levelOf puts a latency on a scale with two levels to each doubling.
 func levelOf(latency float64) int { return int(2 * math.Log2(latency)) }
 
-func (w *watch) setLevel(level int) { w.level, w.above = level, math.Exp2(float64(level+1)/2) }
-
 // restart forgets the rises so far.
-func (w *watch) restart(level int) {
-	w.setLevel(level)
-	w.inARow, w.orderly, w.suspects = 0, 0, false
-}
+func (w *watch) restart() { w.level, w.inARow, w.surge, w.raised = 0, 0, surge{}, false }
 
 // acquit follows a test that found no queue. If latency rises twice more, there is another.
 func (w *watch) acquit(latency float64) {
-	w.setLevel(levelOf(latency))
-	w.inARow, w.orderly = min(w.inARow, anyRises-3), min(w.orderly, orderlyRises-2)
+	w.level, w.ordinary, w.surge, w.raised = levelOf(latency), latency, surge{}, false
+	w.climbs = false
+	w.inARow = min(w.inARow, anyRises-3)
 }
 
 // wary reports whether a queue may be forming, so that a test would want the calls that are sent now.
-func (w *watch) wary() bool { return (w.inARow > 1 || !w.settled) && w.inFlight >= fewCalls }
+func (w *watch) wary() bool {
+	return w.surge.steps > 0 || w.raised || (w.inARow > 1 || !w.settled) && w.inFlight >= fewCalls
+}
 
 // end takes the end of a call, and returns the reason to suspect a queue, if that gives one.
 func (w *watch) end(e ending, inFlight, paused, now int64) cause {
-	if int32(e.id-w.newest) > 0 { //nolint:gosec // the numbers wrap round
+	front := int32(e.id-w.newest) > 0 //nolint:gosec // the numbers wrap round
+	if front {
 		w.newest = e.id
 	}
 	// In a first-come queue, most of the calls in flight were sent after any that has ended.
-	behind := int64(w.sent-w.newest) - paused
+	behind := min(int64(w.sent-w.newest)-paused, inFlight)
 	orderly := behind >= fewCalls && 2*behind >= inFlight
+	queued := orderly && inFlight >= minQueue
+	this := rise{at: now, served: w.served.now, latency: e.latency, inFlight: float64(inFlight)}
 
+	if w.usuals == 0 {
+		w.firstEnd = now
+	}
+	if !w.disturbed && !e.lost {
+		w.usual[w.usuals%baseSize] = this
+		w.usuals++
+	}
 	w.lost -= w.lost / batchSize
 	if e.lost {
 		w.lost++
 	}
-	if w.lost >= fewCalls && orderly && inFlight >= minQueue {
+	if w.lost >= fewCalls && queued {
 		w.lost = 0
+		w.since, w.last = rise{served: w.served.older}, this
 		return timingOut
+	}
+	if w.besideSlowKey && front && queued && w.ordinary > 0 && e.latency > besideFactor*w.ordinary {
+		w.since, w.last = rise{at: now - int64(e.latency), served: w.served.older, latency: w.ordinary}, this
+		return slowKey
+	}
+	if front && !e.lost && w.surge.take(this, float64(behind), float64(inFlight-behind)) {
+		w.since, w.last = w.surge.first, this
+		return surging
 	}
 
 	w.batch[w.batched] = e.latency
 	w.batched++
-	// One instance of many gets few responses, and a queue will not wait for it to fill a batch.
-	slow := e.latency >= w.above && float64(now-w.readAt) >= e.latency/5
-	strictly := orderly && 8*behind >= 7*inFlight
-	if early := slow && strictly; !early && w.batched < batchSize {
-		return w.suspicion(inFlight, now)
+	if orderly {
+		w.inOrder++
 	}
-	if w.rose(w.read(e.latency, inFlight, now), orderly, now) {
-		w.suspects = w.risesInOrder() || strictly && w.surges() || w.risesInAnyOrder()
+	if w.batched < batchSize {
+		return noCause
 	}
-	return w.suspicion(inFlight, now)
-}
-
-// suspicion gives the last rise a moment to count, since the calls in flight vary by chance.
-func (w *watch) suspicion(inFlight, now int64) cause {
-	if last := w.rises[0]; w.suspects && inFlight >= minQueue && float64(now-last.at) < 2*last.latency {
-		w.suspects = false
+	this.latency = w.read(inFlight, now)
+	if w.rose(this) && w.risesInAnyOrder() {
+		middle := w.rises[2]
+		if this.inFlight-middle.inFlight < pileUp*(this.served.calls-middle.served.calls) {
+			w.climbs = true
+			return noCause
+		}
+		w.since, w.last = middle, this
 		return latencyRose
 	}
 	return noCause
 }
 
+// overdue looks for a surge as a call is sent, since responses come ever more rarely in one.
+func (w *watch) overdue(inFlight, now int64) bool {
+	behind := min(int64(w.sent-w.newest), inFlight)
+	if w.lost >= 0.5 || !w.surge.overdue(now, float64(behind), float64(inFlight-behind)) {
+		return false
+	}
+	w.since, w.last = w.surge.first, rise{latency: float64(now - w.surge.front)}
+	return true
+}
+
 // read returns the latency that the batch shows, and starts the next batch.
-func (w *watch) read(last float64, inFlight, now int64) float64 {
-	batch := w.batch[:w.batched]
+func (w *watch) read(inFlight, now int64) float64 {
+	batch := w.batch[:]
 	slices.Sort(batch)
-	latency, whole := batch[(len(batch)-1)/2], len(batch) == batchSize
-	if !whole && latency < w.above { // its first calls may be from before the rise
-		latency = min(last, 2*latency)
-	}
+	latency, orderly := batch[(batchSize-1)/2], 4*w.inOrder >= 3*batchSize
 	w.settled = float64(now-w.rises[0].at) > settledAfter*latency
-	if w.settled && latency < w.above || whole && inFlight < minQueue/2 {
-		for _, x := range batch {
-			w.usual[w.usuals%baseSize] = x
-			w.usuals++
-		}
+	calm := w.settled && levelOf(latency) <= w.level || inFlight < minQueue/2
+	switch {
+	case w.ordinary == 0:
+		w.ordinary = latency
+	case latency < w.ordinary || calm && !orderly:
+		w.ordinary += (latency - w.ordinary) / 8
 	}
+	w.climbs = w.climbs && latency > w.ordinary
+	w.raised = w.climbs || orderly && latency > raisedFactor*w.ordinary && inFlight >= minQueue
+	w.disturbed = !calm || orderly && latency >= moved*w.ordinary
 	if now-w.borneSince.at > int64(longestHold) && w.served.now.calls-w.borneSince.calls >= 2*batchSize {
 		w.borne, w.borneSince = w.served.now.rate(w.borneSince), w.served.now
 	}
-	w.batched, w.inFlight, w.readAt = 0, inFlight, now
+	w.rate = w.served.now.rate(w.earlier)
+	w.earlier, w.lately = w.lately, w.served.now
+	w.batched, w.inOrder, w.inFlight, w.reading = 0, 0, inFlight, latency
 	return latency
 }
 
 // rose takes a reading, and reports whether it is a rise.
-func (w *watch) rose(latency float64, orderly bool, now int64) bool {
-	if !orderly {
-		w.orderly = 0
-	}
-	switch level := levelOf(latency); {
+func (w *watch) rose(r rise) bool {
+	switch level := levelOf(r.latency); {
 	case level < w.level-1:
-		w.restart(level + 1)
+		w.level, w.inARow = level+1, 0
 		return false
 	case level <= w.level:
 		return false
 	case level > w.level+longestRise:
-		w.restart(level)
+		w.level, w.inARow = level, 0
 	default:
-		w.setLevel(level)
+		w.level = level
 	}
 	copy(w.rises[1:], w.rises[:])
-	w.rises[0] = rise{at: now, served: w.served.now, latency: latency, inFlight: float64(w.inFlight)}
+	w.rises[0] = r
 	w.settled = false
 	w.inARow++
-	if orderly {
-		w.orderly++
-	}
 	return true
-}
-
-// risesInOrder is the sign of a first-come queue. It need not grow, since callers may wait for each response.
-func (w *watch) risesInOrder() bool {
-	if w.orderly < orderlyRises {
-		return false
-	}
-	first, last := w.rises[min(w.orderly, anyRises)-1], w.rises[0]
-	return last.latency >= 2*first.latency && last.inFlight >= 0.9*first.inFlight
-}
-
-// surges is an earlier sign of one: between two rises, calls piled up faster than they ended.
-func (w *watch) surges() bool {
-	first, last := w.rises[1], w.rises[0]
-	ended := last.served.calls - first.served.calls
-	lasted := ended >= minQueue/2 && float64(last.at-first.at) > first.latency/2
-	return w.orderly >= 2 && lasted && last.inFlight-first.inFlight >= 1.5*ended
 }
 
 // risesInAnyOrder is the sign of calls that share a CPU: ever more of them, and no more responses for it.
@@ -188,13 +206,18 @@ func (w *watch) risesInAnyOrder() bool {
 	return w.inARow >= anyRises && grew && last.served.rate(middle.served) < 1.3*middle.served.rate(first.served)
 }
 
-// risingSince returns a rise from when the dependency was already at its capacity, if it has a queue.
-func (w *watch) risingSince() rise { return w.rises[min(max(w.inARow, 2), orderlyRises)-1] }
-
 // usualCalls returns calls from before latency began to rise.
 func (w *watch) usualCalls() (calls sample) {
-	for _, latency := range w.usual[:min(w.usuals, baseSize)] {
-		calls = append(calls, timing{kind: kind{class: anyClass}, latency: latency})
+	var last int64
+	for _, r := range w.usual[:min(w.usuals, baseSize)] {
+		if w.since.at == 0 || r.at < w.since.at-int64(3*w.since.latency) {
+			last = max(last, r.at)
+			calls = append(calls, timing{kind: kind{class: anyClass}, latency: r.latency})
+		}
+	}
+	// Just after a start, only the quicker calls have had the time to end.
+	if len(calls) < minWindow || float64(last-w.firstEnd) < 2*calls.quantile(0.99, 0) {
+		return nil
 	}
 	return calls
 }
