@@ -138,6 +138,7 @@ func (b *Bulkhead) Configure(cfg Config) {
 			b.learnt = newController(now)
 		}
 		b.auto = b.learnt
+		b.auto.steering.keepsShare = cfg.Visits
 	}
 	b.reports.to = cfg.OnChange
 	b.maxQueue, b.maxWait = DefaultQueue, forever

@@ -25,6 +25,10 @@ type steering struct {
 	headroom float64 // above the limit, for calls that go ahead of others
 	share    float64 // the first limit
 
+	// Behind a waiting room, the limit is not cut below the first. Visitors take their steps in waves, so
+	// latency rises with no queue when a costly step is due, and the room holds a real overload back.
+	keepsShare bool
+
 	// Beside a slow key, a change of the limit takes as long to show as one of that key's calls.
 	lag float64
 
@@ -106,6 +110,15 @@ func (s *steering) learn(dipped sample, joint bool, now int64) (shown bool) {
 // dipLimit is the limit in a [dip], given that outside it.
 func (s *steering) dipLimit(limit float64) float64 {
 	return limit * dipDepth * s.base.mean / s.target()
+}
+
+// floor is how far the limit may be cut.
+func (s *steering) floor() float64 {
+	least := max(s.proof.spell.floor(), leastLimit)
+	if s.keepsShare {
+		return max(least, s.share)
+	}
+	return least
 }
 
 // ceiling is the limit for calls that go ahead of others.
@@ -254,7 +267,7 @@ func (s *steering) steerLimit(excess, compared float64, now int64) {
 	case excess > 0 && s.window.aheadPassed && s.base.even() && s.window.fastest(now) < (1+sameWithin)*s.base.mean:
 		// The queue came and went with the calls that passed the limit, so a cut would only leave workers idle.
 	case excess > 0:
-		s.limit = max(min(s.limit, s.window.inFlight)/(1+weight*excess), s.proof.spell.floor(), leastLimit)
+		s.limit = max(min(s.limit, s.window.inFlight)/(1+weight*excess), s.floor())
 	case s.window.blocked:
 		s.limit *= 1 - weight*excess
 	}

@@ -29,6 +29,8 @@ type Sale struct {
 	Load float64
 	// Surge is how long that lasts; 2m.
 	Surge time.Duration
+	// Lost is how many of the workers stop halfway through it. Completed takes no account of that.
+	Lost int
 	// Cold leaves out the ordinary traffic.
 	Cold bool
 	// Patience is how long a visitor waits to be admitted, on average; 20s.
@@ -109,6 +111,12 @@ func (s Sale) Run() (Result, error) {
 	end := start.Add(s.Surge)
 	var all []*visitor
 	var visits sync.WaitGroup
+	for range s.Lost {
+		visits.Go(func() {
+			time.Sleep(time.Until(end) - s.Surge/2)
+			site.busy <- struct{}{}
+		})
+	}
 	for now := time.Now(); now.Before(end); now = time.Now() {
 		v := &visitor{random: rand.New(rand.NewPCG(s.Seed, random.Uint64())), arrived: now}
 		v.reloads = random.Float64() < s.Reloaders

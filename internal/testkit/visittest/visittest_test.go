@@ -38,13 +38,23 @@ func TestVisitsFinishAtTenTimesTheCapacity(t *testing.T) {
 	}
 }
 
-func TestVisitsWithLongPausesFinish(t *testing.T) {
-	s := Sale{
-		Seed: 2, Workers: 4, FixedMax: true, Uneven: true,
-		Pause: 20 * time.Second, Surge: 6 * time.Minute, Patience: 4 * time.Second,
-	}
-	if r := play(t, s); r.Finished < 0.99 {
-		t.Errorf("%+v", r)
+func TestVisitsThatBeganFinishThoughTheLoadChanges(t *testing.T) {
+	const latency = 300 * time.Millisecond
+	for name, s := range map[string]Sale{
+		"long pauses": {
+			Seed: 2, Workers: 4, FixedMax: true, Uneven: true, Pause: 20 * time.Second, Surge: 6 * time.Minute,
+		},
+		"costly later steps":    {Seed: 1, Instances: 3, Workers: 15, Latency: latency, Uneven: true},
+		"half the workers stop": {Instances: 3, Workers: 16, Latency: latency, Lost: 8},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s.Patience = 4 * time.Second
+			s.Surge = cmp.Or(s.Surge, 70*time.Second)
+			r := play(t, s)
+			if r.Finished < 0.99 {
+				t.Errorf("%+v", r)
+			}
+		})
 	}
 }
 
