@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
-	"log"
 	"sync/atomic"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
+	"github.com/failsafe-go/failsafe-go/bulkhead"
 	"github.com/failsafe-go/failsafe-go/hedgepolicy"
 	"golang.org/x/sync/singleflight"
 	"golang.org/x/time/rate"
@@ -84,14 +84,18 @@ func take(reject bool) []contender {
 	ctx := context.Background()
 	ours, _ := limiters(r)
 	gcra := newThrottled(int(r.N), r.Per, int(r.N-1)) // it admits one more than its burst
-	ours.Allow("ann")
-	gcra("ann")
+	keys := make([]string, 997)
+	for id := range keys {
+		keys[id] = user(id)
+		ours.Allow(keys[id])
+		gcra(keys[id])
+	}
 	return []contender{
-		{"fusebox", func(int) bool {
-			d, _ := ours.Take(ctx, "ann", 1)
+		{"fusebox", func(i int) bool {
+			d, _ := ours.Take(ctx, keys[i%len(keys)], 1)
 			return d.Allowed != reject
 		}},
-		{"throttled", func(int) bool { return gcra("ann") != reject }},
+		{"throttled", func(i int) bool { return gcra(keys[i%len(keys)]) != reject }},
 	}
 }
 
@@ -120,37 +124,37 @@ func acquire(reject bool) []contender {
 	}
 }
 
-// fill takes all of a guard's slots, for good.
+// fill takes the only slot of a guard's bulkhead, for good.
 func fill(g fusebox.Guard) {
-	for range 100_000 {
-		if _, err := g.Acquire(context.Background()); err != nil {
-			return
-		}
-	}
-	log.Fatalf("the guard %s never became full", g.Name())
+	_, err := g.Acquire(context.Background())
+	check(err)
 }
 
-// adaptive has no queues, so that a call which finds no slot is rejected at once.
-func adaptive(reject bool) []contender {
-	box := newBox("guards: {auto: {bulkhead: {max: auto, queue: 0}}, fixed: {bulkhead: {max: 100}}}")
+// adaptive only admits, since max: auto has no limit until it meets real overload. The command overload gives it that.
+func adaptive() []contender {
+	box := newBox("guards: {auto: {bulkhead: {max: auto}}, fixed: {bulkhead: {max: 100}}}")
 	theirs := adaptivelimiter.NewBuilder[int]().WithLimits(10, 200, 20).Build()
-	if reject {
-		fill(box.Guard("auto"))
-		fill(box.Guard("fixed"))
-		for ok := true; ok; {
-			_, ok = theirs.TryAcquirePermit()
-		}
-	}
 	return []contender{
-		{"fusebox", through(box.Guard("auto"), reject)},
-		{"fusebox, a fixed max", through(box.Guard("fixed"), reject)},
+		{"fusebox", through(box.Guard("auto"), false)},
+		{"fusebox, a fixed max", through(box.Guard("fixed"), false)},
 		{"failsafe-go adaptive", func(int) bool {
 			permit, ok := theirs.TryAcquirePermit()
 			if ok {
 				permit.Record()
 			}
-			return ok != reject
+			return ok
 		}},
+	}
+}
+
+func bulkheadFull() []contender {
+	ours, slots := newBox("guards: {g: {bulkhead: {max: 1}}}").Guard("g"), bulkhead.New[any](1)
+	fill(ours)
+	slots.TryAcquirePermit()
+	theirs := failsafe.With(slots)
+	return []contender{
+		{"fusebox", through(ours, true)},
+		{"failsafe-go", func(int) bool { return theirs.Run(func() error { return nil }) != nil }},
 	}
 }
 

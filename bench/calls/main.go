@@ -8,13 +8,11 @@ import (
 	"flag"
 	"fmt"
 	"log"
-	"os"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
-	"text/tabwriter"
 	"time"
 )
 
@@ -33,12 +31,17 @@ type work struct {
 	prepare func() []contender
 }
 
+// afterWork frees what the work under way holds, which would otherwise be ballast for the next.
+var afterWork []func() error
+
 func main() {
 	rounds := flag.Int("rounds", 15, "runs of each contender, taken in turn")
 	span := flag.Duration("for", 150*time.Millisecond, "the length of each run")
-	only := flag.String("only", "", "run only the work whose name has this `text`")
+	only := flag.String("only", "", "run only the works whose names match this `pattern`")
 	brief := flag.Bool("brief", false, "make one short run of each, to see that it works")
 	flag.Parse()
+	wanted, err := regexp.Compile(*only)
+	check(err)
 	if *brief {
 		*rounds = 1
 		*span = 10 * time.Millisecond
@@ -47,19 +50,23 @@ func main() {
 	if *only == "" && !*brief || *only == "memory" {
 		fmt.Printf("memory after 10,000,000 distinct keys at the default cap: %.0f MB\n\n", floodedHeap(10_000_000)/1e6)
 	}
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, "work\tlibrary\tallocs\t1 core\tratio\t2 cores\tratio")
+	fmt.Printf("%-36s %-28s %6s %10s %7s %10s %7s\n",
+		"work", "library", "allocs", "1 core", "ratio", "2 cores", "ratio")
 	for _, w := range works() {
-		if !strings.Contains(w.name, *only) {
+		if !wanted.MatchString(w.name) {
 			continue
 		}
 		contenders := w.prepare()
 		one, two := medians(contenders, 1, *rounds, *span), medians(contenders, 2, *rounds, *span)
 		for i, c := range contenders {
-			fmt.Fprintf(out, "%s\t%s\t%.0f\t%.0f ns\t%.2f×\t%.0f ns\t%.2f×\n", w.name, c.name, allocs(c.call), one[i], one[i]/one[0], two[i], two[i]/two[0])
+			fmt.Printf("%-36s %-28s %6.0f %7.0f ns %6.2f× %7.0f ns %6.2f×\n",
+				w.name, c.name, allocs(c.call), one[i], one[i]/one[0], two[i], two[i]/two[0])
 		}
+		for _, release := range afterWork {
+			check(release())
+		}
+		afterWork = nil
 	}
-	check(out.Flush())
 }
 
 // medians returns each contender's time per call, with one calling goroutine on each core.

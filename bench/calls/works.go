@@ -55,6 +55,8 @@ func works() []work {
 		{"State, closed", func() []contender { return breakerState(false) }},
 		{"State, open", func() []contender { return breakerState(true) }},
 		{"breaker, failing, in an incident", breakerFailing},
+		{"max: auto", adaptive},
+		{"bulkhead, full", bulkheadFull},
 		{"Switch", switchOn},
 		{"Pool", poolOfThree},
 		{"Hedged", hedged},
@@ -78,7 +80,6 @@ func works() []work {
 	}
 	both("Take", take)
 	both("Acquire and Check", acquire)
-	both("max: auto", adaptive)
 	both("middleware by ip", func(reject bool) []contender { return middleware(stacks.ByAddress(), reject) })
 	both("middleware with a timeout", func(reject bool) []contender { return middleware(stacks.WithTimeout(), reject) })
 	both("transport", transport)
@@ -95,6 +96,7 @@ func newBox(yaml string) *fusebox.Box {
 	check(err)
 	box, err := fusebox.New(r, quiet())
 	check(err)
+	afterWork = append(afterWork, box.Close)
 	return box
 }
 
@@ -142,6 +144,7 @@ func allowByKey(random bool, key func(id int) string, settings string) []contend
 	gcra := newThrottled(perDay, 24*time.Hour, perDay)
 	seth, err := memorystore.New(&memorystore.Config{Tokens: perDay, Interval: 24 * time.Hour})
 	check(err)
+	afterWork = append(afterWork, func() error { return seth.Close(ctx) })
 	window := ulule.New(ululememory.NewStore(), ulule.Rate{Limit: perDay, Period: 24 * time.Hour})
 	return []contender{
 		{"fusebox", func(i int) bool { return ours.Allow(keys[i%turns]) }},
