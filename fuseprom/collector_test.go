@@ -249,7 +249,7 @@ func TestScrapingChangesNoTransition(t *testing.T) {
 }
 
 func TestTheManualAndTheAlertRulesMatchTheCollector(t *testing.T) {
-	data, err := os.ReadFile("../docs/metrics.md")
+	data, err := os.ReadFile("../docs/reference/metrics.md")
 	must(t, err)
 	alerts, err := os.ReadFile("../deploy/prometheus/alerts.yml")
 	must(t, err)

@@ -22,7 +22,7 @@ func storyRules(l fusebox.Limit) fusebox.Rules {
 	return rules
 }
 
-// A bill is what one key has used of one limit, and how far docs/redis.md lets its count be from that.
+// A bill is what one key has used of one limit, and how far docs/reference/redis.md lets its count be from that.
 type bill struct {
 	limit, key       string
 	used             int64

@@ -112,7 +112,7 @@ func TestAServerThatQuotesThePasswordDoesNotGetItShown(t *testing.T) {
 
 func TestTheDocumentedACLIsEnough(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/redis.md")
+	page, err := os.ReadFile("../docs/reference/redis.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -17,10 +17,10 @@ import (
 	"github.com/fusebox/fusebox/redisstore"
 )
 
-// startWithACL starts a server that has the user of docs/redis.md, also after a restart.
+// startWithACL starts a server that has the user of docs/reference/redis.md, also after a restart.
 func startWithACL(t *testing.T) *redistest.Server {
 	t.Helper()
-	page, err := os.ReadFile("../docs/redis.md")
+	page, err := os.ReadFile("../docs/reference/redis.md")
 	must(t, err)
 	user := regexp.MustCompile("ACL SETUSER([^`]*)").FindSubmatch(page)[1]
 	return redistest.Start(t, "user "+strings.Join(strings.Fields(string(user)), " "))

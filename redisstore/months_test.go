@@ -22,7 +22,7 @@ var monthSeeds = flag.Uint64("month-seeds", 1, "how many seeds the test of month
 
 const monthQuota, fleetSize = 150, 3
 
-// An account is what one customer was served, and how far docs/redis.md lets the records fall short of that.
+// An account is what one customer was served, and how far docs/reference/redis.md lets the records fall short of that.
 type account struct {
 	served int64
 	// mayLose is the calls whose count or usage no running instance can vouch for any more.

@@ -3,7 +3,7 @@
 //
 // A limit with scope "fleet" is decided by a script on Redis's clock. While
 // Redis is unavailable each limit follows its OnStoreError, and the store reconnects
-// by itself. See docs/redis.md for URLs, permissions and what an outage costs.
+// by itself. See docs/reference/redis.md for URLs, permissions and what an outage costs.
 package redisstore
 
 import (

@@ -77,18 +77,18 @@ func TestStoredKeyOverridesDrillsAndUndosAreStillRead(t *testing.T) {
 // Users have set up this user. A command that it lacks would break them.
 func TestTheDocumentedACLIsTheReleasedOne(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/redis.md")
+	page, err := os.ReadFile("../docs/reference/redis.md")
 	must(t, err)
 	released, err := os.ReadFile("testdata/v1-acl.txt")
 	must(t, err)
 	if !strings.Contains(string(page), "```\n"+string(released)+"```") {
-		t.Errorf("docs/redis.md lacks the released line:\n%s", released)
+		t.Errorf("docs/reference/redis.md lacks the released line:\n%s", released)
 	}
 }
 
 func TestTheDocumentedKeyNameIsTheStoredOne(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../docs/redis.md")
+	page, err := os.ReadFile("../docs/reference/storage.md")
 	must(t, err)
 	if _, err := exec.LookPath("sha256sum"); err != nil {
 		t.Skip(err)

@@ -1,6 +1,6 @@
 // Package rules reads and watches a Fusebox rules file.
 //
-// The file is YAML, and docs/rules.md lists its keys. Its proxy section is for
+// The file is YAML, and docs/reference/rules.md lists its keys. Its proxy section is for
 // the fusebox binary and is skipped here, so one file can serve both.
 package rules
 

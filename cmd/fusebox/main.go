@@ -47,8 +47,7 @@ func run() int {
 			return err
 		},
 	}
-	root.AddCommand(demoCommand(), initCommand(), serveCommand(), checkCommand(), importCommand(), replayCommand(), tokenCommand())
-	root.AddCommand(operatorCommands()...)
+	root.AddCommand(commands()...)
 
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
@@ -62,6 +61,11 @@ func run() int {
 		return 2
 	}
 	return 1
+}
+
+func commands() []*cobra.Command {
+	all := []*cobra.Command{demoCommand(), initCommand(), serveCommand(), checkCommand(), importCommand(), replayCommand(), tokenCommand()}
+	return append(all, operatorCommands()...)
 }
 
 // flagsFromEnv fills the flags that were not given from their FUSEBOX_ variables.

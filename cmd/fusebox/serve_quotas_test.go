@@ -15,10 +15,10 @@ import (
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
-// The rules and the commands are those of docs/quotas.md, with smaller quotas and this test's addresses.
+// The rules and the commands are those of docs/reference/limits.md, with smaller quotas and this test's addresses.
 func TestThreeProxiesSellThreePlansAndSupportWorksFromAny(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/quotas.md")
+	page, err := os.ReadFile("../../docs/reference/limits.md")
 	webtest.Must(t, err)
 	rules := strings.NewReplacer(
 		"1000/month", "4/month", "100000/month", "10/month", "10.0.0.0/8", "127.0.0.1", "proxy:\n", "proxy:\n  listen: 127.0.0.1:0\n",

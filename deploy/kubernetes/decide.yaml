@@ -1,5 +1,5 @@
 # Fusebox as a decision service: nginx, Traefik, Caddy or Envoy asks it about each request, and its pods share limits through Redis.
-# Put in your image and your gateway's namespace, and create the Secret first. See docs/deploying.md.
+# Put in your image and your gateway's namespace, and create the Secret first. See docs/reference/deploying.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,5 +1,5 @@
 # Fusebox as a sidecar proxy: the Service sends requests to Fusebox, which passes them to the app in its pod.
-# Put in your two images and your app's port, and create the Secret first. See docs/deploying.md.
+# Put in your two images and your app's port, and create the Secret first. See docs/reference/deploying.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,4 @@
-# Scrapes `fusebox serve` or `fusebox demo --stay` on this machine. See docs/metrics.md.
+# Scrapes `fusebox serve` or `fusebox demo --stay` on this machine. See docs/reference/metrics.md.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -29,9 +29,9 @@ func recipe(t *testing.T, url string) config.File {
 	t.Setenv("OPENAI_API_KEY", "first")
 	t.Setenv("BACKUP_API_KEY", "backup")
 	t.Setenv("ANTHROPIC_API_KEY", "first")
-	page, err := os.ReadFile("../../docs/quotas.md")
+	page, err := os.ReadFile("../../docs/reference/limits.md")
 	webtest.Must(t, err)
-	text := regexp.MustCompile("(?s)## Limit LLM tokens.*?```yaml\n(.*?)```").FindSubmatch(page)[1]
+	text := regexp.MustCompile("(?s)## Several LLM providers.*?```yaml\n(.*?)```").FindSubmatch(page)[1]
 	file, err := config.Parse("fusebox.yaml", regexp.MustCompile(`https://api\.\w+\.com`).ReplaceAll(text, []byte(url)))
 	webtest.Must(t, err)
 	return file

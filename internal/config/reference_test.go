@@ -19,7 +19,7 @@ import (
 )
 
 // These tests hold the two written references, the manual and the schema, to the code.
-const manualPath, schemaPath = "../../docs/rules.md", "../../docs/rules.schema.json"
+const manualPath, schemaPath = "../../docs/reference/rules.md", "../../docs/rules.schema.json"
 
 // A mapping is one struct of the format.
 type mapping struct {
@@ -48,6 +48,8 @@ func mappings() []mapping {
 			func(r fusebox.Rules) any { return *r.Guards["a"].Hedge }},
 		{reflect.TypeFor[fusebox.Breaker](), "breaker", "`guards.NAME.breaker`", "guards: {a: {breaker: {slow_after: 7s, %s}}}",
 			func(r fusebox.Rules) any { return *r.Guards["a"].Breaker }},
+		{reflect.TypeFor[fusebox.WaitingRoom](), "waitingRoom", "`guards.NAME.waiting_room`", "guards: {a: {bulkhead: {max: 7}, waiting_room: {%s}}}",
+			func(r fusebox.Rules) any { return *r.Guards["a"].WaitingRoom }},
 		{reflect.TypeFor[fusebox.Plan](), "switch", "`switches.NAME`", "switches: {a: {off_when: {cpu_above: 0.7}, %s}}",
 			func(r fusebox.Rules) any { return r.Switches["a"] }},
 		{typ: reflect.TypeFor[fusebox.Span](), def: "span", mapping: "`switches.NAME.off_during`", least: "switches: {a: {off_during: {from: 1:00, until: 2:00, %s}}}"},
@@ -112,6 +114,40 @@ func TestManualHasEveryKeyAndItsDefault(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestManualHasEveryKeyOfTheServers(t *testing.T) {
+	row, code := regexp.MustCompile("(?m)^\\| `(\\w+)` \\|.*"), regexp.MustCompile("`(\\w+)`")
+	for _, table := range []struct {
+		page, title string
+		typ         reflect.Type
+		inline      map[string]reflect.Type // mappings that have no table, and are described in their key's row
+	}{
+		{"proxy.md", "proxy", reflect.TypeFor[section.Proxy](), map[string]reflect.Type{
+			"tls": reflect.TypeFor[section.ServerTLS](), "cors": reflect.TypeFor[section.CORS]()}},
+		{"proxy.md", "upstreams.NAME", reflect.TypeFor[section.Upstream](), map[string]reflect.Type{
+			"tls": reflect.TypeFor[section.ClientTLS]()}},
+		{"proxy.md", "routes[]", reflect.TypeFor[section.Route](), nil},
+		{"proxy.md", "fallback[]", reflect.TypeFor[section.Fallback](), nil},
+		{"http.md", "jwt", reflect.TypeFor[section.JWT](), nil},
+		{"gateways.md", "decide", reflect.TypeFor[section.Decide](), map[string]reflect.Type{
+			"routes": reflect.TypeFor[section.DecideRoute](), "envoy": reflect.TypeFor[section.EnvoyRule]()}},
+	} {
+		_, text, _ := strings.Cut(content(t, "../../docs/reference/"+table.page), "| `"+table.title+"` key |")
+		text, _, _ = strings.Cut(text, "\n\n")
+		var keys []string
+		for _, m := range row.FindAllStringSubmatch(text, -1) {
+			keys = append(keys, m[1])
+			if typ, ok := table.inline[m[1]]; ok {
+				var inner []string
+				for _, word := range code.FindAllStringSubmatch(m[0], -1)[1:] {
+					inner = append(inner, word[1])
+				}
+				mapping{typ: typ}.wantKeys(t, slices.Sorted(slices.Values(inner)))
+			}
+		}
+		mapping{typ: table.typ}.wantKeys(t, slices.Sorted(slices.Values(keys)))
 	}
 }
 

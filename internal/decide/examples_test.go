@@ -91,7 +91,7 @@ func (s *site) command(words ...string) *exec.Cmd {
 // start runs a gateway by the command that the manual gives, and waits until it reaches the app.
 func (s *site) start(command string) {
 	t := s.t
-	if !strings.Contains(readFile(t, "../../docs/gateways.md"), "`"+command+"`") {
+	if !strings.Contains(readFile(t, "../../docs/reference/gateways.md"), "`"+command+"`") {
 		t.Errorf("the manual lacks the command %q", command)
 	}
 	var log bytes.Buffer
@@ -230,7 +230,7 @@ func TestTheWorkerExamplesOpenABreaker(t *testing.T) {
 func TestTheManualsCurlCommandsWork(t *testing.T) {
 	testtool.Need(t, "curl")
 	s := newSite(newFixture(t, exampleRules(t), nil))
-	for _, block := range regexp.MustCompile("(?s)\n```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "../../docs/gateways.md"), -1) {
+	for _, block := range regexp.MustCompile("(?s)\n```sh\n(.*?)```").FindAllStringSubmatch(readFile(t, "../../docs/reference/gateways.md"), -1) {
 		if out, err := s.command("sh", "-c", s.ports.Replace(block[1])).Output(); err != nil || !bytes.HasPrefix(out, []byte("HTTP/1.1 200")) {
 			t.Errorf("%s: %v\n%s", block[1], err, out)
 		}

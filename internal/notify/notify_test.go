@@ -277,7 +277,7 @@ func idle(*fusebox.Box) {}
 // onRedis starts three instances in real time. The ends of trouble take 15 s, and so are tested in fake time.
 func onRedis(t *testing.T) (*redistest.Server, []*fusebox.Box, expectation) {
 	t.Helper()
-	user := regexp.MustCompile("ACL SETUSER([^`]*)").FindSubmatch(must(os.ReadFile("../../docs/redis.md")))[1]
+	user := regexp.MustCompile("ACL SETUSER([^`]*)").FindSubmatch(must(os.ReadFile("../../docs/reference/redis.md")))[1]
 	redis := redistest.Start(t, "user "+strings.Join(strings.Fields(string(user)), " "))
 	c := new(chat)
 	server := httptest.NewServer(c)

@@ -79,7 +79,7 @@ func buildImage(dir string) error {
 // manualRules returns the rules file that the manual starts with.
 func manualRules(t *testing.T) string {
 	t.Helper()
-	return regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(read(t, root+"/docs/deploying.md"))[1]
+	return regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(read(t, root+"/docs/reference/deploying.md"))[1]
 }
 
 func TestTheImageServesAndKeepsOverridesInItsVolume(t *testing.T) {
