@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -48,6 +49,7 @@ func UnaryClientInterceptor(guard fusebox.Guard, options *ClientOptions) grpc.Un
 type client struct {
 	ClientOptions
 	guardSelector
+	declared sync.Map // whether a method is idempotent, by its name. It has only those that a .proto file declares
 }
 
 func newClient(guard fusebox.Guard, options *ClientOptions) *client {
@@ -55,7 +57,10 @@ func newClient(guard fusebox.Guard, options *ClientOptions) *client {
 	if o.Classify == nil {
 		o.Classify = Classify
 	}
-	return &client{o, guardSelector{fixed: guard, pick: o.Guard, label: o.Label, cost: o.Cost}}
+	return &client{
+		ClientOptions: o,
+		guardSelector: guardSelector{fixed: guard, pick: o.Guard, label: o.Label, cost: o.Cost},
+	}
 }
 
 // guard returns the guard for a call over conn.
@@ -77,6 +82,9 @@ func (c *client) idempotent(ctx context.Context, call Call) bool {
 	if c.Idempotent != nil && c.Idempotent(ctx, call) {
 		return true
 	}
+	if idempotent, ok := c.declared.Load(call.Method); ok {
+		return idempotent == true
+	}
 	name := strings.ReplaceAll(strings.TrimPrefix(call.Method, "/"), "/", ".")
 	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(name))
 	method, ok := found.(protoreflect.MethodDescriptor)
@@ -84,7 +92,9 @@ func (c *client) idempotent(ctx context.Context, call Call) bool {
 		return false
 	}
 	options, _ := method.Options().(*descriptorpb.MethodOptions)
-	return options.GetIdempotencyLevel() != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
+	idempotent := options.GetIdempotencyLevel() != descriptorpb.MethodOptions_IDEMPOTENCY_UNKNOWN
+	c.declared.Store(call.Method, idempotent)
+	return idempotent
 }
 
 // A result is how one attempt ended.

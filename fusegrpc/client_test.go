@@ -79,6 +79,11 @@ func TestAProtoFileCanDeclareAMethodIdempotent(t *testing.T) {
 	r.wantHandled(t, 1)
 	wantCode(t, r.conn.Invoke(t.Context(), "/test.Shop/Look", &message{}, &message{}), codes.Unavailable)
 	r.wantHandled(t, 1+3)
+	// The second call of each finds what the first one looked up.
+	r.want(t, codes.Unavailable)
+	r.wantHandled(t, 1+3+1)
+	wantCode(t, r.conn.Invoke(t.Context(), "/test.Shop/Look", &message{}, &message{}), codes.Unavailable)
+	r.wantHandled(t, 1+3+1+3)
 }
 
 func TestAPaymentThatTimesOutIsSentOnce(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"github.com/failsafe-go/failsafe-go/ratelimiter"
 	"github.com/go-chi/chi/v5"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/fusebox/fusebox"
 	"github.com/fusebox/fusebox/bench/internal/stacks"
@@ -134,7 +135,8 @@ func classify() []contender {
 	}
 }
 
-const method = "/shop.Stock/Count"
+// method is one that a .proto file declares, as an application's are.
+const method = grpc_testing.TestService_UnaryCall_FullMethodName
 
 func grpcClient(reject bool) []contender {
 	ctx := context.Background()
