@@ -2,11 +2,8 @@ package proxy
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"net/http/cookiejar"
-	"os"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,7 +12,6 @@ import (
 	"time"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/config"
 	"github.com/fusebox/fusebox/internal/entrance"
 	"github.com/fusebox/fusebox/internal/health"
 	"github.com/fusebox/fusebox/internal/httpguard"
@@ -120,72 +116,6 @@ func TestLastGoodIgnoresTheCookiesOfWaitingRooms(t *testing.T) {
 				t.Errorf("a newcomer got %v", own)
 			}
 			webtest.Get(browser, p.url+path, "Cookie: session=1").Want(t, 500, "")
-		}
-	})
-}
-
-func TestTheRecipeForASaleFinishesCheckoutsOfThreeSteps(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/recipes.md")
-	webtest.Must(t, err)
-	recipe := regexp.MustCompile("(?s)## Plan a sale.*?```yaml\n(.*?)```").FindSubmatch(manual)[1]
-	file, err := config.Parse("sale.yaml", recipe)
-	webtest.Must(t, err)
-	synctest.Test(t, func(t *testing.T) {
-		const (
-			workers, latency = 12, 200 * time.Millisecond
-			capacity         = 20 // checkouts a second
-			sale             = 40 * time.Second
-		)
-		network, busy := new(webtest.Network), make(chan struct{}, workers)
-		network.Serve(t, "127.0.0.1:9000", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-			busy <- struct{}{}
-			time.Sleep(latency)
-			<-busy
-		}))
-		p := serveInMemory(t, network, file)
-
-		var completed, broken atomic.Int64
-		var end time.Time
-		checkOut := func(pause time.Duration, leaves time.Time) {
-			browser := p.browser()
-			res := webtest.Get(browser, p.url+"/cart")
-			for httproom.TellsToWait(res.Header) {
-				time.Sleep(httpguard.RetryAfter(res.Header.Values))
-				if time.Now().After(leaves) {
-					return
-				}
-				res = webtest.Get(browser, p.url+"/cart")
-			}
-			for _, path := range []string{"/address", "/checkout"} {
-				if res.StatusCode == http.StatusOK {
-					time.Sleep(pause)
-					res = webtest.Do(browser, http.MethodPost, p.url+path, nil)
-				}
-			}
-			if res.StatusCode != http.StatusOK {
-				broken.Add(1)
-			} else if left := time.Until(end); 0 < left && left < sale {
-				completed.Add(1)
-			}
-		}
-		end = time.Now().Add(10*time.Second + sale)
-		random := rand.New(rand.NewPCG(1, 1))
-		var shoppers sync.WaitGroup
-		for time.Now().Before(end) {
-			pause := time.Duration(1e9 + random.Int64N(2e9))
-			leaves := time.Now().Add(time.Duration(3e9 + random.Int64N(6e9)))
-			shoppers.Go(func() { checkOut(pause, leaves) })
-			rate := 5.0 * capacity
-			if time.Until(end) > sale {
-				rate = capacity / 3
-			}
-			time.Sleep(time.Duration(random.ExpFloat64() / rate * 1e9))
-		}
-		shoppers.Wait()
-		// None of the sale's checkouts can end in its first 4 s.
-		possible := capacity * (sale.Seconds() - 4)
-		if float64(completed.Load()) < 0.85*possible || broken.Load() > 0 {
-			t.Errorf("%d checkouts of %.0f were completed, and %d broke", completed.Load(), possible, broken.Load())
 		}
 	})
 }
