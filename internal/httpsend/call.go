@@ -250,6 +250,10 @@ func (c *Call) attempts(
 		return permit, got
 	}, func(permit fusebox.Permit, got reply) drive.Verdict {
 		last = got
+		if errors.Is(got.err, fusebox.ErrRejected) {
+			// An inner guard rejected it. Without a status, charge_on would keep the charge of a request that never ran.
+			permit.SetStatus(httpguard.CauseOf(got.err).Status())
+		}
 		movesOn := permits.alternative && got.err == nil && httpguard.RateLimited(got.res)
 		return c.judge(permit, &last, rules.sources, permits.sources, made < rules.attempts && !movesOn)
 	})
