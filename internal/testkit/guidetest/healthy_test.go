@@ -16,12 +16,14 @@ import (
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
+const badQuery = "id=3000000000"
+
 // healthyApp has room for any load. It fails only for two broken URLs, and for one client's bad input.
 func healthyApp(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	time.Sleep(time.Duration(len(r.URL.Path)) * time.Millisecond)
 	switch path := r.URL.Path; {
-	case strings.HasSuffix(path, "/pdf"), path == "/export", r.URL.RawQuery == "id=3000000000":
+	case strings.HasSuffix(path, "/pdf"), path == "/export", r.URL.RawQuery == badQuery:
 		w.WriteHeader(http.StatusInternalServerError)
 	case strings.HasPrefix(path, "/status/"):
 		status, _ := strconv.Atoi(strings.TrimPrefix(path, "/status/"))
@@ -93,7 +95,7 @@ func failingVisits() map[string]func(*rand.Rand) visit {
 	return map[string]func(*rand.Rand) visit{
 		"all is well": websiteVisit,
 		"bad input": func(draw *rand.Rand) visit {
-			return visit{method: "GET", path: fmt.Sprint("/orders/", draw.IntN(1000), "?id=3000000000"), status: 500}
+			return visit{method: "GET", path: fmt.Sprint("/orders/", draw.IntN(1000), "?", badQuery), status: 500}
 		},
 		"broken URLs": func(draw *rand.Rand) visit {
 			paths := []string{"/export", fmt.Sprint("/orders/", draw.IntN(1000), "/pdf")}
@@ -157,20 +159,23 @@ func (s *site) visit(v visit) webtest.Result {
 }
 
 // wantHealthy makes 500 visits. Each must get the app's own response, unless the app fails it.
-func (s *site) wantHealthy(adapt users, failing func(*rand.Rand) visit) {
+func (s *site) wantHealthy(r recipe, failing func(*rand.Rand) visit) {
 	var visits sync.WaitGroup
+	var badInput bool
 	defer visits.Wait()
 	for i := range 500 {
 		v := websiteVisit(s.draw)
 		if i > 50 && s.draw.Float64() < 0.6 {
 			v = failing(s.draw)
 		}
-		if adapt != nil {
-			adapt(s, &v)
+		if r.users != nil {
+			r.users(s, &v)
 		}
+		badInput = badInput || strings.HasSuffix(v.path, badQuery)
+		excused := httpguard.Failed(v.status) || r.clientBlind && badInput && strings.HasPrefix(v.path, "/orders/")
 		time.Sleep(time.Duration(s.draw.ExpFloat64() * float64(cmp.Or(v.pause, 60*time.Millisecond))))
 		visits.Go(func() {
-			if got := outcome(s.visit(v)); got != strconv.Itoa(v.status) && !httpguard.Failed(v.status) {
+			if got := outcome(s.visit(v)); got != strconv.Itoa(v.status) && !excused {
 				s.t.Errorf("request %d, %s %s from client %d: %s", i, v.method, v.path, v.client, got)
 			}
 		})

@@ -10,12 +10,12 @@ import (
 	"github.com/fusebox/fusebox/internal/testkit/webtest"
 )
 
-// spend makes calls one after another, slowly enough for a limit by the second.
-func spend(calls int, call func() webtest.Result) tally {
+// spend makes calls one after another.
+func spend(calls int, pause time.Duration, call func() webtest.Result) tally {
 	got := tally{}
 	for range calls {
 		got[outcome(call())]++
-		time.Sleep(25 * time.Millisecond)
+		time.Sleep(pause)
 	}
 	return got
 }
@@ -46,11 +46,12 @@ func (s *site) wantUsage(limit string, want ...int64) {
 // wantPlans takes the headers of a customer on the free plan, and of one who pays.
 func (s *site) wantPlans(free, paying string) {
 	s.t.Helper()
+	const pause = 20 * time.Millisecond // keeps to the limit by the second
 	as := func(header string) func() webtest.Result {
 		return func() webtest.Result { return s.get(1, "/", header) }
 	}
-	s.wantExactly("the free plan", spend(1010, as(free)), tally{"200": 1000, "429 limited": 10})
-	s.wantExactly("the paid plan", spend(1010, as(paying)), tally{"200": 1010})
+	s.wantExactly("the free plan", spend(1010, pause, as(free)), tally{"200": 1000, "429 limited": 10})
+	s.wantExactly("the paid plan", spend(1010, pause, as(paying)), tally{"200": 1010})
 	s.get(1, "/").Want(s.t, 429, "")
 	s.get(1, "/healthz").Want(s.t, 200, "")
 	s.wantUsage("monthly", 1010, 1000)
@@ -85,7 +86,7 @@ func tokenBudget(s *site) {
 	s.post(1, chatPath, `{"stream": true}`, acmeBearer).Want(s.t, 200, "[DONE]")
 	s.wantUsage("tokens", 1500)
 	// The last call is admitted while the estimate of 4,000 is left, at 996,000.
-	got := spend(700, func() webtest.Result { return s.post(1, chatPath, "{}", acmeBearer) })
+	got := spend(700, 0, func() webtest.Result { return s.post(1, chatPath, "{}", acmeBearer) })
 	s.wantExactly("a million tokens", got, tally{"200": 664, "429 limited": 36})
 	s.wantUsage("tokens", 665*1500)
 }

@@ -21,6 +21,11 @@ type recipe struct {
 	users users
 	// faults each run against a site of their own, in fake time.
 	faults faults
+	// bills gives those sites a state folder, which usage needs.
+	bills bool
+	// clientBlind is set where a breaker cannot tell clients apart, as in a Go transport.
+	// One client's bad input then shuts its path for all: see "What to watch for" in go.md.
+	clientBlind bool
 	// withRedis runs in real time, since Redis does.
 	withRedis func(t *testing.T, rules string)
 }
@@ -45,12 +50,14 @@ func recipes() map[string]recipe {
 		"dependencies.md: Stay within a partner's rate limit": {users: fewCallers, faults: faults{
 			"burst": burstForAPartner, "Retry-After": partnerSaysWait,
 		}},
-		"go.md: Protect a Go service": {faults: faults{
+		"go.md: Protect a Go service": {clientBlind: true, faults: faults{
 			"greedy client": greedyClient, "outage": outage, "hang": hang, "blip": blip,
 		}},
-		"plans.md: Sell plans":                 {users: keyHolders, faults: faults{"quota": quotaByKey, "outage": errorsAreFree}},
-		"plans.md: Take the plan from a token": {users: tokenHolders, faults: faults{"quota": quotaByToken}},
-		"llm-tokens.md: Limit LLM tokens": {users: chatUsers, faults: faults{
+		"plans.md: Sell plans": {users: keyHolders, bills: true, faults: faults{
+			"quota": quotaByKey, "outage": errorsAreFree,
+		}},
+		"plans.md: Take the plan from a token": {users: tokenHolders, bills: true, faults: faults{"quota": quotaByToken}},
+		"llm-tokens.md: Limit LLM tokens": {users: chatUsers, bills: true, faults: faults{
 			"budget": tokenBudget, "made-up keys": madeUpKeys,
 		}},
 		"sale.md: Plan a sale":            {faults: faults{"crowd": crowdOfShoppers, "schedule": plannedPeak}},
@@ -141,7 +148,7 @@ func TestEveryRecipeRejectsNothingThatTheAppWouldServe(t *testing.T) {
 	for name, rules := range printedRules(t) {
 		for kind, failing := range failingVisits() {
 			t.Run(name+"/"+kind, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { newSite(t, rules).wantHealthy(recipes()[name].users, failing) })
+				synctest.Test(t, func(t *testing.T) { newSite(t, rules, false).wantHealthy(recipes()[name], failing) })
 			})
 		}
 	}
@@ -152,7 +159,7 @@ func TestEveryRecipeWithstandsItsFaults(t *testing.T) {
 		r := recipes()[name]
 		for kind, fault := range r.faults {
 			t.Run(name+"/"+kind, func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { fault(newSite(t, rules)) })
+				synctest.Test(t, func(t *testing.T) { fault(newSite(t, rules, r.bills)) })
 			})
 		}
 		if r.withRedis != nil {

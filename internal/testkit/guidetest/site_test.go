@@ -1,6 +1,7 @@
 package guidetest
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"log/slog"
@@ -8,8 +9,6 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -49,11 +48,13 @@ type site struct {
 	reached atomic.Int64 // requests that got to the app
 }
 
-// newSite starts a site in fake time, whose app is healthy, with a state folder as serve has.
-// It is five minutes before the peak that sale.md plans.
-func newSite(t *testing.T, rules string) *site {
+// newSite starts a site in fake time, five minutes before the peak that sale.md plans. Its app is healthy.
+func newSite(t *testing.T, rules string, withFolder bool) *site {
 	t.Helper()
 	time.Sleep(time.Until(time.Date(2030, 11, 10, 15, 45, 0, 0, time.UTC)))
+	if !withFolder {
+		return newSiteOn(t, rules, nil)
+	}
 	store, err := diskstore.Open(t.TempDir())
 	webtest.Must(t, err)
 	return newSiteOn(t, rules, store)
@@ -104,7 +105,7 @@ func (s *site) startProxy(cfg section.Proxy) {
 func (s *site) startGateway(cfg section.Decide) {
 	decisions, err := decide.New(s.box, cfg, slog.New(slog.DiscardHandler), nil)
 	webtest.Must(s.t, err)
-	forward := s.forwarder(s.network.Client(s.t, "127.0.0.1").Transport)
+	forward := forwarder(s.network.Client(s.t, "127.0.0.1").Transport)
 	s.network.Serve(s.t, proxyAddress, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		client, _, _ := strings.Cut(r.RemoteAddr, ":")
 		ask, answer := httptest.NewRequestWithContext(r.Context(), "GET", "http://127.0.0.1/auth", nil), httptest.NewRecorder()
@@ -120,6 +121,7 @@ func (s *site) startGateway(cfg section.Decide) {
 		}
 		maps.Copy(w.Header(), answer.Header())
 		w.WriteHeader(answer.Code)
+		answer.Body.WriteTo(w)
 	}))
 }
 
@@ -127,17 +129,24 @@ func (s *site) startGateway(cfg section.Decide) {
 func (s *site) startGoService() {
 	base := s.network.Client(s.t, "127.0.0.1").Transport
 	transport := fusehttp.Transport(s.box.Guard("inventory"), &fusehttp.TransportOptions{Base: base})
-	s.network.Serve(s.t, proxyAddress, fusehttp.Middleware(s.box.Guard("api"), nil)(s.forwarder(transport)))
+	s.network.Serve(s.t, proxyAddress, fusehttp.Middleware(s.box.Guard("api"), nil)(forwarder(transport)))
 }
 
-func (s *site) forwarder(transport http.RoundTripper) http.Handler {
-	return &httputil.ReverseProxy{
-		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: appAddress}) },
-		Transport: transport,
-		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			httpguard.ProblemOf(err).Write(w, r)
-		},
-	}
+// forwarder passes requests on to the app. httputil's would stop fake time, since it writes under a mutex.
+func forwarder(transport http.RoundTripper) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		req, _ := http.NewRequestWithContext(r.Context(), r.Method, "http://"+appAddress+r.RequestURI, bytes.NewReader(body))
+		res, err := transport.RoundTrip(req)
+		if err != nil {
+			fusehttp.Refuse(w, r, err)
+			return
+		}
+		defer res.Body.Close()
+		maps.Copy(w.Header(), res.Header)
+		w.WriteHeader(res.StatusCode)
+		io.Copy(w, res.Body)
+	})
 }
 
 // become changes how the app behaves.
