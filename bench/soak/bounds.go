@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// A bound is the most that docs/redis.md lets a counter admit. With a period, that is permits in any span
+// A bound is the most that docs/reference/redis.md lets a counter admit. With a period, that is permits in any span
 // shorter than that. Otherwise it is permits, the bucket's rate, and its burst for each outage that the span touches.
 type bound struct {
 	permits int
@@ -44,6 +44,8 @@ func (f *faults) boundOf(c counter) bound {
 		return shared(sharedKeyBucket())
 	case "instance":
 		return bound{permits: instanceRate, period: time.Second}
+	case "disk":
+		return bound{permits: diskPlan, period: wholeRun}
 	case "logins":
 		return bound{permits: loginTries, period: time.Hour}
 	}
@@ -107,10 +109,10 @@ func (l *load) checkBounds(f *faults) (string, error) {
 		b := f.boundOf(c)
 		room, at := b.room(admitted)
 		if room < 0 {
-			errs = append(errs, fmt.Errorf("%s %s admitted %.1f too many, from %s to %s into the run", c.limit, c.key, -room, at.from, at.until))
+			errs = append(errs, fmt.Errorf("%v admitted %.1f too many, from %s to %s into the run", c, -room, at.from, at.until))
 		}
 		if offered := float64(b.bucket.rate) * f.length.Seconds(); float64(len(admitted)) < offered/2 {
-			errs = append(errs, fmt.Errorf("%s %s admitted only %d, where its rate gives %.0f", c.limit, c.key, len(admitted), offered))
+			errs = append(errs, fmt.Errorf("%v admitted only %d, where its rate gives %.0f", c, len(admitted), offered))
 		}
 		if before, ok := closest[c.limit]; !ok || room < before {
 			closest[c.limit] = room

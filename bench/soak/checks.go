@@ -48,7 +48,7 @@ func (p *proxy) usage() (u usage, err error) {
 }
 
 func (f *fleet) measureBaseline(ctx context.Context) (map[*proxy]usage, error) {
-	f.shop.closeConnections()
+	f.closeConnections()
 	pause(ctx, time.Second)
 	baseline := map[*proxy]usage{}
 	return baseline, eventuallyEach(ctx, f.proxies, func(p *proxy) (err error) {
@@ -58,7 +58,7 @@ func (f *fleet) measureBaseline(ctx context.Context) (map[*proxy]usage, error) {
 }
 
 func (f *fleet) checkBaseline(ctx context.Context, baseline map[*proxy]usage) (detail string, err error) {
-	f.shop.closeConnections()
+	f.closeConnections()
 	err = eventuallyEach(ctx, f.proxies, func(p *proxy) error {
 		status, err := p.status()
 		if err != nil {
@@ -98,17 +98,9 @@ func (f *fleet) checkAlive() (string, error) {
 	return "one was killed", nil
 }
 
-// checkOverrides starts the killed proxy again, since it must learn them too.
 func (f *fleet) checkOverrides(ctx context.Context, acknowledged []string) (string, error) {
 	if len(acknowledged) == 0 {
 		return "", errors.New("none was acknowledged")
-	}
-	for _, p := range f.proxies {
-		if p.killed.Swap(false) {
-			if err := p.start(); err != nil {
-				return "", err
-			}
-		}
 	}
 	return fmt.Sprint(len(acknowledged), " on each proxy"), eventuallyEach(ctx, f.proxies, func(p *proxy) error {
 		status, err := p.status()

@@ -36,7 +36,7 @@ type faults struct {
 
 // run injects faults until ctx ends, and repairs all but the killed proxy.
 func (f *faults) run(ctx context.Context) error {
-	all := []func(context.Context) error{f.breakUpstream, f.breakRedis, f.editRules, f.killProxy, f.override}
+	all := []func(context.Context) error{f.breakUpstream, f.breakPDFs, f.breakRedis, f.editRules, f.killProxy, f.override}
 	errs := make([]error, len(all))
 	var wg sync.WaitGroup
 	for i, fault := range all {
@@ -63,6 +63,15 @@ func (f *faults) breakUpstream(ctx context.Context) error {
 		pause(ctx, jitter(1500*time.Millisecond))
 		f.shop.behavior.Store(int32(healthy))
 	}
+	return nil
+}
+
+// breakPDFs fails what one client asks for, which is most of its guard's calls.
+func (f *faults) breakPDFs(ctx context.Context) error {
+	f.count("broken-path")
+	f.shop.pdfsFail.Store(true)
+	<-ctx.Done()
+	f.shop.pdfsFail.Store(false)
 	return nil
 }
 

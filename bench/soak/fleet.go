@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -70,7 +71,12 @@ type fleet struct {
 	shop      *shop
 	redis     process
 	proxies   []*proxy
+	client    *http.Client // of the crowd and of the pages
+	serial    atomic.Int64
 }
+
+// unique returns another number each time.
+func (f *fleet) unique() string { return strconv.FormatInt(f.serial.Add(1), 10) }
 
 func (f *fleet) elapsed() time.Duration { return time.Since(f.began) }
 
@@ -106,7 +112,7 @@ func (f *fleet) start(ctx context.Context, binary string) error {
 		path := filepath.Join(f.dir, p.name)
 		p.rulesPath, p.logPath = path+".yaml", path+".log"
 		p.args = []string{
-			binary, "serve", "-f", p.rulesPath, "--panel", p.panel, "--access-log", path + ".access",
+			binary, "serve", "-f", p.rulesPath, "--panel", p.panel, "--access-log", path + ".access", "--state", path + ".state",
 			"--redis", fmt.Sprint("redis://", free[0], "?timeout=", storeTimeout),
 		}
 		f.proxies = append(f.proxies, p)
@@ -114,6 +120,10 @@ func (f *fleet) start(ctx context.Context, binary string) error {
 			return err
 		}
 	}
+	return f.waitUntilJoined(ctx)
+}
+
+func (f *fleet) waitUntilJoined(ctx context.Context) error {
 	return eventuallyEach(ctx, f.proxies, func(p *proxy) error {
 		status, err := p.status()
 		if err == nil && (status.Store.State != fusebox.Up || status.Store.Instances != instances) {
@@ -129,6 +139,11 @@ func (f *fleet) stop() {
 	}
 	f.redis.kill()
 	f.shop.close()
+}
+
+func (f *fleet) closeConnections() {
+	f.client.CloseIdleConnections()
+	f.shop.closeConnections()
 }
 
 // eventuallyEach waits until a check passes on each proxy that was not killed.
@@ -193,10 +208,34 @@ func (f *fleet) ban(ctx context.Context) error {
 	})
 }
 
-func (p *proxy) status() (status fusebox.Status, err error) {
-	text, err := p.callPanel(adminapi.StatusPath, nil)
+// read decodes what the panel has at a path.
+func read[T any](p *proxy, path string) (value T, err error) {
+	text, err := p.callPanel(path, nil)
 	if err == nil {
-		err = json.Unmarshal(text, &status)
+		err = json.Unmarshal(text, &value)
 	}
-	return status, err
+	return value, err
+}
+
+func (p *proxy) status() (fusebox.Status, error) { return read[fusebox.Status](p, adminapi.StatusPath) }
+
+// anyProxy picks a proxy that is alive, as a load balancer does.
+func (f *fleet) anyProxy() *proxy {
+	for {
+		if p := f.proxies[rand.N(len(f.proxies))]; !p.killed.Load() {
+			return p
+		}
+	}
+}
+
+// restartKilled starts the proxy that was killed again, on its state folder.
+func (f *fleet) restartKilled(ctx context.Context) error {
+	for _, p := range f.proxies {
+		if p.killed.Swap(false) {
+			if err := p.start(); err != nil {
+				return err
+			}
+		}
+	}
+	return f.waitUntilJoined(ctx)
 }

@@ -14,7 +14,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -25,9 +24,10 @@ const (
 
 // A load is the callers of all routes, and what they saw.
 type load struct {
-	fleet    *fleet
-	client   *http.Client
-	payments atomic.Int64
+	fleet  *fleet
+	client *http.Client
+	// healthy load stays within every limit: each request has a key of its own.
+	healthy bool
 
 	mu         sync.Mutex
 	outcomes   map[string]map[string]int // by route
@@ -38,8 +38,8 @@ type load struct {
 	slowOutcomes map[[2]string]int
 }
 
-// A counter is the count of one key of a limit.
-type counter struct{ limit, key string }
+// A counter is the count of one key of a limit. It names a proxy if each counts alone.
+type counter struct{ limit, key, proxy string }
 
 // A span is a stretch of the run. For a request it ends with the response, so the limits decided within it.
 type span struct{ from, until time.Duration }
@@ -47,12 +47,16 @@ type span struct{ from, until time.Duration }
 func newLoad(f *fleet) *load {
 	l := &load{
 		fleet: f, outcomes: map[string]map[string]int{}, admitted: map[counter][]span{}, slowOutcomes: map[[2]string]int{},
-		client: &http.Client{Timeout: giveUpAfter, Transport: &http.Transport{MaxIdleConnsPerHost: 32}},
+		client: newClient(),
 	}
 	for _, r := range routes() {
 		l.outcomes[r.name] = map[string]int{}
 	}
 	return l
+}
+
+func newClient() *http.Client {
+	return &http.Client{Timeout: giveUpAfter, Transport: &http.Transport{MaxIdleConnsPerHost: 64}}
 }
 
 func (p *proxy) routes() []route {
@@ -79,7 +83,10 @@ func (l *load) run(ctx context.Context) {
 // call makes one request, and returns its outcome.
 func (l *load) call(p *proxy, r route) string {
 	took, key, send := span{from: l.fleet.elapsed()}, "", r.send
-	if r.key != nil {
+	switch {
+	case l.healthy:
+		key = "free-healthy" + l.fleet.unique()
+	case r.key != nil:
 		key = r.key(took.from)
 	}
 	if send == nil {
@@ -99,9 +106,9 @@ func (l *load) call(p *proxy, r route) string {
 		l.slow = append(l.slow, took)
 		l.slowOutcomes[[2]string{r.name, res.outcome}]++
 	}
-	if c := (counter{r.limit, key}); r.limit != "" && res.outcome == cmp.Or(r.counted, "200") {
-		if r.limit == "instance" {
-			c.key = p.name
+	if c := (counter{limit: r.limit, key: key}); r.limit != "" && res.outcome == cmp.Or(r.counted, "200") {
+		if r.limit == "instance" || r.limit == "disk" {
+			c.proxy = p.name
 		}
 		l.admitted[c] = append(l.admitted[c], took)
 	}

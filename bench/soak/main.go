@@ -1,7 +1,8 @@
 //go:build unix
 
-// Command soak runs three proxies on one Redis under load while everything around them fails, and then
-// checks that they kept their promises. All of it runs on loopback, in processes that it starts itself.
+// Command soak runs three proxies on one Redis under healthy load, then under overload while everything around
+// them fails, and then under healthy load again. It checks that they kept their promises.
+// All of it runs on loopback, in processes that it starts itself.
 package main
 
 import (
@@ -49,7 +50,8 @@ func main() {
 }
 
 func run(ctx context.Context, binary, dir string, length time.Duration) error {
-	f := &fleet{dir: dir, zone: zoneWithoutNewMonth(time.Now()), began: time.Now(), shop: newShop()}
+	f := &fleet{dir: dir, zone: zoneWithoutNewMonth(time.Now()), began: time.Now(), client: newClient()}
+	f.shop = newShop(f.servePage)
 	defer f.stop()
 	if err := f.start(ctx, binary); err != nil {
 		return err
@@ -57,24 +59,26 @@ func run(ctx context.Context, binary, dir string, length time.Duration) error {
 	if err := f.ban(ctx); err != nil {
 		return err
 	}
-	load := newLoad(f)
 
-	// The idle baseline is measured after some traffic, once pools and caches exist.
-	warm, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	load.run(warm)
+	log.Printf("%d proxies on one Redis, under healthy load for %s", instances, length/5)
+	before := verify([]check{
+		{"healthy load had nothing rejected", func() (string, error) { return f.checkHealthyLoad(ctx, length/5) }},
+		{"healthy load began no incident", f.checkNoIncidents},
+	})
+	// The idle baseline is measured after that traffic, once pools and caches exist.
 	baseline, err := f.measureBaseline(ctx)
 	if err != nil {
 		return err
 	}
 
-	log.Printf("%d proxies on one Redis, under load and faults for %s", instances, length)
+	log.Printf("under overload and faults for %s", length)
 	faultPhase, cancel := context.WithTimeout(ctx, length)
 	defer cancel()
-	faults := &faults{fleet: f, length: length, counts: map[string]int{}}
+	load, crowd, faults := newLoad(f), newCrowd(f), &faults{fleet: f, length: length, counts: map[string]int{}}
 	var wg sync.WaitGroup
 	wg.Go(func() { load.run(faultPhase) })
 	wg.Go(func() { load.report(faultPhase) })
+	wg.Go(func() { crowd.surge(ctx, length) })
 	err = faults.run(faultPhase)
 	wg.Wait()
 	if err = errors.Join(err, ctx.Err()); err != nil {
@@ -82,28 +86,49 @@ func run(ctx context.Context, binary, dir string, length time.Duration) error {
 	}
 	log.Printf("faults: %v", faults.counts)
 
-	var failed []error
-	for _, c := range []struct {
-		name  string
-		check func() (string, error)
-	}{
+	during := verify([]check{
 		{"no proxy ended by itself", f.checkAlive},
 		{"no request was left waiting", load.checkResponses},
 		{"no payment arrived twice", f.shop.checkPayments},
 		{"no limit passed its bound", func() (string, error) { return load.checkBounds(faults) }},
 		{"a ban held for its key alone", load.checkBan},
+		{"a breaker opened for its culprit alone", load.checkCulprit},
 		{"no tenant passed its cap", func() (string, error) { return load.checkTenants(faults) }},
 		{"the pool served through its healthy replica", load.checkPool},
+		{"the adaptive limit kept critical requests served", crowd.checkPriorities},
+		{"shedding kept requests whole", crowd.checkPages},
+		{"the waiting room kept visits whole", crowd.checkVisits},
 		{"Redis was charged for what the shares admitted", func() (string, error) { return load.checkShares(ctx, faults) }},
 		{"calls were charged their real cost", func() (string, error) { return load.checkSettlement(ctx, faults) }},
 		{"the fleet recovered", func() (string, error) { return load.checkRecovery(ctx) }},
 		{"everything is back at rest", func() (string, error) { return f.checkBaseline(ctx, baseline) }},
+	})
+
+	log.Print("with the killed proxy back, under healthy load again")
+	if err := f.restartKilled(ctx); err != nil {
+		return errors.Join(before, during, err)
+	}
+	return errors.Join(before, during, verify([]check{
 		{"every acknowledged override is there", func() (string, error) { return f.checkOverrides(ctx, faults.acknowledged) }},
-	} {
-		if detail, err := c.check(); err != nil {
-			failed = append(failed, fmt.Errorf("not true that %s: %w", c.name, err))
+		{"quotas and usage on disk outlasted the kill", func() (string, error) { return load.checkDisk(faults) }},
+		{"healthy load had nothing rejected", func() (string, error) { return f.checkHealthyLoad(ctx, incidentsEndWithin) }},
+		{"the faults are on record as incidents", func() (string, error) { return load.checkIncidents(ctx) }},
+	}))
+}
+
+// A check tests a promise, and returns the figures that show it to be kept.
+type check struct {
+	promise string
+	run     func() (string, error)
+}
+
+func verify(checks []check) error {
+	var failed []error
+	for _, c := range checks {
+		if detail, err := c.run(); err != nil {
+			failed = append(failed, fmt.Errorf("not true that %s: %w", c.promise, err))
 		} else {
-			log.Printf("ok: %s (%s)", c.name, detail)
+			log.Printf("ok: %s (%s)", c.promise, detail)
 		}
 	}
 	return errors.Join(failed...)

@@ -37,6 +37,16 @@ func (l *load) checkBan() (string, error) {
 	return fmt.Sprint(admitted, " requests of other keys were admitted"), nil
 }
 
+// checkCulprit shows that the breaker opened for the calls that failed, and for no others.
+func (l *load) checkCulprit() (string, error) {
+	others, culprit := l.outcomes["orders"], l.outcomes["culprit"]
+	detail := fmt.Sprintf("the culprit got %v, and the others %v", culprit, others)
+	if culprit["open"] < total(culprit)/2 || others["200"] == 0 || total(others) > others["200"]+others["no response"] {
+		return "", errors.New(detail)
+	}
+	return detail, nil
+}
+
 // checkTenants excuses a tenant with too many calls in the fleet only while a proxy may have been counting alone.
 func (l *load) checkTenants(f *faults) (string, error) {
 	const leasesReturnWithin = 2 * time.Second
@@ -63,11 +73,19 @@ func (l *load) checkSettlement(ctx context.Context, f *faults) (string, error) {
 	return l.checkCount(ctx, "tokens", used, 0, lost*estimate)
 }
 
-// checkShares compares Redis's count with the calls that it and the shares admitted. A call that
+// checkShares compares Redis's count and usage with the calls that it and the shares admitted. A call that
 // timed out can count twice, and what is on its way to Redis as a connection breaks can be lost.
 func (l *load) checkShares(ctx context.Context, f *faults) (string, error) {
 	lost := 2 * instances * len(f.outages)
-	return l.checkCount(ctx, "metered", l.outcomes["metered"]["200"], lost, lost+l.slowOutcomes[[2]string{"metered", "200"}])
+	used, over := l.outcomes["metered"]["200"], lost+l.slowOutcomes[[2]string{"metered", "200"}]
+	detail, err := l.checkCount(ctx, "metered", used, lost, over)
+	return detail, errors.Join(err, eventuallyEach(ctx, l.fleet.proxies, func(p *proxy) error {
+		billed, err := p.billed("metered")
+		if spent := billed[meteredKey]; err == nil && (spent < used-lost || spent > used+over) {
+			err = fmt.Errorf("%d are billed, with %s", spent, detail)
+		}
+		return err
+	}))
 }
 
 // checkCount waits until each proxy reads a limit's count as used, or as at most under less or over more.

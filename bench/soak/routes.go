@@ -60,68 +60,79 @@ func routes() []route {
 		{name: "chat", callers: 1, key: only(meteredKey)},
 		{name: "login", callers: 1, limit: "logins", counted: "401", key: newcomer("user")},
 		{name: "tenant", callers: 3, key: oneOf(2)},
+		{name: "disk", callers: 2, limit: "disk", key: newcomer("user")},
+		{name: "orders", callers: 1, send: order("192.0.2.1", "")},
+		{name: "culprit", callers: 2, send: order("192.0.2.66", "/pdf")},
 	}
 }
 
 // A response's outcome is its Fusebox-Reason, or else its status.
 type response struct {
 	outcome string
+	header  http.Header
 	body    []byte
 	err     error
 }
 
-func (l *load) do(method, url, body string, header http.Header) response {
+func do(client *http.Client, method, url, body string, header http.Header) response {
 	request, err := http.NewRequest(method, url, strings.NewReader(body))
 	if err != nil {
-		return response{"no response", nil, err}
+		return response{outcome: "no response", err: err}
 	}
 	request.Header = header
-	res, err := l.client.Do(request)
+	res, err := client.Do(request)
 	if err != nil {
-		return response{"no response", nil, err}
+		return response{outcome: "no response", err: err}
 	}
 	defer res.Body.Close()
 	text, err := io.ReadAll(res.Body)
 	if err != nil {
-		return response{"cut off", nil, err}
+		return response{outcome: "cut off", err: err}
 	}
-	return response{cmp.Or(res.Header.Get("Fusebox-Reason"), strconv.Itoa(res.StatusCode)), text, nil}
+	return response{cmp.Or(res.Header.Get("Fusebox-Reason"), strconv.Itoa(res.StatusCode)), res.Header, text, nil}
 }
 
 func get(path string) func(*load, *proxy, string) response {
 	return func(l *load, p *proxy, key string) response {
 		plan, _, _ := strings.Cut(key, "-")
-		return l.do(http.MethodGet, "http://"+p.listen+path, "", http.Header{"X-Key": {key}, "X-Plan": {plan}, "X-Proxy": {p.name}})
+		return do(l.client, http.MethodGet, "http://"+p.listen+path, "", http.Header{"X-Key": {key}, "X-Plan": {plan}, "X-Proxy": {p.name}})
 	}
 }
 
 func pay(path string) func(*load, *proxy, string) response {
 	return func(l *load, p *proxy, key string) response {
-		id := strconv.FormatInt(l.payments.Add(1), 10)
+		id := l.fleet.unique()
 		// Payments with no body are the ones that an HTTP client is most likely to resend.
-		return l.do(http.MethodPost, "http://"+p.listen+path+"?id="+id, strings.Repeat("amount=1", rand.N(2)), http.Header{
+		return do(l.client, http.MethodPost, "http://"+p.listen+path+"?id="+id, strings.Repeat("amount=1", rand.N(2)), http.Header{
 			"X-Key": {key}, "Content-Type": {"application/x-www-form-urlencoded"},
 			"idempotency-key": {id}, // in lower case this client overlooks it, and so never resends by itself
 		})
 	}
 }
 
+// order asks for some order, or a form of it, from a client's address.
+func order(client, form string) func(*load, *proxy, string) response {
+	return func(l *load, p *proxy, _ string) response {
+		return do(l.client, http.MethodGet, fmt.Sprint("http://", p.listen, "/orders/", rand.N(1000), form), "", http.Header{"X-Forwarded-For": {client}})
+	}
+}
+
 // forwardAuth asks as a gateway does.
 func forwardAuth(l *load, p *proxy, _ string) response {
-	return l.do(http.MethodGet, "http://"+p.decide+"/auth", "", http.Header{
+	return do(l.client, http.MethodGet, "http://"+p.decide+"/auth", "", http.Header{
 		"X-Forwarded-Method": {"GET"}, "X-Forwarded-Host": {"shop.test"}, "X-Forwarded-Uri": {"/fleet"}, "X-Forwarded-For": {"192.0.2.1"},
 	})
 }
 
-// work takes a permit as a worker does, and forgets to return one in ten.
+// work takes a permit as a worker does, and unless the load is healthy forgets to return one in ten.
 func work(l *load, p *proxy, key string) response {
-	res := l.do(http.MethodPost, "http://"+p.decide+"/v1/acquire", fmt.Sprintf(`{"guard": "worker", "labels": {"header.X-Key": %q}}`, key), http.Header{})
-	if res.outcome != "200" || rand.N(10) == 0 {
+	res := do(l.client, http.MethodPost, "http://"+p.decide+"/v1/acquire", fmt.Sprintf(`{"guard": "worker", "labels": {"header.X-Key": %q}}`, key), http.Header{})
+	if res.outcome != "200" || !l.healthy && rand.N(10) == 0 {
 		return res
 	}
 	var granted struct{ Permit string }
 	if res.err = json.Unmarshal(res.body, &granted); res.err == nil {
-		done := l.do(http.MethodPost, "http://"+p.decide+"/v1/done", fmt.Sprintf(`{"permit": %q, "outcome": "success"}`, granted.Permit), http.Header{})
+		done := do(l.client, http.MethodPost, "http://"+p.decide+"/v1/done", fmt.Sprintf(`{"permit": %q, "outcome": "success"}`, granted.Permit), http.Header{})
 		if done.outcome != "200" {
 			res.err = cmp.Or(done.err, fmt.Errorf("/v1/done responded %s", done.outcome))
 		}

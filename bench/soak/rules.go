@@ -22,6 +22,7 @@ const (
 	instanceRate          = 8
 	freePlan, proPlan     = 20, 40
 	estimate, realCost    = 400, 50
+	diskPlan              = 40
 	loginTries            = 5
 	maxPerTenant          = 3
 	storeTimeout          = 100 * time.Millisecond
@@ -44,6 +45,10 @@ proxy:
     flaky: {url: "FLAKY", guard: flaky, health: /healthz}
     steady: {url: "STEADY"}
     pool: {urls: ["FLAKY", "STEADY"], guard: pool}
+    orders: {url: "STEADY", guard: orders}
+    site: {url: "STEADY", guard: site}
+    pages: {url: "STEADY", guard: pages}
+    parts: {url: "STEADY", guard: parts}
   routes:
     - {match: POST /pay, guard: front, to: [flaky, steady]}
     - {match: POST /pool-pay, guard: front, to: [pool]}
@@ -60,6 +65,13 @@ proxy:
     - {match: GET /chat, guard: chat, to: [steady]}
     - {match: GET /login, guard: login, to: [steady]}
     - {match: GET /tenant, guard: tenant, to: [steady]}
+    - {match: GET /disk, guard: disk, to: [steady]}
+    - {match: GET /orders/, to: [orders]}
+    - {match: GET /site, to: [site]}
+    - {match: GET /callback, priority: critical, to: [site]}
+    - {match: GET /page, to: [pages]}
+    - {match: GET /vital-page, priority: critical, to: [pages]}
+    - {match: GET /part, to: [parts]}
 decide:
   listen: DECIDE
   routes: [{match: /fleet, guard: fleet}]
@@ -86,12 +98,18 @@ guards:
   chat: {limits: [tokens]}
   login: {limits: [logins]}
   tenant: {bulkhead: {max: 16, by: header.X-Key, max_per_key: PER_TENANT, per_key_scope: fleet}}
+  disk: {limits: [disk]}
+  orders: {timeout: 5s, breaker: {max_open_for: 5s}}
+  site: {timeout: 5s, bulkhead: {max: auto}, waiting_room: {}}
+  pages: {timeout: 5s, propagate: true}
+  parts: {timeout: 5s, bulkhead: {max: auto}, inherit_from: [127.0.0.1]}
 limits:
+  disk: {rate: DISK_PLAN/month, zone: ZONE, by: header.X-Key, show_keys: true}
   per-key: {rate: 20/s, by: header.X-Key, scope: fleet}
   prefetch: {PREFETCH_BUCKET, STRICT, prefetch: true}
   shared: {SHARED_BUCKET, scope: fleet, on_store_error: share}
   shared-key: {SHARED_KEY_BUCKET, by: header.X-Key, scope: fleet, on_store_error: share}
-  metered: {rate: 1000000000/month, zone: ZONE, by: header.X-Key, scope: fleet, on_store_error: share}
+  metered: {rate: 1000000000/month, zone: ZONE, by: header.X-Key, show_keys: true, scope: fleet, on_store_error: share}
   instance: {rate: INSTANCE_RATE/s, algorithm: sliding-log}
   plan: {rate: FREE_PLAN/month, zone: ZONE, by: header.X-Key, STRICT, tiers: {by: header.X-Plan, rates: {pro: PRO_PLAN/month}}}
   tokens: {rate: 1000000000/month, zone: ZONE, by: header.X-Key, STRICT, cost: ESTIMATE, settle: json.usage.total_tokens}
@@ -109,6 +127,7 @@ func (f *fleet) rules(p *proxy, revision int) []byte {
 		"SHARED_BUCKET", sharedBucket().String(), "SHARED_KEY_BUCKET", sharedKeyBucket().String(),
 		"INSTANCE_RATE", fmt.Sprint(instanceRate), "FREE_PLAN", fmt.Sprint(freePlan), "PRO_PLAN", fmt.Sprint(proPlan),
 		"ESTIMATE", fmt.Sprint(estimate), "TRIES", fmt.Sprint(loginTries), "PER_TENANT", fmt.Sprint(maxPerTenant),
+		"DISK_PLAN", fmt.Sprint(diskPlan),
 	).Replace(rulesTemplate))
 	for i := range spareLimits {
 		text = fmt.Appendf(text, "  spare-%d: {rate: 1/s}\n", i)

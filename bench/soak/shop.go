@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,11 +30,29 @@ const (
 type shop struct {
 	flaky, steady *httptest.Server
 	behavior      atomic.Int32
+	pdfsFail      atomic.Bool
+	site, parts   workers
+	// page serves a page from its parts.
+	page http.HandlerFunc
 
 	mu       sync.Mutex
 	payments map[string]int
 
 	tenants tenants
+}
+
+const (
+	workerCount = 9
+	workTime    = 100 * time.Millisecond // on average
+)
+
+// workers serve calls in order of arrival, so that too many calls make each one slow.
+type workers chan struct{}
+
+func (w workers) work() {
+	w <- struct{}{}
+	time.Sleep(jitter(workTime))
+	<-w
 }
 
 // tenants counts the calls that each tenant has running.
@@ -58,8 +77,9 @@ func (t *tenants) add(r *http.Request, calls int) {
 	}
 }
 
-func newShop() *shop {
+func newShop(page http.HandlerFunc) *shop {
 	s := &shop{payments: map[string]int{}, tenants: tenants{inFleet: map[string]int{}, onProxy: map[[2]string]int{}}}
+	s.site, s.parts, s.page = make(workers, workerCount), make(workers, workerCount), page
 	s.steady = httptest.NewServer(http.HandlerFunc(s.serve))
 	s.flaky = httptest.NewServer(http.HandlerFunc(s.misbehave))
 	return s
@@ -77,7 +97,16 @@ func (s *shop) recordPayment(r *http.Request) {
 func (s *shop) serve(w http.ResponseWriter, r *http.Request) {
 	const work = storeTimeout / 2
 	s.recordPayment(r)
+	if strings.HasSuffix(r.URL.Path, "/pdf") && s.pdfsFail.Load() {
+		w.WriteHeader(http.StatusInternalServerError)
+	}
 	switch r.URL.Path {
+	case "/site", "/callback":
+		s.site.work()
+	case "/page", "/vital-page":
+		s.page(w, r)
+	case "/part":
+		s.parts.work()
 	case "/tenant":
 		s.tenants.add(r, 1)
 		defer s.tenants.add(r, -1)
