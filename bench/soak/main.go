@@ -101,9 +101,9 @@ func run(ctx context.Context, binary, dir string, length time.Duration) error {
 		{"Redis was charged for what the shares admitted", func() (string, error) { return load.checkShares(ctx, faults) }},
 		{"calls were charged their real cost", func() (string, error) { return load.checkSettlement(ctx, faults) }},
 		{"the fleet recovered", func() (string, error) { return load.checkRecovery(ctx) }},
-		{"everything is back at rest", func() (string, error) { return f.checkBaseline(ctx, baseline) }},
 	})
 
+	pause(ctx, sharedBucket().refill()/2) // healthy load must not pay for what the overload spent
 	log.Print("with the killed proxy back, under healthy load again")
 	if err := f.restartKilled(ctx); err != nil {
 		return errors.Join(before, during, err)
@@ -113,6 +113,7 @@ func run(ctx context.Context, binary, dir string, length time.Duration) error {
 		{"quotas and usage on disk outlasted the kill", func() (string, error) { return load.checkDisk(faults) }},
 		{"healthy load had nothing rejected", func() (string, error) { return f.checkHealthyLoad(ctx, incidentsEndWithin) }},
 		{"the faults are on record as incidents", func() (string, error) { return load.checkIncidents(ctx) }},
+		{"everything is back at rest", func() (string, error) { return f.checkBaseline(ctx, baseline) }},
 	}))
 }
 
