@@ -50,7 +50,7 @@ type controller struct {
 
 	mean    float64       // of recent successes' latencies
 	longest time.Duration // among them
-	demand  meter         // calls offered, since the last hold began
+	demand  meter         // calls offered, since the last test began
 
 	skipped int // calls of slow keys in a row that were not measured
 	calm    int // calls admitted since one had to wait
@@ -249,6 +249,7 @@ func (c *controller) updateTrial(now int64) {
 	switch {
 	case !t.planned && w.raised:
 		t.plan(w, now)
+		c.demand = newMeter(now)
 		return
 	case !t.planned:
 		return
@@ -257,7 +258,8 @@ func (c *controller) updateTrial(now int64) {
 		return
 	case now >= t.dip.end && !t.released:
 		t.released = true
-		c.beginRelease(w.rate, t.latency, now)
+		offered := c.demand.now.calls / float64(t.dip.end-t.dip.start)
+		c.beginRelease(max(w.rate, offered), t.latency, now)
 	}
 	switch t.judge(w.recent, now) {
 	case undecided:
@@ -285,7 +287,7 @@ func (c *controller) beginSteering(now int64) {
 	s.base.raised = len(usual) == 0 || s.base.mean > clearly*h.usual
 	s.limit = max(s.limit, float64(c.inFlight-minHeadroom))
 	s.proof.sudden = c.demand.rate() > suddenRise*max(h.drain.throughput, c.watch.borne)
-	s.proof.peak = h.floor
+	s.proof.peak, s.proof.peakKind = h.floor, h.before.commonKind()
 	if h.patient {
 		s.proof.sawFall(h.peak, h.round.median(now))
 	}

@@ -60,7 +60,7 @@ type hold struct {
 func (h *hold) begin(w *watch, why cause, inFlight, now int64) {
 	*h = hold{
 		began: now, before: h.before, drain: newDrain(w, inFlight), round: h.round, pace: probePace,
-		steps: w.surge.steps, hasty: why == surging && w.surge.steps <= 2, forSlowKey: why == slowKey,
+		steps: w.surge.steps, hasty: why == surging && w.surge.steps <= shortSurge, forSlowKey: why == slowKey,
 	}
 	h.before.replace(w.recent.last(int(max(inFlight/2, minQueue))))
 	h.round.restart(2 * minRound)
@@ -124,7 +124,7 @@ func (h *hold) judge(demand float64, now int64) verdict {
 		h.fell = true
 		return foundQueue
 	}
-	queued := h.drain.climbed(h.before, now) || h.before.lost() > 0 || h.steps > 2
+	queued := h.drain.climbed(h.before, now) || h.before.lost() > 0 || h.steps > shortSurge
 	h.patient = h.patient && h.probing || h.forSlowKey || queued && demand > moved*h.drain.throughput
 	late := now-h.began > holdTime(h.peak)
 	if h.patient || h.fell {

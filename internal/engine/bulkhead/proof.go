@@ -41,14 +41,15 @@ type proof struct {
 	evidence reason
 	leeway   float64
 
-	since   int64   // when it last started afresh
-	renewed int64   // or began
-	calls   int     // sent since then
-	fell    bool    // latency has fallen once
-	sudden  bool    // the hold came with more calls than the dependency had ever served
-	peak    float64 // the latency before the hold, until the calls after it have been compared
-	low     sample  // those calls
-	lapsed  bool    // there was proof before, or another base
+	since    int64   // when it last started afresh
+	renewed  int64   // or began
+	calls    int     // sent since then
+	fell     bool    // latency has fallen once
+	sudden   bool    // the hold came with more calls than the dependency had ever served
+	peak     float64 // the latency before the hold, until the calls after it have been compared
+	peakKind kind    // of most of the calls that took so long. Those that go first may have been quick all along
+	low      sample  // those calls
+	lapsed   bool    // there was proof before, or another base
 
 	dip    dip
 	doubts int // dips that are to follow soon
@@ -198,7 +199,11 @@ func (p *proof) afterWindow(s *steering, excess float64, now int64) (why cause) 
 // staysLow checks a hold's few probes against the first calls after it.
 func (p *proof) staysLow(calls sample, now int64) bool {
 	if len(p.low) < 2*minWindow {
-		p.low.add(calls...)
+		for _, call := range calls {
+			if sameKind(call.kind, p.peakKind) {
+				p.low.add(call)
+			}
+		}
 	}
 	if p.peak == 0 || len(p.low) < minWindow {
 		return true

@@ -270,3 +270,17 @@ func (s sample) quickest(now int64) (calls sample) {
 	}
 	return calls
 }
+
+// commonKind is that of most calls, or any if there are none.
+func (s sample) commonKind() kind {
+	var count [anyClass + 1]int
+	common := anyClass
+	for i := range s {
+		class := s[i].class
+		count[class]++
+		if count[class] > count[common] {
+			common = class
+		}
+	}
+	return kind{class: common}
+}

@@ -5,7 +5,8 @@ import "math"
 const (
 	strictOrder = 4    // calls in flight that were sent after a response's, for each that was sent before
 	leastBehind = 4    // calls in flight that were sent after it
-	surgeOdds   = 6    // against so much order by chance, as a logarithm
+	surgeOdds   = 8    // against so much order by chance, as a logarithm
+	shortSurge  = 2    // steps; the fewest, since one may be a jump to another level
 	leastClimb  = 0.15 // latency's growth, as a share of the time that passed; less has levelled off
 )
 
@@ -15,7 +16,7 @@ const (
 // It needs few of them, which matters: one instance of many may get only a handful before its callers give up.
 type surge struct {
 	from  rise    // the response that the next step is measured from
-	steps int     // in a row. One may be a jump to another level, so it takes two
+	steps int     // in a row
 	odds  float64 // the logarithm of those against so much order by chance
 	front int64   // when the last call to be answered was sent
 	first rise    // the end of the first step, when the dependency was already at its capacity
@@ -43,7 +44,7 @@ func (s *surge) take(r rise, after, before float64) bool {
 		s.from = r
 		s.steps++
 	}
-	return s.steps >= 2 && inOrder && s.odds >= surgeOdds && after >= leastBehind
+	return s.steps >= shortSurge && inOrder && s.odds >= surgeOdds && after >= leastBehind
 }
 
 // overdue reports whether the next response will be another step, however soon it comes.

@@ -15,12 +15,13 @@ type holdTimes struct {
 	mean, longest time.Duration
 	longestAt     int64 // when a call last took about as long
 
-	quick   time.Duration // the last call that was not slow
-	quickAt int64
-	work    time.Duration // by how much the last slow one outlasted it
-	slowAt  int64
-	suspect string
-	streak  int
+	quick    time.Duration // the last call that was not slow
+	quickAt  int64
+	work     time.Duration // by how much the last slow one outlasted it
+	slowAt   int64
+	suspect  string
+	streak   int
+	byChance float64 // the longest recent streak that a quick call of the same key ended
 }
 
 func (t *holdTimes) add(latency time.Duration, outcome Outcome, now int64) {
@@ -45,7 +46,9 @@ func (t *holdTimes) add(latency time.Duration, outcome Outcome, now int64) {
 func (t *holdTimes) slow(key string, latency, usual time.Duration, now int64) bool {
 	if latency <= slowFactor*usual+t.quick*5/4 || time.Duration(now-t.quickAt) >= latency {
 		t.quick, t.quickAt = latency, now
+		t.byChance -= t.byChance / 1000
 		if t.suspect == key {
+			t.byChance = max(t.byChance, float64(t.streak))
 			t.streak = 0
 		}
 		return false
@@ -76,7 +79,7 @@ func (b *Bulkhead) timeKey(k *keyState, latency time.Duration, outcome Outcome, 
 func (b *Bulkhead) tellOfSlowKeys(now int64) {
 	b.auto.watch.besideSlowKey, b.auto.steering.lag = false, 0
 	if b.queue.slowKeys > 0 || time.Duration(now-b.holdTimes.slowAt) < 4*b.holdTimes.work {
-		b.auto.watch.besideSlowKey = b.holdTimes.streak >= slowStreak
+		b.auto.watch.besideSlowKey = float64(b.holdTimes.streak) >= slowStreak*(1+b.holdTimes.byChance)
 		b.auto.steering.lag = float64(b.holdTimes.work)
 	}
 }

@@ -23,8 +23,10 @@ func (t *trial) plan(w *watch, now int64) {
 func (t *trial) schedule(w *watch, until, now int64) {
 	t.latency, t.released = w.reading, false
 	t.dip.schedule(until, t.latency, t.latency/2, true)
+	// Responses are few just after calls have become slower. Little's law then gives a better figure.
+	pace := max(w.rate, float64(w.inFlight)/w.reading/moved)
 	// A gap may be longer than the dip. The instances' first calls are spread over it, or all would be sent at once.
-	gap := 2 / w.rate
+	gap := 2 / pace
 	t.pacer = pacer{gap: gap, next: t.dip.start + now%int64(1+gap)}
 }
 

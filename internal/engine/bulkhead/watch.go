@@ -17,6 +17,8 @@ const (
 
 	// Latency this many times the ordinary calls for a trial, and beside a slow key for a hold.
 	raisedFactor, besideFactor = 1.6, 8
+	// A queue would have shown long before these, so the calls are others, as when users follow health checks.
+	jumpFactor, otherCalls = 30, 100
 
 	pileUp = 0.1 // more calls in flight for each one served; fewer is too slow a climb for a hold
 )
@@ -114,11 +116,11 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 		w.since, w.last = rise{served: w.served.older}, this
 		return timingOut
 	}
-	if w.besideSlowKey && front && queued && w.ordinary > 0 && e.latency > besideFactor*w.ordinary {
+	if w.besideSlowKey && front && queued && e.latency > besideFactor*w.ordinary && e.latency < otherCalls*w.ordinary {
 		w.since, w.last = rise{at: now - int64(e.latency), served: w.served.older, latency: w.ordinary}, this
 		return slowKey
 	}
-	if front && !e.lost && w.surge.take(this, float64(behind), float64(inFlight-behind)) {
+	if front && !e.lost && w.surge.take(this, float64(behind), float64(inFlight-behind)) && !w.jumped() {
 		w.since, w.last = w.surge.first, this
 		return surging
 	}
@@ -147,7 +149,7 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 // overdue looks for a surge as a call is sent, since responses come ever more rarely in one.
 func (w *watch) overdue(inFlight, now int64) bool {
 	behind := min(int64(w.sent-w.newest), inFlight)
-	if w.lost >= 0.5 || !w.surge.overdue(now, float64(behind), float64(inFlight-behind)) {
+	if w.lost >= 0.5 || w.jumped() || !w.surge.overdue(now, float64(behind), float64(inFlight-behind)) {
 		return false
 	}
 	w.since, w.last = w.surge.first, rise{latency: float64(now - w.surge.front)}
@@ -220,4 +222,9 @@ func (w *watch) usualCalls() (calls sample) {
 		return nil
 	}
 	return calls
+}
+
+// jumped reports whether a short surge began so far above the ordinary that it is more likely to be slower calls.
+func (w *watch) jumped() bool {
+	return w.surge.steps <= shortSurge && w.ordinary > 0 && w.surge.first.latency > jumpFactor*w.ordinary
 }
