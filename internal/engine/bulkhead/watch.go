@@ -15,8 +15,8 @@ const (
 
 	settledAfter = 8 // latencies without a rise
 
-	// Latency this many times the ordinary calls for a trial, and beside a slow key for a hold.
-	raisedFactor, besideFactor = 1.6, 8
+	// Latency at least this many times the ordinary calls for a trial, and beside a slow key for a hold.
+	raisedFactor, besideFactor = 1.3, 8
 	// A queue would have shown long before these, so the calls are others, as when users follow health checks.
 	jumpFactor, otherCalls = 30, 100
 
@@ -170,7 +170,9 @@ func (w *watch) read(inFlight, now int64) float64 {
 		w.ordinary += (latency - w.ordinary) / 8
 	}
 	w.climbs = w.climbs && latency > w.ordinary
-	w.raised = w.climbs || orderly && latency > raisedFactor*w.ordinary && inFlight >= minQueue
+	// A power of two, so that instances whose ordinaries differ make their trials together.
+	threshold := float64(roundPeriod(raisedFactor * w.ordinary))
+	w.raised = w.climbs || orderly && latency > threshold && inFlight >= minQueue
 	w.disturbed = !calm || orderly && latency >= moved*w.ordinary
 	if now-w.borneSince.at > int64(longestHold) && w.served.now.calls-w.borneSince.calls >= 2*batchSize {
 		w.borne, w.borneSince = w.served.now.rate(w.borneSince), w.served.now
