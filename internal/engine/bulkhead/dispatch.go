@@ -105,7 +105,8 @@ func (b *Bulkhead) rank(l *line, now int64) (rank int) {
 			rank++
 		}
 	}
-	if !b.fair || l.key.slow {
+	// One slow call may have met a queue, so its key gets another try.
+	if !b.fair || l.key.slowAgain || l.key.slow && l.key.running > 0 {
 		return rank
 	}
 	starved := l.key.running == 0 && !l.beingShed()

@@ -39,6 +39,7 @@ type keyState struct {
 	name             string
 	running, waiting int
 	slow             bool // see [holdTimes]
+	slowAgain        bool // so was the call before
 	lines            [classes]line
 }
 
@@ -113,7 +114,7 @@ func (q *queue) setSlow(k *keyState, slow bool) {
 	case !slow && k.slow:
 		q.slowKeys--
 	}
-	k.slow = slow
+	k.slow, k.slowAgain = slow, slow && k.slow
 }
 
 // drained notes that the key's calls do not have to wait.

@@ -87,9 +87,9 @@ func (s *steering) learn(dipped sample, joint bool, now int64) (shown bool) {
 	mixed, even := dipped.mixed(overtaking*b.mean, now), b.sample.even(now)
 	mayRise := s.lag == 0 // no dip outlasts a slow key's calls
 	switch {
-	case mayRise && mixed && (b.even() || len(b.sample) < thinBase) && dipped.quick(now) < s.target():
-		// The base's few calls were alike by chance.
-		s.rebase(dipped, now)
+	case mayRise && mixed && (even || len(b.sample) < thinBase) && dipped.quick(now) < s.target():
+		// Calls differ, so those of the base were alike or quick by chance.
+		b.addUpTo(baseSize, dipped...)
 	case b.beatenBy(dipped, now):
 		s.rebase(dipped, now)
 		return true
