@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"time"
 
 	"github.com/fusebox/fusebox"
@@ -59,4 +60,38 @@ func ExampleMiddleware_cors() {
 	fmt.Println(w.Code, w.Header().Get("Access-Control-Allow-Origin"))
 	// Output:
 	// 429 https://shop.example
+}
+
+func ExampleMiddleware_plans() {
+	box, err := fusebox.New(fusebox.Rules{
+		Limits: map[string]fusebox.Limit{"monthly": {
+			Rate: fusebox.Rate{N: 1000, Monthly: true}, By: "customer",
+			Tiers: &fusebox.Tiers{By: "plan", Rates: map[string]fusebox.Rate{"pro": {N: 100_000, Monthly: true}}},
+		}},
+		Guards: map[string]fusebox.Policy{"api": {Limits: []string{"monthly"}}},
+	}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer box.Close()
+	// A real service would find this in the request's context, where its own sign-in has put it.
+	accountOf := func(*http.Request) struct{ ID, Plan string } { return struct{ ID, Plan string }{"acme", "pro"} }
+
+	guard := fusehttp.Middleware(box.Guard("api"), &fusehttp.Options{
+		TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}, // your load balancer
+		Label: func(r *http.Request, name string) string {
+			switch name {
+			case "customer":
+				return accountOf(r).ID
+			case "plan":
+				return accountOf(r).Plan
+			}
+			return "" // for a built-in label, such as ip
+		},
+	})
+
+	w := httptest.NewRecorder()
+	guard(http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
+	fmt.Println(w.Header().Get("X-RateLimit-Remaining"))
+	// Output: 99999
 }

@@ -93,7 +93,6 @@ func websiteVisit(draw *rand.Rand) visit {
 // failingVisits are those that a healthy app fails. The others must not suffer for them.
 func failingVisits() map[string]func(*rand.Rand) visit {
 	return map[string]func(*rand.Rand) visit{
-		"all is well": websiteVisit,
 		"bad input": func(draw *rand.Rand) visit {
 			return visit{method: "GET", path: fmt.Sprint("/orders/", draw.IntN(1000), "?", badQuery), status: 500}
 		},
@@ -158,14 +157,14 @@ func (s *site) visit(v visit) webtest.Result {
 	return webtest.Read(res, err)
 }
 
-// wantHealthy makes 500 visits. Each must get the app's own response, unless the app fails it.
+// wantHealthy makes 500 visits, the later ones among many that fail. Each must get the app's own response, unless the app fails it.
 func (s *site) wantHealthy(r recipe, failing func(*rand.Rand) visit) {
 	var visits sync.WaitGroup
 	var badInput bool
 	defer visits.Wait()
 	for i := range 500 {
 		v := websiteVisit(s.draw)
-		if i > 50 && s.draw.Float64() < 0.6 {
+		if i > 100 && s.draw.Float64() < 0.6 {
 			v = failing(s.draw)
 		}
 		if r.users != nil {

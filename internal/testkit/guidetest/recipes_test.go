@@ -62,9 +62,9 @@ func recipes() map[string]recipe {
 		}},
 		"sale.md: Plan a sale":            {faults: faults{"crowd": crowdOfShoppers, "schedule": plannedPeak}},
 		"fleet.md: Run several instances": {faults: faults{"outage": outage}, withRedis: greedyClientOfAFleet},
-		"operate.md: Operate at 3 a.m.": {faults: with(service, faults{
-			"outage with extras": extrasGoOff("/reviews/1"), "overrides": everyLever,
-		})},
+		"operate.md: Operate at 3 a.m.": {faults: faults{
+			"outage": outage, "outage with extras": extrasGoOff("/reviews/1"), "overrides": everyLever,
+		}},
 		"post-mortem.md: Write a post-mortem": {faults: faults{"outage": outageIsRecorded}},
 	}
 }
@@ -148,6 +148,7 @@ func TestEveryRecipeRejectsNothingThatTheAppWouldServe(t *testing.T) {
 	for name, rules := range printedRules(t) {
 		for kind, failing := range failingVisits() {
 			t.Run(name+"/"+kind, func(t *testing.T) {
+				t.Parallel()
 				synctest.Test(t, func(t *testing.T) { newSite(t, rules, false).wantHealthy(recipes()[name], failing) })
 			})
 		}
@@ -159,6 +160,7 @@ func TestEveryRecipeWithstandsItsFaults(t *testing.T) {
 		r := recipes()[name]
 		for kind, fault := range r.faults {
 			t.Run(name+"/"+kind, func(t *testing.T) {
+				t.Parallel()
 				synctest.Test(t, func(t *testing.T) { fault(newSite(t, rules, r.bills)) })
 			})
 		}

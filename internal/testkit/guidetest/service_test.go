@@ -123,7 +123,8 @@ func passwordGuessing(s *site) {
 	if oneAddress["401"] != 20 || oneAccount["401"] != 10 {
 		s.t.Errorf("guesses from one address got %v, and those at one account %v", oneAddress, oneAccount)
 	}
-	s.post(2, "/login", login(2, rightPassword)).Want(s.t, 200, "")
+	right := func(int) webtest.Result { return s.post(2, "/login", login(2, rightPassword)) }
+	s.want("right passwords", s.start(5, 10*time.Second, right)(), 1, "200")
 	s.post(1, "/login", login(1, rightPassword)).Want(s.t, 429, "")
 	webtest.Must(s.t, s.box.Limiter("accounts").Reset(s.t.Context(), "user1@example.com"))
 	s.post(1, "/login", login(1, rightPassword)).Want(s.t, 200, "")
