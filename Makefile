@@ -38,12 +38,12 @@ build:
 # These tests mostly wait for servers, so they start first, and the others use the cores meanwhile.
 WAITING := ./redisstore ./cmd/fusebox ./panel ./internal/proxy ./internal/decide ./diskstore
 
-# Property tests draw the same cases each time.
+# Property tests draw the same cases each time. Simulations have small heaps, which GOGC keeps from being collected all the time.
 test:
 	$(call need,redis-server chromium-headless-shell nginx caddy curl python3 node:nodejs npm gunicorn dnsmasq:dnsmasq-base pg_ctl:postgresql mariadbd:mariadb-server-core)
 	$(need-traefik)
 	export PATH="$$PATH:$$(echo /usr/lib/postgresql/*/bin | tr ' ' :)" \
-		FUSEBOX_TEST_STRICT=1 RAPID_SEED=$(RAPID_SEED) RAPID_NOFAILFILE=true; \
+		GOGC=300 FUSEBOX_TEST_STRICT=1 RAPID_SEED=$(RAPID_SEED) RAPID_NOFAILFILE=true; \
 	go test -p 4 -timeout 20m $(TESTFLAGS) $(WAITING) ./... && go test -C integration -p 4 -timeout 20m $(TESTFLAGS) ./...
 
 # Runs the packages that have property tests, on CASES new cases each. A failure prints its seed.

@@ -54,6 +54,9 @@ func TestDashboard(t *testing.T) {
 		"searches the whole journal, and shows what a reload did": journalSearch,
 		"gives no count of keys that Redis holds":                 fleetLimit,
 		"takes a change behind nginx, with the token":             behindNginx,
+		"lists usage by period":                                   usageByPeriod,
+		"tells of last night's incidents after a restart":         nextMorning,
+		"follows a visitor who gets in while others wait":         waitingVisitor,
 	})
 }
 

@@ -58,29 +58,26 @@ func lastNight(t *testing.T) string {
 	return dir
 }
 
-func TestDashboardTellsOfLastNightsIncidentsAfterARestart(t *testing.T) {
+func nextMorning(t *testing.T, open opener) {
 	dir := lastNight(t)
-	inChromium(t, map[string]func(*testing.T, opener){"the next morning": func(t *testing.T, open opener) {
-		t.Helper()
-		b := open(writable(newBox(t, night, fusebox.Options{Store: must(diskstore.Open(dir))})))
-		b.see("title", "All clear")
-		b.see("td", "payment")
-		for _, look := range []struct {
-			width  int64
-			scheme string
-		}{{1280, "light"}, {390, "dark"}, {1280, "dark"}, {390, "light"}} {
-			name := fmt.Sprint(look.width, "-", look.scheme)
-			b.do("resize", screen(look.width, look.scheme))
-			b.visit("incidents")
-			b.see("tbody", "api", "payment", "recovered", "40s", "1m ")
-			b.shoot("incidents-" + name)
-			b.script(`document.querySelector('tbody tr:last-child a').click()`)
-			b.see("main", "the bank is down", "web-1", "acme", "calling the bank", "switch reviews", "recovered")
-			b.see(".pill.warn", "ramping up")
-			b.until(`document.documentElement.scrollWidth <= innerWidth`)
-			b.shoot("incident-" + name)
-		}
-	}})
+	b := open(writable(newBox(t, night, fusebox.Options{Store: must(diskstore.Open(dir))})))
+	b.see("title", "All clear")
+	b.see("td", "payment")
+	for _, look := range []struct {
+		width  int64
+		scheme string
+	}{{1280, "light"}, {390, "dark"}, {1280, "dark"}, {390, "light"}} {
+		name := fmt.Sprint(look.width, "-", look.scheme)
+		b.do("resize", screen(look.width, look.scheme))
+		b.visit("incidents")
+		b.see("tbody", "api", "payment", "recovered", "40s", "1m ")
+		b.shoot("incidents-" + name)
+		b.script(`document.querySelector('tbody tr:last-child a').click()`)
+		b.see("main", "the bank is down", "web-1", "acme", "calling the bank", "switch reviews", "recovered")
+		b.see(".pill.warn", "ramping up")
+		b.until(`document.documentElement.scrollWidth <= innerWidth`)
+		b.shoot("incident-" + name)
+	}
 }
 
 func TestIncidentsArePickedByTimeNameAndID(t *testing.T) {

@@ -121,21 +121,18 @@ func TestUsageFitsItsDescriptionAndSaysWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestTheDashboardListsUsage(t *testing.T) {
-	inChromium(t, map[string]func(*testing.T, opener){"by period": func(t *testing.T, open opener) {
-		t.Helper()
-		box := billedBox(t, t.TempDir(), nil)
-		call(customer(box, "<b>ann</b>", "pro"), 170, nil)
-		b := open(writable(box))
-		b.visit("limit?name=plan")
-		b.see("tbody tr:first-child", "<b>ann</b>", "pro", "170")
-		b.see(".events", "has spent 80% of 200/month")
-		b.look("usage")
-		b.script(`HTMLAnchorElement.prototype.click = function () { window.saved = this.download }`)
-		b.click(`.lookup button[type="button"]`)
-		b.until(`/^plan-\d{4}-\d\d\.csv$/.test(window.saved)`)
-		b.click(`input[name="period"]`)
-		b.press("previous" + kb.Enter)
-		b.see("main", "Nothing was spent")
-	}})
+func usageByPeriod(t *testing.T, open opener) {
+	box := billedBox(t, t.TempDir(), nil)
+	call(customer(box, "<b>ann</b>", "pro"), 170, nil)
+	b := open(writable(box))
+	b.visit("limit?name=plan")
+	b.see("tbody tr:first-child", "<b>ann</b>", "pro", "170")
+	b.see(".events", "has spent 80% of 200/month")
+	b.look("usage")
+	b.script(`HTMLAnchorElement.prototype.click = function () { window.saved = this.download }`)
+	b.click(`.lookup button[type="button"]`)
+	b.until(`/^plan-\d{4}-\d\d\.csv$/.test(window.saved)`)
+	b.click(`input[name="period"]`)
+	b.press("previous" + kb.Enter)
+	b.see("main", "Nothing was spent")
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"flag"
 	"os/exec"
 	"strconv"
 	"testing"
@@ -9,7 +10,9 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 )
 
+// TestMain runs more tests at once than there are processors, since they mostly wait for servers.
 func TestMain(m *testing.M) {
+	flag.Set("test.parallel", "6")
 	testscript.Main(m, map[string]func(){"fusebox": main})
 }
 
