@@ -107,6 +107,16 @@ func (f *fleet) start(ctx context.Context, binary string) error {
 	if err := f.redis.start(); err != nil {
 		return err
 	}
+	// A proxy that starts before Redis listens records an incident.
+	if err := eventually(ctx, func() error {
+		conn, err := net.Dial("tcp", free[0])
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}); err != nil {
+		return err
+	}
 	for i := range instances {
 		p := &proxy{name: "proxy" + strconv.Itoa(i), listen: free[1+3*i], decide: free[2+3*i], panel: free[3+3*i], doomed: i == 0}
 		path := filepath.Join(f.dir, p.name)
