@@ -139,8 +139,14 @@ func (s *steering) target() float64 { return s.base.mean * (1 + s.tolerance()) }
 // strictTarget allows for no doubt.
 func (s *steering) strictTarget() float64 { return s.base.mean * (1 + s.base.tolerance(s.limit)) }
 
-// aboveBase reports whether the last calls have met a queue.
+// aboveBase reports whether the last calls have met a queue. Workers that take equally long may be in step,
+// and then a short queue delays a few calls by up to a latency, and most not at all.
 func (s *steering) aboveBase(now int64) bool {
+	if s.base.sample.even(now) && s.recent.quantile(0.99, now) < 2*s.target() {
+		if mean, _ := s.recent.moments(now); mean > s.strictTarget() {
+			return true
+		}
+	}
 	return s.base.faster(s.recent, sameWithin*s.base.median(now), sameKind, now) >= probable
 }
 
