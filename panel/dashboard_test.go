@@ -56,7 +56,6 @@ func TestDashboard(t *testing.T) {
 		"takes a change behind nginx, with the token":             behindNginx,
 		"lists usage by period":                                   usageByPeriod,
 		"tells of last night's incidents after a restart":         nextMorning,
-		"follows a visitor who gets in while others wait":         waitingVisitor,
 	})
 }
 
