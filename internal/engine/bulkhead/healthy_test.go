@@ -237,3 +237,24 @@ func TestHealthyWorkloadsLoseNothingAndAreHardlyDelayed(t *testing.T) {
 	atLeast(t, "the share of workloads that lost no call", whole/runs, 0.99)
 	atLeast(t, "the share with under 1% of calls delayed by more than their latency", prompt/runs, 0.97)
 }
+
+// Few random workloads look much like a queue. These do, each in its own way.
+func TestHealthyWorkloadsThatResembleAQueueLoseNothing(t *testing.T) {
+	for name, c := range map[string]struct {
+		seed    uint64
+		delayed float64
+	}{
+		"one of two tenants has a run of slow calls":       {201215, 0.01},
+		"a tenant's slow calls follow health checks":       {201474, 0.01},
+		"slow calls follow health checks":                  {200562, 0.01},
+		"a few calls rise in order":                        {201155, 0.01},
+		"the calls that go first are the quick ones":       {201079, 1},
+		"responses pause as the dependency becomes slower": {201480, 0.01},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := randomWorkload(c.seed).run(c.seed)
+			atMost(t, "the calls lost", float64(h.lost), 0)
+			atMost(t, "the share delayed", float64(h.delayed)/float64(h.calls), c.delayed)
+		})
+	}
+}
