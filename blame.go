@@ -7,16 +7,26 @@ import (
 	"slices"
 
 	"github.com/fusebox/fusebox/internal/engine/breaker"
+	"github.com/fusebox/fusebox/internal/engine/chain"
 	"github.com/fusebox/fusebox/internal/engine/clock"
 )
 
 // A Source says who made a request, and to what. If most of a breaker's failures have a client, a method or parts
 // of a path in common while other calls succeed, they are a culprit, and the breaker opens for them alone.
 type Source struct {
-	// Client is the zero Addr if it is unknown, as for a program's own requests.
+	// Client may be the zero Addr. A call made with the context of a request that
+	// fusehttp or fusegrpc is serving then has that request's client, and any other has none.
 	Client netip.Addr
 	// Method may be empty. Path is required, and has no query: "/orders/17" or "/shop.Stock/Get".
 	Method, Path string
+}
+
+// within returns the source of a call that is made with ctx.
+func (s Source) within(ctx context.Context) breaker.Source {
+	if !s.Client.IsValid() {
+		s.Client = chain.Of(ctx).Client()
+	}
+	return breaker.Source(s)
 }
 
 // AcquireFrom is [Guard.Acquire] for an adapter that knows the call's [Source].

@@ -56,7 +56,7 @@ func (g *Guard) acquire(ctx context.Context, from *Source) (Permit, error) {
 	s.call.init(ctx, g, rules)
 	s.call.labels = g.labels // even if its rules use none, since one may mark a preflight
 	if from != nil {
-		s.source = breaker.Source(*from)
+		s.source = from.within(ctx)
 		s.call.source = &s.source
 	}
 	s.call.quota = &s.quota

@@ -59,6 +59,30 @@ func TestOneClientOpensAServersBreakerForItselfAlone(t *testing.T) {
 	wantCulprit(t, box, unaryMethod+" from "+bad)
 }
 
+func TestOneClientOfAServerOpensTheBreakerOfItsCallsForItselfAlone(t *testing.T) {
+	const header, bad = "x-forwarded-for", "203.0.113.1"
+	box := newBox(t, fiveInARow())
+	dependency := &fixture{unary: func(ctx context.Context) error {
+		if first(metadata.ValueFromIncomingContext(ctx, "input")) == bad {
+			return status.Error(codes.Internal, "as planned")
+		}
+		return nil
+	}}
+	dependency.guardClient(box.Guard("g"), nil).start(t)
+	r := &fixture{unary: func(ctx context.Context) error {
+		_, err := dependency.call(ctx, "input", first(metadata.ValueFromIncomingContext(ctx, header)))
+		return err
+	}}
+	options := &ServerOptions{TrustedProxies: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/8")}}
+	r.guardServer(newBox(t, fusebox.Policy{}).Guard("g"), options).start(t)
+	for range 5 {
+		r.want(t, codes.Internal, header, bad)
+	}
+	r.want(t, codes.OK, header, "203.0.113.2")
+	r.want(t, codes.Unavailable, header, bad)
+	wantCulprit(t, box, unaryMethod+" from "+bad)
+}
+
 func TestAServerThatShedsOrIsSwitchedOffIsNoOutage(t *testing.T) {
 	for reason, want := range map[error]fusebox.Outcomes{
 		fusebox.ErrFull: {Neutral: 9}, fusebox.ErrDegraded: {Neutral: 9}, fusebox.ErrOpen: {Failure: 5, Open: 4},

@@ -148,6 +148,7 @@ func (s *server) admit(ctx context.Context, call Call, guard fusebox.Guard) (fus
 	served := new(servedCall)
 	served.Begin(ctx, &s.lots)
 	client := s.clientOf(ctx)
+	served.SetClient(client)
 	ctx = inherit(served, &served.Request, guard, client)
 	permit, err := guard.Inbound().AcquireFrom(ctx, fusebox.Source{Client: client, Path: call.Method})
 	if err != nil {

@@ -53,6 +53,31 @@ func TestABrokenPathOpensTheTransportsBreakerForItselfAlone(t *testing.T) {
 	wantCulprit(t, box, "GET /orders/*/pdf")
 }
 
+func TestOneClientOfAServiceOpensItsTransportsBreakerForItselfAlone(t *testing.T) {
+	const bad, other = "203.0.113.1:1000", "203.0.113.2:1000"
+	box := guarded(t, fiveInARow())
+	orders := webtest.Serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery == "bad" {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	client := &http.Client{Transport: fusehttp.Transport(box.Guard("g"), nil)}
+	service := wrap(guarded(t, fusebox.Policy{}), nil, func(w http.ResponseWriter, r *http.Request) {
+		call, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, orders+r.URL.RequestURI(), nil)
+		if got := webtest.Read(client.Do(call)); got.Err != nil { //nolint:bodyclose // Read closes it
+			fusehttp.Refuse(w, r, got.Err)
+		} else {
+			w.WriteHeader(got.StatusCode)
+		}
+	})
+	for i := range 5 {
+		record(service, bad, fmt.Sprintf("/orders/%d?bad", i)).Want(t, 500, "")
+	}
+	record(service, other, "/orders/9").Want(t, 200, "")
+	record(service, bad, "/orders/9?bad").Want(t, 503, "", "Fusebox-Reason: open")
+	wantCulprit(t, box, "GET /orders/* from 203.0.113.1")
+}
+
 func TestAServiceThatShedsOrIsSwitchedOffIsNoOutage(t *testing.T) {
 	for reason, want := range map[error]fusebox.Outcomes{
 		fusebox.ErrFull: {Neutral: 9}, fusebox.ErrDegraded: {Neutral: 9}, fusebox.ErrOpen: {Failure: 5, Open: 4},

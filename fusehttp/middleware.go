@@ -100,6 +100,7 @@ func (m *middleware) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	request := new(chain.Request)
 	request.Begin(ctx, &m.lots)
 	source := m.sourceOf(r)
+	request.SetClient(source.Client)
 	member, hasMember := httpguard.FindMember(r.Header)
 	ctx = m.inherit(request, member, source.Client)
 	visit := httproom.Arrive(ctx, m.guard.Entrance(), r)

@@ -6,6 +6,7 @@ package chain
 
 import (
 	"context"
+	"net/netip"
 	"sync/atomic"
 	"time"
 )
@@ -20,7 +21,8 @@ type Request struct {
 	lot   Lot
 	visit atomic.Int64 // when its visit began, in Unix milliseconds; 0 without one
 
-	offered string // the value of the member that it came with
+	client  netip.Addr // who made it; the zero Addr if that is unknown
+	offered string     // the value of the member that it came with
 	fromCaller
 
 	queued   atomic.Bool  // one of its calls has had to wait
@@ -64,8 +66,20 @@ func (r *Request) Begin(parent context.Context, lots *Lots) {
 	}
 	r.began = r.outer.began
 	r.lot = r.outer.lot
+	r.client = r.outer.client
 	r.fromCaller = r.outer.fromCaller
 	r.visit.Store(r.outer.visit.Load())
+}
+
+// SetClient says who made r. It must be called before r is shared.
+func (r *Request) SetClient(client netip.Addr) { r.client = client }
+
+// Client returns who made r, or the zero Addr.
+func (r *Request) Client() netip.Addr {
+	if r == nil {
+		return netip.Addr{}
+	}
+	return r.client
 }
 
 // SetVisit makes r part of a visit that was admitted at the given time. Within a priority and a tenant,

@@ -160,7 +160,6 @@ func (s *site) visit(v visit) webtest.Result {
 // wantHealthy makes 500 visits, the later ones among many that fail. Each must get the app's own response, unless the app fails it.
 func (s *site) wantHealthy(r recipe, failing func(*rand.Rand) visit) {
 	var visits sync.WaitGroup
-	var badInput bool
 	defer visits.Wait()
 	for i := range 500 {
 		v := websiteVisit(s.draw)
@@ -170,11 +169,9 @@ func (s *site) wantHealthy(r recipe, failing func(*rand.Rand) visit) {
 		if r.users != nil {
 			r.users(s, &v)
 		}
-		badInput = badInput || strings.HasSuffix(v.path, badQuery)
-		excused := httpguard.Failed(v.status) || r.clientBlind && badInput && strings.HasPrefix(v.path, "/orders/")
 		time.Sleep(time.Duration(s.draw.ExpFloat64() * float64(cmp.Or(v.pause, 60*time.Millisecond))))
 		visits.Go(func() {
-			if got := outcome(s.visit(v)); got != strconv.Itoa(v.status) && !excused {
+			if got := outcome(s.visit(v)); got != strconv.Itoa(v.status) && !httpguard.Failed(v.status) {
 				s.t.Errorf("request %d, %s %s from client %d: %s", i, v.method, v.path, v.client, got)
 			}
 		})

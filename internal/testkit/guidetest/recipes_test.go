@@ -23,9 +23,6 @@ type recipe struct {
 	faults faults
 	// bills gives those sites a state folder, which usage needs.
 	bills bool
-	// clientBlind is set where a breaker cannot tell clients apart, as in a Go transport.
-	// One client's bad input then shuts its path for all: see "What to watch for" in go.md.
-	clientBlind bool
 	// withRedis runs in real time, since Redis does.
 	withRedis func(t *testing.T, rules string)
 }
@@ -50,7 +47,7 @@ func recipes() map[string]recipe {
 		"dependencies.md: Stay within a partner's rate limit": {users: fewCallers, faults: faults{
 			"burst": burstForAPartner, "Retry-After": partnerSaysWait,
 		}},
-		"go.md: Protect a Go service": {clientBlind: true, faults: faults{
+		"go.md: Protect a Go service": {faults: faults{
 			"greedy client": greedyClient, "outage": outage, "hang": hang, "blip": blip,
 		}},
 		"plans.md: Sell plans": {users: keyHolders, bills: true, faults: faults{
