@@ -373,6 +373,18 @@ func TestABreakerThatWasHeldOpenLeavesNoIncident(t *testing.T) {
 	})
 }
 
+func TestHoldingAnOpenBreakerOpenKeepsWhyItOpened(t *testing.T) {
+	story(t, "guards: {g: {breaker: {}}}", func(t *testing.T, r *rig) {
+		r.traffic(4, false)
+		r.hold(fusebox.Override{Kind: fusebox.KindBreaker, Name: "g", State: fusebox.Open, Until: time.Now().Add(time.Hour)})
+		r.traffic(4, false)
+		in := r.incidents()[0]
+		contains(t, in.Worst().Cause, "20 of 20 calls")
+		contains(t, in.Cause, "held open by an override")
+		contains(t, in.Actions[0].Text, "held open by an override")
+	})
+}
+
 func TestOneLongCallAndTwoThatHaveJustBegunAreNoHang(t *testing.T) {
 	story(t, "guards: {g: {}}", func(t *testing.T, r *rig) {
 		call := func(takes time.Duration) {

@@ -302,7 +302,7 @@ func (r *Recorder) update(w *watch, m clock.Moment, actions []Action) {
 	if t.state != Recovering && t.state != NoCalls {
 		// A state that the latest bad calls show is dated by them, so that it does not come after the end.
 		at := m.ToWall(cmp.Or(w.Latest.Last, m.Now))
-		in.enter(Stage{Time: at, State: t.state, Cause: t.cause}, w.Record)
+		in.enter(Stage{Time: at, State: t.state, Cause: t.cause}, w.Record, t.held)
 	}
 	if w.kept {
 		in.noteActions(actions)
@@ -310,7 +310,8 @@ func (r *Recorder) update(w *watch, m clock.Moment, actions []Action) {
 }
 
 // enter adds a state to the list, or brings the cause of the latest up to date.
-func (in *Incident) enter(s Stage, record *incident.Record) {
+// An operator who holds a state that had already begun is not its cause.
+func (in *Incident) enter(s Stage, record *incident.Record, held bool) {
 	last := len(in.States) - 1
 	switch {
 	case last < 0:
@@ -319,7 +320,7 @@ func (in *Incident) enter(s Stage, record *incident.Record) {
 		}
 		in.States = append(in.States, s)
 	case in.States[last].State == s.State:
-		if !record.WellSince() { // else the figures are fading
+		if !held && !record.WellSince() { // once calls go well, the figures fade
 			in.States[last].Cause = s.Cause
 		}
 	case last == maxStates:

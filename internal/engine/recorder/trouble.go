@@ -18,6 +18,7 @@ type trouble struct {
 	severity Severity
 	cause    string
 	sample   string
+	held     bool // by an operator
 }
 
 const (
@@ -53,7 +54,7 @@ func (w *watch) describeStore(clock.Moment) trouble {
 	if w.Latest.OutSince == 0 {
 		return trouble{}
 	}
-	return trouble{Down, Critical, "the " + w.Name + " store fails", w.storeError}
+	return trouble{state: Down, severity: Critical, cause: "the " + w.Name + " store fails", sample: w.storeError}
 }
 
 func (r *Recorder) describeLimit(w *watch, m clock.Moment) trouble {
@@ -120,7 +121,7 @@ func (w *watch) openBreaker() trouble {
 	if b.OpenSince == 0 {
 		return trouble{}
 	}
-	t := trouble{state: Open, severity: Critical, cause: b.Cause, sample: b.Error}
+	t := trouble{state: Open, severity: Critical, cause: b.Cause, sample: b.Error, held: b.Overridden}
 	if b.FailedTrials > 0 {
 		t.cause = words.Clauses(t.cause, words.Count(int64(b.FailedTrials), "trial")+" failed since")
 	}
