@@ -320,8 +320,8 @@ func (c *controller) callersGiveUp(now int64) {
 
 func (c *controller) updateSteering(now int64) {
 	s := &c.steering
-	if why := c.needless(now); why != noCause {
-		c.open(why, now)
+	if c.calm >= calmCalls && float64(now-c.calmAt) > calmLatencies*s.base.mean && s.queueIsEmpty() {
+		c.open(demandFell, now)
 		c.watch.acquit(s.recent.median(now))
 		return
 	}
@@ -330,19 +330,6 @@ func (c *controller) updateSteering(now int64) {
 	} else if why != noCause {
 		c.why = reason{cause: why, to: s.recent.median(now)}
 	}
-}
-
-// needless returns the reason to lift the limit, if there is one. It takes less if that never had any proof.
-func (c *controller) needless(now int64) cause {
-	s, calmFor := &c.steering, time.Duration(now-c.calmAt)
-	switch {
-	case c.calm < calmCalls:
-	case float64(calmFor) > calmLatencies*s.base.mean && s.queueIsEmpty():
-		return demandFell
-	case !s.proof.proven && s.proof.since == s.proof.renewed && calmFor > 2*c.longest && s.trend < 0:
-		return caughtUp
-	}
-	return noCause
 }
 
 func (c *controller) absorbs(now, inUse int64) bool {

@@ -87,3 +87,21 @@ func TestQuietTenantsAreServedBesideOneThirtyTimesSlower(t *testing.T) {
 		})
 	}
 }
+
+// Whether a slow tenant is told from the others in time is partly chance, so this counts runs.
+func TestASlowTenantRarelyHarmsTheOthersInAFleet(t *testing.T) {
+	const runs = 40
+	for _, instances := range []int{3, 10} {
+		t.Run(fmt.Sprint(instances, " instances"), func(t *testing.T) {
+			t.Parallel()
+			var harmed float64
+			for seed := *fleetSeed; seed < *fleetSeed+runs; seed++ {
+				s := cell{instances: instances, workers: 20, latency: 20 * time.Millisecond}.sim(seed)
+				if quiet, _ := besideGreedyTenant(s, Config{Auto: true, Fair: true}, 0.1, 30); quiet.served < 0.97 {
+					harmed++
+				}
+			}
+			atMost(t, "the share of runs that served under 97% of their calls", harmed/runs, 0.15)
+		})
+	}
+}

@@ -38,7 +38,6 @@ const (
 
 	// For no limit.
 	holdDidNotHelp
-	caughtUp
 	demandFell
 	limitLeftRejections
 	responded
@@ -77,8 +76,6 @@ func (r reason) String() string {
 		return fmt.Sprintf("%.0f calls in a row got no response, nor did the probes since", r.calls)
 	case holdDidNotHelp:
 		return fmt.Sprintf("holding calls did not bring latency down from %s", to)
-	case caughtUp:
-		return "the dependency took the calls that were held without slowing down"
 	case demandFell:
 		return "calls have stopped reaching the limit"
 	case limitLeftRejections:

@@ -50,7 +50,6 @@ type watch struct {
 	rises   [anyRises]rise // the last one first
 	inARow  int
 	settled bool // the last rise was long ago
-	climbs  bool // latency keeps rising, but slowly
 
 	ordinary          float64 // the latency that is no sign of a queue
 	disturbed, raised bool    // latency is somewhat above that, and well above
@@ -79,7 +78,6 @@ func (w *watch) restart() { w.level, w.inARow, w.surge, w.raised = 0, 0, surge{}
 // acquit follows a test that found no queue. If latency rises twice more, there is another.
 func (w *watch) acquit(latency float64) {
 	w.level, w.ordinary, w.surge, w.raised = levelOf(latency), latency, surge{}, false
-	w.climbs = false
 	w.inARow = min(w.inARow, anyRises-3)
 }
 
@@ -137,7 +135,6 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 	if w.rose(this) && w.risesInAnyOrder() {
 		middle := w.rises[2]
 		if this.inFlight-middle.inFlight < pileUp*(this.served.calls-middle.served.calls) {
-			w.climbs = true
 			return noCause
 		}
 		w.since, w.last = middle, this
@@ -169,10 +166,9 @@ func (w *watch) read(inFlight, now int64) float64 {
 	case latency < w.ordinary || calm && !orderly:
 		w.ordinary += (latency - w.ordinary) / 8
 	}
-	w.climbs = w.climbs && latency > w.ordinary
 	// A power of two, so that instances whose ordinaries differ make their trials together.
 	threshold := float64(roundPeriod(raisedFactor * w.ordinary))
-	w.raised = w.climbs || orderly && latency > threshold && inFlight >= minQueue
+	w.raised = orderly && latency > threshold && inFlight >= minQueue
 	w.disturbed = !calm || orderly && latency >= moved*w.ordinary
 	if now-w.borneSince.at > int64(longestHold) && w.served.now.calls-w.borneSince.calls >= 2*batchSize {
 		w.borne, w.borneSince = w.served.now.rate(w.borneSince), w.served.now
