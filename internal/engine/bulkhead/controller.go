@@ -40,6 +40,7 @@ type controller struct {
 	trial      trial
 	hold       hold
 	steering   steering
+	pulse      pulse
 	hang       hang
 	rejections rejections
 
@@ -114,6 +115,7 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 	e := ending{id: slot.id, latency: float64(max(latency, 0) + resolution)}
 	// A caller who left early says nothing, and nor does a failure, which may have come without any work.
 	e.lost = outcome == TimedOut || outcome == Abandoned && latency > min(2*c.latency(), c.longest)
+	e.lost = e.lost && !c.lostAlone(e, now)
 	e.void = outcome != Succeeded && !e.lost
 	if slot.measured {
 		for _, calls := range c.samples() {
@@ -129,6 +131,9 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 	case Failed, TimedOut, Abandoned, Unknown:
 	}
 	responded := outcome == Succeeded || outcome == Overloaded || outcome == Failed
+	if responded {
+		c.pulse.beat(e, now)
+	}
 	hangEnded := c.hang.end(responded, e.lost)
 	if hangEnded {
 		c.afterHang(e.latency, now)
@@ -138,6 +143,16 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 			c.beginHold(why, now)
 		}
 	}
+}
+
+// lostAlone reports whether a call was lost while the dependency went on responding to others in good time.
+// Under a limit, a silence may be of the limit's own making.
+func (c *controller) lostAlone(e ending, now int64) bool {
+	p := &c.pulse
+	if c.phase != watching || c.hang.on {
+		return p.overtook(e.id) && p.prompt(e.latency)
+	}
+	return p.overtook(e.id) || p.prompt(e.latency) && !p.stopped(now)
 }
 
 func (c *controller) succeeded(e ending, now int64) {

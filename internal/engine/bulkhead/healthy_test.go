@@ -27,6 +27,7 @@ type workload struct {
 	slowdown  slowdown
 	checks    float64 // for how long there are only health checks
 	limited   bool    // the dependency has only enough workers to be 70% busy at the peak
+	stuck     float64 // calls a second that never get a response, from a third of the way; they are not counted
 }
 
 type endpoint struct {
@@ -145,6 +146,9 @@ func (w workload) workers() int {
 	return int(math.Ceil((busy + float64(w.burst.calls)) / 0.7))
 }
 
+// never is the work of a call that outlasts any caller.
+const never = 1000
+
 // harm is what a bulkhead did to a workload.
 type harm struct{ calls, lost, delayed int }
 
@@ -166,8 +170,14 @@ func (w workload) run(seed uint64) (h harm) {
 			s.after(s.span(t+0.02*s.rand.Float64()), func() { s.sendCall(&call{work: w.burst.latency}) })
 		}
 	}
+	for t := w.length / 3; w.stuck > 0 && t < w.length; t += s.rand.ExpFloat64() / w.stuck {
+		s.after(s.span(t), func() { s.sendCall(&call{work: never}) })
+	}
 	s.run(w.length + s.deadline)
 	for _, c := range s.calls {
+		if c.work == never {
+			continue
+		}
 		h.calls++
 		if !c.served {
 			h.lost++
@@ -207,8 +217,8 @@ func (w workload) offer(s *sim, e endpoint) {
 
 func (w workload) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d instances, %d tenants, timeout %v, %v s of checks, limited %t, burst %.3v, slowdown %.3v",
-		w.instances, w.tenants, w.timeout, w.checks, w.limited, w.burst, w.slowdown)
+	fmt.Fprintf(&b, "%d instances, %d tenants, timeout %v, %v s of checks, limited %t, %.3g/s stuck, burst %.3v, slowdown %.3v",
+		w.instances, w.tenants, w.timeout, w.checks, w.limited, w.stuck, w.burst, w.slowdown)
 	for _, e := range w.endpoints {
 		fmt.Fprintf(&b, "\n\t%.3g s %s, %.3g/s %s at %.0f, priority %d, %v slow clients",
 			e.latency, e.noise, e.rate, e.shape, e.at, e.priority, e.slowClients)
@@ -218,9 +228,28 @@ func (w workload) String() string {
 
 func TestHealthyWorkloadsLoseNothingAndAreHardlyDelayed(t *testing.T) {
 	t.Parallel()
-	var whole, prompt float64
-	for seed := *healthyFrom; seed < *healthyFrom+*healthyRuns; seed++ {
+	whole, prompt := unharmed(t, randomWorkload)
+	atLeast(t, "the share of workloads that lost no call", whole, 0.99)
+	atLeast(t, "the share with under 1% of calls delayed by more than their latency", prompt, 0.97)
+}
+
+func TestHealthyWorkloadsLoseNothingBesideAnEndpointThatHangs(t *testing.T) {
+	t.Parallel()
+	whole, _ := unharmed(t, func(seed uint64) workload {
 		w := randomWorkload(seed)
+		w.limited, w.stuck = false, between(rand.New(rand.NewPCG(seed, 0)), 0.2, 50)
+		// If all the others stop, every call hangs, and so the dependency does.
+		w.endpoints = append(w.endpoints, endpoint{latency: 0.05, rate: float64(w.instances)})
+		return w
+	})
+	atLeast(t, "the share of workloads that lost no other call", whole, 0.99)
+}
+
+// unharmed returns the share of workloads that lost no call, and the share with under 1% of calls delayed.
+func unharmed(t *testing.T, generate func(seed uint64) workload) (whole, prompt float64) {
+	t.Helper()
+	for seed := *healthyFrom; seed < *healthyFrom+*healthyRuns; seed++ {
+		w := generate(seed)
 		h := w.run(seed)
 		if h.lost == 0 {
 			whole++
@@ -234,8 +263,7 @@ func TestHealthyWorkloadsLoseNothingAndAreHardlyDelayed(t *testing.T) {
 	}
 	runs := float64(*healthyRuns)
 	t.Logf("of %v workloads, %v lost no call, and %v had under 1%% of calls delayed", runs, whole, prompt)
-	atLeast(t, "the share of workloads that lost no call", whole/runs, 0.99)
-	atLeast(t, "the share with under 1% of calls delayed by more than their latency", prompt/runs, 0.97)
+	return whole / runs, prompt / runs
 }
 
 // Few random workloads look much like a queue. These do, each in its own way.
