@@ -35,6 +35,7 @@ type sim struct {
 	tenantWork map[string]float64 // by how much a tenant's calls are slower
 	overQuota  func(*call) bool   // calls that get Overloaded whatever the load
 	cpu        *sharedCPU         // if set, calls share the workers' time instead of taking turns
+	eventLoop  *eventLoop         // if set, it stands in for the workers
 
 	fleet   []*instance // calls go to one at random
 	b       *Bulkhead   // the first instance's
@@ -270,6 +271,10 @@ func (s *sim) begin(c *call, slot Slot) {
 	}
 	if s.cpu != nil {
 		s.cpu.start(s, c)
+		return
+	}
+	if s.eventLoop != nil {
+		s.eventLoop.start(s, c)
 		return
 	}
 	s.backlog = append(s.backlog, c)

@@ -26,11 +26,12 @@ const (
 // A watch looks for signs of a queue while there is no limit. A queue keeps growing, while a change
 // of mix levels off, and a first-come queue ends its calls in the order sent.
 //
-// Strong signs lead to a [hold]: a [surge], calls that time out in order, or latency that keeps rising as calls
+// Strong signs lead to a [hold]: a [surge], a [pile], calls that time out in order, or latency that keeps rising as calls
 // pile up. Latency that is merely raised leads to a [trial].
 type watch struct {
 	sent, newest uint32 // numbers of calls: the last one, and the last of those that have ended
 	surge        surge
+	pile         pile
 	recent       sample // the calls sent last, while it is wary
 
 	served          meter
@@ -132,7 +133,12 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 		return noCause
 	}
 	this.latency = w.read(inFlight, now)
-	if w.rose(this) && w.risesInAnyOrder() {
+	rose := w.rose(this)
+	if w.pile.take(this, w.ordinary) {
+		w.since, w.last, w.pile = w.pile.first(), this, pile{}
+		return latencyRose
+	}
+	if rose && w.risesInAnyOrder() {
 		middle := w.rises[2]
 		if this.inFlight-middle.inFlight < pileUp*(this.served.calls-middle.served.calls) {
 			return noCause
