@@ -80,6 +80,7 @@ func TestEveryServerOnPath(t *testing.T) {
 	exercise(t, redistest.Start(t).URL()+"/3")
 	if valkey, err := exec.LookPath("valkey-server"); err == nil {
 		exercise(t, "valkey://"+redistest.StartProgram(t, valkey).Addr)
+		exercise(t, "valkey://:secret@"+redistest.StartProgram(t, valkey, `rename-command HELLO ""`, "requirepass secret").Addr)
 	}
 }
 

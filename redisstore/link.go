@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,9 +51,11 @@ func (c *config) dial(addrs []string) (*link, error) {
 	o.Sentinel.TopologyRefreshInterval = time.Second
 	o.ClusterOption.ShardsRefreshInterval = time.Second
 	client, err := rueidis.NewClient(o)
-	if _, refused := errors.AsType[*rueidis.RedisError](err); refused {
+	if refusal, refused := errors.AsType[*rueidis.RedisError](err); refused {
 		// Some servers and Redis proxies lack CLIENT, and the name is only a courtesy.
 		o.ClientName = ""
+		// Valkey without HELLO asks for the password before it says that it lacks the command.
+		o.AlwaysRESP2 = strings.HasPrefix(refusal.Error(), "NOAUTH")
 		client, err = rueidis.NewClient(o)
 	}
 	if err != nil {
