@@ -214,6 +214,8 @@ func (w *world) callOthers() {
 // look checks what an operator is told at this instant.
 func (w *world) look() {
 	synctest.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	s := w.box.Status()
 	headline := health.Merge(health.Judged(s), nil, nil).Headline
 	for _, o := range w.outages {

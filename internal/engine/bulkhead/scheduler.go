@@ -67,7 +67,9 @@ func (b *Bulkhead) WatchScheduler(now int64, turn sync.Locker) {
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	s.turn = turn
+	if s.turn == nil { // batches read it without the lock
+		s.turn = turn
+	}
 	b.measureLag(now)
 }
 

@@ -136,8 +136,12 @@ func (p *pipe) setDeadline(e *pipeEnd, t time.Time) {
 	if e.timer != nil {
 		e.timer.Stop()
 	}
-	if !t.IsZero() {
-		e.timer = time.AfterFunc(time.Until(t), p.wake)
+	switch left := time.Until(t); {
+	case t.IsZero():
+	case left > 0:
+		e.timer = time.AfterFunc(left, p.wake)
+	default: // in fake time, two timers that are due as they are set can crash the race detector
+		p.changed.Broadcast()
 	}
 }
 
