@@ -36,8 +36,9 @@ func (p *pile) take(r rise, ordinary float64) bool {
 	}
 	throughput := r.served.rate(middle.served)
 	slower := r.latency >= max(pileFactor*ordinary, clearly*first.latency)
+	jumped := r.latency > jumpFactor*ordinary
 	hidden := r.inFlight >= pileHidden*throughput*r.latency
-	return slower && hidden && throughput < moved*middle.served.rate(first.served)
+	return slower && !jumped && hidden && throughput < moved*middle.served.rate(first.served)
 }
 
 // first is the earliest reading of the pile, when the dependency was already at its capacity.

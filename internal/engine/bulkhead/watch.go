@@ -74,7 +74,10 @@ type rise struct {
 func levelOf(latency float64) int { return int(2 * math.Log2(latency)) }
 
 // restart forgets the rises so far.
-func (w *watch) restart() { w.level, w.inARow, w.surge, w.raised = 0, 0, surge{}, false }
+func (w *watch) restart() {
+	w.level, w.inARow, w.raised = 0, 0, false
+	w.surge, w.pile.inARow = surge{}, 0
+}
 
 // acquit follows a test that found no queue. If latency rises twice more, there is another.
 func (w *watch) acquit(latency float64) {
