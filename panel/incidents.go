@@ -48,6 +48,9 @@ func (p *panel) incidents(w http.ResponseWriter, r *http.Request) *adminapi.Prob
 	}
 	for i := 0; id == "" && i < len(found.Incidents); i++ {
 		in := &found.Incidents[i]
+		if in.State == fusebox.Recovering {
+			in.Cause = in.Worst().Cause // the list has no states in which to find what went wrong
+		}
 		in.States = nil
 		in.Keys = nil
 		in.Actions = nil

@@ -99,6 +99,23 @@ func TestIncidentsArePickedByTimeNameAndID(t *testing.T) {
 		adminapi.BadInput, "since")
 }
 
+func TestTheListGivesTheCauseOfAnIncidentThatIsRecovering(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		box := newBox(t, "guards: {payment: {}}", fusebox.Options{})
+		for _, err := range []error{errors.New("down"), nil} {
+			for range 120 {
+				call(box.Guard("payment"), 1, err)
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+		full := must(box.Incidents(t.Context()))[0]
+		listed := get[adminapi.Incidents](t, writable(box), adminapi.IncidentsPath).Incidents[0]
+		if want := full.Worst().Cause; listed.State != fusebox.Recovering || listed.Cause != want {
+			t.Errorf("it is %s because %q, want recovering because %q", listed.State, listed.Cause, want)
+		}
+	})
+}
+
 func TestAFleetsOutageIsOneIncidentAndOneInstancesOutageNamesIt(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
