@@ -16,6 +16,7 @@ type request struct {
 
 	rank     int  // how many kinds of call give way to it
 	arriving bool // it has not waited
+	overdue  bool // it is a step of a visit, and has waited long
 	crowded  bool // more are waiting behind it
 	slow     bool // its key's calls are slow in themselves
 	beside   int  // the calls in flight of such a key, which must not take its room
@@ -144,6 +145,8 @@ func (c *controller) fits(now int64, r request) (fits bool) {
 	switch {
 	case c.hang.on:
 		fits = r.arriving && c.inFlight == 0 || now >= c.hang.nextProbe(c.longest, r.arriving)
+	case r.overdue && c.hasRoomForStep(now):
+		return true
 	case c.releasing && now < c.release.next, c.trial.holds(now):
 	case c.phase == holding:
 		fits = c.hold.admits(c.inFlight, now, r.rank)

@@ -21,6 +21,7 @@ func (b *Bulkhead) dispatch(now int64) {
 			b.auto.callersGiveUp(now)
 		}
 		b.tellOfSlowKeys(now)
+		b.debug(now) //ZZ
 		b.auto.update(now, b.paused.Load())
 		b.report(now)
 	}
@@ -32,8 +33,9 @@ func (b *Bulkhead) dispatch(now int64) {
 		if b.expire(l, now) {
 			continue
 		}
-		slot, ok := b.admit(now, l.key, request{kind: kind{class: l.class}, rank: b.rank(l, now)})
 		w := b.next(l, now)
+		r := request{kind: kind{class: l.class}, rank: b.rank(l, now), overdue: w.overdueStep(now)}
+		slot, ok := b.admit(now, l.key, r)
 		if !ok && !b.admitPastLimit(w, now) {
 			break
 		}

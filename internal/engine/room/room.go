@@ -29,6 +29,8 @@ const (
 	// byChance is how many requests may queue for no reason, and severe is a backlog that other instances must hear of.
 	byChance = 10
 	severe   = 2
+	// surge is how many times as fast as the throughput sustains visits must begin, for any queue to count at once.
+	surge = 2
 	// linger is how long the room stays in use after the last visitor had to wait.
 	linger = 10 * time.Second
 	// leastGrace is how late a waiting visitor may always come back, however short the idle time is.
@@ -349,25 +351,24 @@ func (r *Room) advance(now int64) {
 	}
 	r.ticked = now
 	r.pace.measure(elapsed)
-	r.delay.measure(elapsed)
+	r.delay.measure(elapsed, r.inUse)
 	r.strays.measure(elapsed)
 	r.background.measure(elapsed, r.inUse)
 	r.line.compact(now)
-	backlog := r.bulkheadBacklog(now)
+	backlog, queued := r.bulkheadBacklog(now)
 	if backlog <= 1 || elapsed > soonest { // nothing is known of the time between
 		r.drained = now
 	}
-	// A bulkhead may hold a long queue before it sheds anything. A burst or a test of its limit is over sooner.
-	const latencies, least = 5, 2
-	if !r.inUse && time.Duration(now-r.drained).Seconds() > max(latencies*r.delay.usual, least) {
-		r.pace.begin(r.pace.sustainable(), 0)
-		r.setInUse(now, true, "the bulkhead's queue did not drain")
-	}
+	backlog = max(backlog, r.delay.backlog(r.pace.throughput))
 	if !r.inUse {
-		return
+		evidence := r.earlySign(now, queued && backlog > 1)
+		if evidence == "" {
+			return
+		}
+		r.pace.begin(r.pace.sustainable(), 0)
+		r.setInUse(now, true, evidence)
 	}
 	r.messengers = 0
-	backlog = max(backlog, r.delay.backlog(r.pace.throughput))
 	if backlog > severe {
 		r.messengers = messengersPerTick
 	}
@@ -387,14 +388,28 @@ func (r *Room) advance(now int64) {
 	}
 }
 
+// earlySign returns a reason to begin the waiting before anything is shed, if there is one.
+// A bulkhead may hold a long queue first, and the visits that are admitted meanwhile all have to be served.
+func (r *Room) earlySign(now int64, full bool) (evidence string) {
+	const latencies, least = 5, 2 // a burst or a test of its limit is over sooner
+	switch {
+	case time.Duration(now-r.drained).Seconds() > max(latencies*r.delay.usual, least):
+		return "the bulkhead's queue did not drain"
+	case full && r.pace.admissions > surge*r.pace.sustainable():
+		return "requests queued, and visits began much faster than they were served"
+	}
+	return ""
+}
+
 // bulkheadBacklog compares the bulkhead's queue with the longest that a site with room to spare would have.
-func (r *Room) bulkheadBacklog(now int64) float64 {
+// It also reports whether more calls are queued there than chance explains.
+func (r *Room) bulkheadBacklog(now int64) (backlog float64, queued bool) {
 	if r.config.Backlog == nil {
-		return 0
+		return 0, false
 	}
 	const latencies = 2
 	running, waiting := r.config.Backlog(now)
-	return float64(waiting) / float64(latencies*running+byChance)
+	return float64(waiting) / float64(latencies*running+byChance), waiting > byChance
 }
 
 // Counts run from when the room was made.

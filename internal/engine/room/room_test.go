@@ -358,3 +358,34 @@ func TestAfterASurgeTheWaitingEndsOnEveryInstance(t *testing.T) {
 		}
 	}
 }
+
+func TestAQueueBeginsTheWaitingAtOnceOnlyIfVisitsSurge(t *testing.T) {
+	for newcomers, want := range map[int]bool{1: false, 10: true} {
+		d := newDoor(epoch)
+		const laterSteps = 9
+		tick := func(newcomers int) {
+			var pass Ticket
+			for range newcomers {
+				pass = d.request(Ticket{}).Ticket
+			}
+			for range laterSteps {
+				d.request(pass)
+			}
+			d.pass(tickEvery)
+		}
+		for range 3000 {
+			tick(1)
+		}
+		for range 50 {
+			tick(newcomers)
+		}
+		if d.Snapshot(d.now).InUse {
+			t.Fatal("visitors wait though nothing is queued")
+		}
+		d.queued = 50
+		tick(newcomers)
+		if got := d.Snapshot(d.now).InUse; got != want {
+			t.Errorf("with %d newcomers in each tick, whether the room is in use is %t", newcomers, got)
+		}
+	}
+}
