@@ -226,6 +226,9 @@ func (a *attempt) trySlot(c *call, key string) bool {
 	if !a.hasSlot && c.rules.nesting != nil && !a.hedge && c.outer() != nil {
 		a.slot, a.hasSlot = c.rules.bulkhead.TryEnterInner(a.began)
 	}
+	if !a.hasSlot && c.source != nil && c.rules.auto() && !a.hedge {
+		a.slot, a.hasSlot = c.rules.bulkhead.TryProbe(a.began, c.source.Path)
+	}
 	return a.hasSlot
 }
 

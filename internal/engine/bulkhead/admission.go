@@ -17,6 +17,7 @@ type request struct {
 	rank     int  // how many kinds of call give way to it
 	arriving bool // it has not waited
 	overdue  bool // it is a step of a visit, and has waited long
+	probe    bool // of its path, in a hang
 	crowded  bool // more are waiting behind it
 	slow     bool // its key's calls are slow in themselves
 	beside   int  // the calls in flight of such a key, which must not take its room
@@ -117,7 +118,7 @@ func (c *controller) admit(now, inFlight int64, r request) (Slot, bool) {
 		c.skipped = 0
 	}
 	slot := Slot{id: c.watch.sent, last: !c.unlimited(), queued: queued{ahead: r.rank > 0, measured: c.measures()}}
-	if c.phase == watching && c.watch.overdue(c.inFlight, now) {
+	if c.phase == watching && !c.pulse.misleads() && c.watch.overdue(c.inFlight, now) {
 		c.beginHold(surging, now)
 		return slot, true
 	}
@@ -144,7 +145,7 @@ func (c *controller) admit(now, inFlight int64, r request) (Slot, bool) {
 func (c *controller) fits(now int64, r request) (fits bool) {
 	switch {
 	case c.hang.on:
-		fits = r.arriving && c.inFlight == 0 || now >= c.hang.nextProbe(c.longest, r.arriving)
+		fits = r.probe || r.arriving && c.inFlight == 0 || now >= c.hang.nextProbe(c.longest, r.arriving)
 	case r.overdue && c.hasRoomForStep(now):
 		return true
 	case c.releasing && now < c.release.next, c.trial.holds(now):

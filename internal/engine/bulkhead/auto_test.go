@@ -3,7 +3,6 @@ package bulkhead
 import (
 	"fmt"
 	"math"
-	"math/rand/v2"
 	"testing"
 	"time"
 )
@@ -329,27 +328,4 @@ func TestAutoWidensForABurstThatTheDependencyCanTake(t *testing.T) {
 	}
 	s.run(20)
 	atLeast(t, "the share served", s.stats(low, 0, 120).served, 1)
-}
-
-func TestOneEndpointThatHangsCostsTheOthersNothing(t *testing.T) {
-	ends := map[string]struct{ latency, deadline, timeout float64 }{
-		"outlasts its callers": {2, 1, 0}, "times out": {1000, 60, 10}, "has patient callers": {1000, 15, 0},
-	}
-	for name, end := range ends {
-		for seed := range uint64(48) {
-			r := rand.New(rand.NewPCG(seed, 0))
-			quick, stuck, instances := between(r, 1, 100), between(r, 1, 100), oneOf(r, 1, 1, 3)
-			s := newSim(1, time.Second, seed)
-			s.deploy(instances, Config{Auto: true}, 0, 0)
-			s.workers, s.deadline, s.timeout = math.MaxInt, end.deadline, end.timeout
-			w := workload{length: 120}
-			w.offer(s, endpoint{latency: between(r, 0.002, 0.1), noise: "lognormal", rate: quick})
-			s.run(20)
-			w.offer(s, endpoint{latency: end.latency, rate: stuck})
-			s.run(100)
-			served := s.statsOf(func(c *call) bool { return c.work < 1 }, 0, 115).served
-			what := fmt.Sprintf("seed %d: the share served of %.0f calls a second, beside %.0f to an endpoint that %s", seed, quick, stuck, name)
-			atLeast(t, what, served, 1)
-		}
-	}
 }

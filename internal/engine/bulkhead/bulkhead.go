@@ -178,6 +178,17 @@ func (b *Bulkhead) TryEnter(ctx context.Context, now int64, key string, priority
 	return b.admitNew(ctx, now, key, priority)
 }
 
+// TryProbe is for a call that has got no slot. It takes one if the dependency hangs, and the call's path is due a probe.
+func (b *Bulkhead) TryProbe(now int64, path string) (Slot, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.auto
+	if c == nil || !c.hang.on || !c.hang.probesPath(path, now, c.longest) {
+		return Slot{}, false
+	}
+	return b.admit(now, &b.queue.shared, request{probe: true})
+}
+
 // TryEnterInner is for a call made inside one that has a slot. That cannot end before this one does, so a test
 // must not hold this one back. It takes a slot if an automatic limit has no proof that it helps.
 func (b *Bulkhead) TryEnterInner(now int64) (Slot, bool) {

@@ -115,8 +115,12 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 	e := ending{id: slot.id, latency: float64(max(latency, 0) + resolution)}
 	// A caller who left early says nothing, and nor does a failure, which may have come without any work.
 	e.lost = outcome == TimedOut || outcome == Abandoned && latency > min(2*c.latency(), c.longest)
-	e.lost = e.lost && !c.lostAlone(e, now)
+	e.lost = e.lost && !c.isStray(e, now)
 	e.void = outcome != Succeeded && !e.lost
+	responded := outcome == Succeeded || outcome == Overloaded || outcome == Failed
+	if responded {
+		c.pulse.beat(e, c.mean, float64(c.longest), now)
+	}
 	if slot.measured {
 		for _, calls := range c.samples() {
 			calls.end(e)
@@ -130,29 +134,24 @@ func (c *controller) leave(slot Slot, now, inFlight, paused int64, latency time.
 		c.rejections.rejected(now, slot.ahead)
 	case Failed, TimedOut, Abandoned, Unknown:
 	}
-	responded := outcome == Succeeded || outcome == Overloaded || outcome == Failed
-	if responded {
-		c.pulse.beat(e, now)
-	}
 	hangEnded := c.hang.end(responded, e.lost)
 	if hangEnded {
 		c.afterHang(e.latency, now)
 	}
 	if c.phase == watching && !e.void && slot.id != 0 {
-		if why := c.watch.end(e, inFlight, paused, now); why != noCause {
+		if why := c.watch.end(e, inFlight, paused, now); why != noCause && !c.pulse.misleads() {
 			c.beginHold(why, now)
 		}
 	}
 }
 
-// lostAlone reports whether a call was lost while the dependency went on responding to others in good time.
-// Under a limit, a silence may be of the limit's own making.
-func (c *controller) lostAlone(e ending, now int64) bool {
-	p := &c.pulse
-	if c.phase != watching || c.hang.on {
-		return p.overtook(e.id) && p.prompt(e.latency)
+// isStray takes a call that was lost, and reports whether the [pulse] shows it to be its endpoint's own affair.
+func (c *controller) isStray(e ending, now int64) bool {
+	if c.phase == watching && !c.hang.on {
+		return c.pulse.lose(e, now)
 	}
-	return p.overtook(e.id) || p.prompt(e.latency) && !p.stopped(now)
+	// A silence may now be of the limit's own making, and slow responses are no news.
+	return c.pulse.overtook(e.id) && !c.pulse.slowing.isClear() && c.pulse.latency < slowedFactor*float64(c.latency())
 }
 
 func (c *controller) succeeded(e ending, now int64) {
@@ -231,7 +230,12 @@ func (c *controller) beginRelease(rate, latency float64, now int64) {
 
 func (c *controller) beginHold(why cause, now int64) {
 	w := &c.watch
+	losing := why == timingOut
+	if losing && c.pulse.slowing.isClear() { // that is no hang, so a quick probe will show a queue
+		why, w.since.latency = latencyRose, c.pulse.slowing.from
+	}
 	c.hold.begin(w, why, c.inFlight, now)
+	c.hold.losing = losing
 	c.demand = newMeter(now)
 	from, to := w.since.latency, w.last.latency
 	c.enter(holding, reason{cause: why, from: from, to: to, calls: float64(c.inFlight)}, now)
@@ -262,7 +266,7 @@ func (c *controller) updateTrial(now int64) {
 	t, w := &c.trial, &c.watch
 	t.dipping = t.planned && t.dip.covers(now)
 	switch {
-	case !t.planned && w.raised:
+	case !t.planned && w.raised && !c.pulse.misleads():
 		t.plan(w, now)
 		c.demand = newMeter(now)
 		return
@@ -300,7 +304,9 @@ func (c *controller) beginSteering(now int64) {
 	h, s, usual := &c.hold, &c.steering, c.watch.usualCalls()
 	s.begin(h.base(usual, now), firstShare*h.drain.throughput, now)
 	s.base.raised = len(usual) == 0 || s.base.mean > clearly*h.usual
-	s.limit = max(s.limit, float64(c.inFlight-minHeadroom))
+	if !h.losing { // the calls still in flight are slow ones, which need room too
+		s.limit = max(s.limit, float64(c.inFlight-minHeadroom))
+	}
 	s.proof.sudden = c.demand.rate() > suddenRise*max(h.drain.throughput, c.watch.borne)
 	s.proof.peak, s.proof.peakKind = h.floor, h.before.commonKind()
 	if h.patient {

@@ -21,7 +21,6 @@ func (b *Bulkhead) dispatch(now int64) {
 			b.auto.callersGiveUp(now)
 		}
 		b.tellOfSlowKeys(now)
-		b.debug(now) //ZZ
 		b.auto.update(now, b.paused.Load())
 		b.report(now)
 	}

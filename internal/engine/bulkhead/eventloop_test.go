@@ -65,3 +65,18 @@ func TestCriticalCallsOutliveTheOnsetOfASurgeAtAnEventLoop(t *testing.T) {
 		}
 	}
 }
+
+// With few responses before the first calls are lost, only the losses show the queue. A test then comes late.
+func TestASlowEventLoopIsTestedOnceItLosesCalls(t *testing.T) {
+	for seed := range uint64(8) {
+		s := newSim(1, 25*time.Millisecond, seed)
+		s.eventLoop, s.deadline = new(eventLoop), 80
+		s.work = func() float64 { return 0.95 + 0.1*s.rand.Float64() }
+		s.offer(low, 0.5, 400, evenly)
+		s.run(400)
+		s.offer(critical, 0.3, 2000, evenly)
+		s.offer(low, 2.7, 2000, evenly)
+		s.run(2100)
+		atLeast(t, "the share served of critical calls, in the second half", s.stats(critical, 1400, 2400).served, 0.99)
+	}
+}

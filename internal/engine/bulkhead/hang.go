@@ -1,6 +1,10 @@
 package bulkhead
 
-import "time"
+import (
+	"slices"
+	"strings"
+	"time"
+)
 
 const (
 	lostInARow = 8 // calls that time out, or outlast their callers, with no response in between
@@ -10,6 +14,7 @@ const (
 	silentFor   = 10 * time.Second
 
 	longestProbeGap = 5 * time.Second // unless calls take longer
+	probedPaths     = 4               // in each such gap
 )
 
 // A hang is a dependency that has stopped responding. More calls would only pile up, so they wait, and
@@ -22,6 +27,9 @@ type hang struct {
 	on    bool
 	since int64
 	calls int // that had got no response by then
+
+	paths   []string // those that have had a probe of their own
+	pathsAt int64    // since then
 }
 
 func (h *hang) send(now int64) {
@@ -42,6 +50,7 @@ func (h *hang) end(responded, lost bool) (over bool) {
 	}
 	over = h.on
 	h.lost, h.unanswered, h.on = 0, 0, false
+	h.paths = h.paths[:0]
 	return over
 }
 
@@ -68,4 +77,17 @@ func (h *hang) nextProbe(slowest time.Duration, arriving bool) int64 {
 // proven reports that probes have had the time to get a response, and have got none.
 func (h *hang) proven(now int64, slowest time.Duration) bool {
 	return h.on && h.last >= h.since && time.Duration(now-h.since) > max(longestHold, latenciesInHold*slowest)
+}
+
+// probesPath reports whether a call may go as its path's own probe. A path
+// that still hangs may have most of the calls, and so would get most of the others.
+func (h *hang) probesPath(path string, now int64, slowest time.Duration) bool {
+	if time.Duration(now-h.pathsAt) > max(longestProbeGap, slowest) {
+		h.paths, h.pathsAt = h.paths[:0], now
+	}
+	if len(h.paths) == probedPaths || slices.Contains(h.paths, path) {
+		return false
+	}
+	h.paths = append(h.paths, strings.Clone(path))
+	return true
 }

@@ -51,6 +51,8 @@ type hold struct {
 	forSlowKey       bool
 	halfway, flatTop bool // half of the calls have drained, and too soon for a queue
 
+	losing bool // calls were being lost as it began
+
 	usual, first, peak, latency float64 // before it rose, as the hold began, at its highest, and as last seen
 	floor                       float64 // that of the quicker calls before the hold
 	fell                        bool

@@ -9,6 +9,7 @@ const (
 	batchSize = 16 // calls whose median latency is one reading
 	minQueue  = 10 // calls in flight; fewer are not worth a test
 	fewCalls  = 3  // end in the order sent by chance
+	manyLost  = 6  // of the last batchSize calls, in any order
 
 	anyRises    = 5 // in a row raise suspicion, even if calls end in any order
 	longestRise = 3 // in levels; more is a jump
@@ -113,7 +114,7 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 	if e.lost {
 		w.lost++
 	}
-	if w.lost >= fewCalls && queued {
+	if w.lost >= fewCalls && queued || w.lost >= manyLost && inFlight >= minQueue {
 		w.lost = 0
 		w.since, w.last = rise{served: w.served.older}, this
 		return timingOut
