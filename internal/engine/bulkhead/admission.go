@@ -16,11 +16,12 @@ type request struct {
 
 	rank     int  // how many kinds of call give way to it
 	arriving bool // it has not waited
-	overdue  bool // it is a step of a visit, and has waited long
 	probe    bool // of its path, in a hang
 	crowded  bool // more are waiting behind it
 	slow     bool // its key's calls are slow in themselves
 	beside   int  // the calls in flight of such a key, which must not take its room
+
+	tolerated time.Duration // the latency up to which it may pass the limit
 }
 
 // limit is the average number of calls at once, outside dips and tests. It is infinite while there is none.
@@ -146,7 +147,7 @@ func (c *controller) fits(now int64, r request) (fits bool) {
 	switch {
 	case c.hang.on:
 		fits = r.probe || r.arriving && c.inFlight == 0 || now >= c.hang.nextProbe(c.longest, r.arriving)
-	case r.overdue && c.hasRoomForStep(now):
+	case r.tolerated > 0 && c.staysWithin(r.tolerated, now):
 		return true
 	case c.releasing && now < c.release.next, c.trial.holds(now):
 	case c.phase == holding:

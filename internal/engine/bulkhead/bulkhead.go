@@ -38,6 +38,7 @@ type Config struct {
 	Visits  bool // calls are steps of visits, which chance alone must not break
 	Queue   *int
 	MaxWait *time.Duration
+	Timeout time.Duration // of a call; 0 for none
 	// OnChange is told when an automatic limit changes its state. It is called with the lock held.
 	OnChange func(from, to State, evidence string)
 }
@@ -105,7 +106,8 @@ type Bulkhead struct {
 	fair         bool
 	maxQueue     int           // how many calls may wait
 	maxWait      time.Duration // for how long, unless adaptiveWait is set
-	adaptiveWait bool          // the wait follows the latency
+	timeout      time.Duration
+	adaptiveWait bool // the wait follows the latency
 	queue        queue
 	holdTimes    holdTimes
 	heldBack     [classes]int64 // until when each class counts as being held back
@@ -140,6 +142,7 @@ func (b *Bulkhead) Configure(cfg Config) {
 		b.auto = b.learnt
 		b.auto.steering.keepsShare = cfg.Visits
 	}
+	b.timeout = cfg.Timeout
 	b.reports.to = cfg.OnChange
 	b.maxQueue, b.maxWait = DefaultQueue, forever
 	b.adaptiveWait = cfg.MaxWait == nil && (cfg.Auto || (cfg.Fair || cfg.Visits) && cfg.Queue == nil)

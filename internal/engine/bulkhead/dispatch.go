@@ -33,7 +33,7 @@ func (b *Bulkhead) dispatch(now int64) {
 			continue
 		}
 		w := b.next(l, now)
-		r := request{kind: kind{class: l.class}, rank: b.rank(l, now), overdue: w.overdueStep(now)}
+		r := request{kind: kind{class: l.class}, rank: b.rank(l, now), tolerated: b.tolerated(w, now)}
 		slot, ok := b.admit(now, l.key, r)
 		if !ok && !b.admitPastLimit(w, now) {
 			break
