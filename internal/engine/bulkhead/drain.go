@@ -23,7 +23,7 @@ func newDrain(w *watch, inFlight int64) drain {
 
 // served takes a success, and reports whether it counts. None does once probes are being sent.
 func (d *drain) served(e ending, served tally, probing bool) bool {
-	place := int32(d.lastBefore - e.id) //nolint:gosec // the numbers wrap round
+	place := placesAfter(d.lastBefore, e.id)
 	d.over = d.over || place < 0
 	if probing || d.over {
 		return false

@@ -36,7 +36,7 @@ func (p *pulse) beat(e ending, mean, longest float64, now int64) {
 
 // overtook reports whether a call that was sent after the given one has got a response.
 func (p *pulse) overtook(id uint32) bool {
-	return p.responses > 0 && id != 0 && int32(id-p.newest) < 0 //nolint:gosec // the numbers wrap round
+	return p.responses > 0 && id != 0 && placesAfter(id, p.newest) < 0
 }
 
 // lose takes a call that was lost while there was no limit, and reports whether it is a stray.

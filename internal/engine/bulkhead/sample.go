@@ -73,6 +73,11 @@ func (s *sample) clear() { *s = (*s)[:0] }
 
 func (s *sample) replace(with sample) { *s = append((*s)[:0], with...) }
 
+// placesAfter is how many calls after another one a call was sent, by their numbers. It is negative for an earlier one.
+func placesAfter(id, other uint32) int32 {
+	return int32(id - other) //nolint:gosec // the numbers wrap round
+}
+
 // An ending is what became of a call.
 type ending struct {
 	id      uint32

@@ -27,8 +27,8 @@ const (
 // A watch looks for signs of a queue while there is no limit. A queue keeps growing, while a change
 // of mix levels off, and a first-come queue ends its calls in the order sent.
 //
-// Strong signs lead to a [hold]: a [surge], a [pile], calls that time out in order, or latency that keeps rising as calls
-// pile up. Latency that is merely raised leads to a [trial].
+// Strong signs lead to a [hold]: a [surge], a [pile], calls that time out in order or in great numbers,
+// or latency that keeps rising as calls pile up. Latency that is merely raised leads to a [trial].
 type watch struct {
 	sent, newest uint32 // numbers of calls: the last one, and the last of those that have ended
 	surge        surge
@@ -93,7 +93,7 @@ func (w *watch) wary() bool {
 
 // end takes the end of a call, and returns the reason to suspect a queue, if that gives one.
 func (w *watch) end(e ending, inFlight, paused, now int64) cause {
-	front := int32(e.id-w.newest) > 0 //nolint:gosec // the numbers wrap round
+	front := placesAfter(e.id, w.newest) > 0
 	if front {
 		w.newest = e.id
 	}
