@@ -183,11 +183,23 @@ func TestSheddingInBurstsIsOneMessage(t *testing.T) {
 		for range 10 {
 			permit := must(box.Guard("g").Acquire(t.Context()))
 			call(box, "g", nil)
+			time.Sleep(1500 * time.Millisecond) // so that a later sample than the rejection's has the success
 			permit.Done(nil)
+			time.Sleep(6500 * time.Millisecond)
+		}
+		time.Sleep(6 * time.Minute)
+		c.want(t, "shedding", "has recovered after 1m12s; 10 calls")
+	})
+}
+
+func TestTroubleThatNoCallFollowsIsClosedWithoutClaimingARecovery(t *testing.T) {
+	story(t, shop, func(t *testing.T, box *fusebox.Box, c *chat) {
+		for range 10 {
+			call(box, "slow", errDown)
 			time.Sleep(8 * time.Second)
 		}
 		time.Sleep(6 * time.Minute)
-		c.want(t, "shedding", "in trouble for 1m12s, and has had no calls to show whether it still is; 10 calls")
+		c.want(t, "bank is down", "in trouble for 1m12s, and has had no calls to show whether it still is; 10 calls")
 	})
 }
 
