@@ -123,7 +123,7 @@ func (f *fleet) runJobs(ctx context.Context, jobs []job) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, f.backgroundTimeout())
 	defer cancel()
-	out := f.roundTrip(ctx, l, claims, calls, 0)
+	out := f.roundTrip(ctx, l, claims, calls, terms{})
 	for i, j := range sent {
 		verdicts, err := out.of(calls[i])
 		j.sent, j.err = true, err

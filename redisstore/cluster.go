@@ -39,14 +39,23 @@ type topology struct {
 // nodeOf returns the node that has a caller's keys. The fleet's own stands for a single server, and for one that is not known.
 func (f *fleet) nodeOf(l *link, caller fingerprint.Sum) *node {
 	if t := f.topology.Load(); l.cluster && t != nil {
-		var sum [8]byte
-		binary.BigEndian.PutUint64(sum[:], uint64(caller))
-		command := l.client.B().Get().Key(hex.EncodeToString(sum[:])).Build() // only to hash the text between a key's braces
-		if n := t.bySlot[command.Slot()%clusterSlots]; n != nil {
+		if n := t.bySlot[l.slotOf(caller)]; n != nil {
 			return n
 		}
 	}
 	return &f.node
+}
+
+// slotOf returns the cluster slot of a caller's keys.
+func (l *link) slotOf(caller fingerprint.Sum) uint16 {
+	command := l.client.B().Get().Key(hashTag(caller)).Build() // only to hash the text between a key's braces
+	return command.Slot() % clusterSlots
+}
+
+func hashTag(caller fingerprint.Sum) string {
+	var sum [8]byte
+	binary.BigEndian.PutUint64(sum[:], uint64(caller))
+	return hex.EncodeToString(sum[:])
 }
 
 func (f *fleet) allNodes() []*node {

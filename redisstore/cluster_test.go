@@ -170,3 +170,41 @@ func TestACallThatTimedOutIsNotCharged(t *testing.T) {
 		return err == nil && u.Spent == 1
 	})
 }
+
+func TestALostReplyIsRefundedInEverySlotOfACluster(t *testing.T) {
+	t.Parallel()
+	c := newClusterRig(t, 10*time.Second)
+	in := c.instances[0]
+	l, err := in.connected()
+	if err != nil {
+		t.Fatal(err)
+	}
+	// So many keys that some share a slot.
+	var claims []claim
+	var calls []call
+	for i := range 500 {
+		claims = append(claims, newClaim(one("l", fmt.Sprint("k", i), spec(limit.SlidingLog, 5, time.Hour))))
+		calls = append(calls, call{i, i + 1, take})
+	}
+	if len(l.runsOf(claims, calls)) == len(calls) {
+		t.Fatal("no two keys share a slot")
+	}
+	wantSpent := func(want int64) bool {
+		return !slices.ContainsFunc(claims, func(cl claim) bool {
+			v, err := in.sendOne(t.Context(), usage, cl)
+			return err != nil || v.Remaining != want
+		})
+	}
+	for _, lost := range []bool{false, true} {
+		in.ask(route{l, &in.node}, claims, calls, func(tm terms) outcome {
+			out := in.roundTrip(t.Context(), l, claims, calls, tm)
+			for _, each := range calls {
+				if lost {
+					out.fail(each, claims[each.from], in.describeError(errTimeout))
+				}
+			}
+			return out
+		})
+	}
+	redistest.Eventually(t, "each key has paid only for the call that got its reply", func() bool { return wantSpent(1) })
+}

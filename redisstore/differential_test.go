@@ -94,7 +94,7 @@ func (c *comparison) takeBatch(t *rapid.T) {
 		}
 	}
 	l, _ := c.in.connected()
-	out := c.in.roundTrip(t.Context(), l, claims, calls, 0)
+	out := c.in.roundTrip(t.Context(), l, claims, calls, terms{})
 	for i, call := range calls {
 		got, err := out.of(call)
 		if err != nil {

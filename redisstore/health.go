@@ -108,7 +108,7 @@ func (f *fleet) probe(ctx context.Context, r route) {
 	ctx, cancel := context.WithTimeout(ctx, f.backgroundTimeout())
 	defer cancel()
 	claims, calls, began := []claim{h.latest.Load().claim}, []call{{0, 1, peek}}, time.Now()
-	out := f.roundTrip(ctx, r.link, claims, calls, 0)
+	out := f.roundTrip(ctx, r.link, claims, calls, terms{})
 	if time.Since(began) > f.timeout {
 		out.fail(calls[0], claims[0], f.describeError(errTimeout))
 	}

@@ -36,11 +36,11 @@ func (f *fleet) cutoffFor(n *node, sent time.Time) cutoff {
 	return cutoff(r.timeAt(sent.Add(f.timeout)) / 1000)
 }
 
-func (c cutoff) addTo(r run) run {
-	if c != 0 {
-		r.args = append(r.args, strconv.FormatInt(int64(c), 10))
+func (c cutoff) String() string {
+	if c == 0 {
+		return ""
 	}
-	return r
+	return strconv.FormatInt(int64(c), 10)
 }
 
 // noteTime learns the node's time from an outcome, and fails the calls that came too late to be charged.

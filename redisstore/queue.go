@@ -120,6 +120,10 @@ func (f *fleet) sendOnce(ctx context.Context, m mode, claims []claim) ([]store.V
 	case <-b.done:
 		return b.of(c)
 	case <-ctx.Done():
+		go func() {
+			<-b.done
+			f.undo(b.route, b.claims, []call{c}, &b.outcome)
+		}()
 		return nil, ctx.Err()
 	}
 }
@@ -129,13 +133,23 @@ func (f *fleet) sendDirect(r route, m mode, claims []claim) ([]store.Verdict, er
 	ctx, cancel := context.WithTimeout(context.Background(), f.timeout)
 	defer cancel()
 	calls := []call{{0, len(claims), m}}
-	out := outcome{verdicts: make([]store.Verdict, len(claims))}
-	sent := time.Now()
-	by := f.cutoffFor(r.node, sent)
-	f.decode(r.evalDirect(ctx, takeScript, by.addTo(f.encode(claims, calls))), claims, calls, &out)
-	r.noteTime(&out, calls, sent, by)
+	out := f.ask(r, claims, calls, func(t terms) outcome {
+		out := outcome{verdicts: make([]store.Verdict, len(claims))}
+		f.decode(r.evalDirect(ctx, takeScript, f.request(r.link, claims, calls, t)), claims, calls, &out)
+		return out
+	})
 	f.recordOutcome(&r.health, &out)
 	return out.of(calls[0])
+}
+
+// ask makes a round trip that calls wait for, on terms under which those that get no verdict pay nothing.
+func (f *fleet) ask(r route, claims []claim, calls []call, roundTrip func(terms) outcome) outcome {
+	sent := time.Now()
+	t := terms{f.cutoffFor(r.node, sent), f.receiptFor(claims, calls)}
+	out := roundTrip(t)
+	f.fileReceipt(r.link, t.receipt, claims, calls, &out)
+	r.noteTime(&out, calls, sent, t.by)
+	return out
 }
 
 // join adds a call to the next batch, or returns nil if too many are in flight. It needs the queue locked.
@@ -220,14 +234,13 @@ func (f *fleet) dispatch(q *queue) {
 		// The round trip may outlast its callers: cancelling it would close the connection.
 		ctx, cancel := context.WithTimeout(context.Background(), f.backgroundTimeout())
 		defer cancel()
-		sent := time.Now()
-		by := f.cutoffFor(b.route.node, sent)
-		out := f.roundTrip(ctx, b.route.link, b.claims, b.calls, by)
-		b.route.noteTime(&out, b.calls, sent, by)
+		out := f.ask(b.route, b.claims, b.calls, func(t terms) outcome {
+			return f.roundTrip(ctx, b.route.link, b.claims, b.calls, t)
+		})
 		b.timeoutTimer.Stop()
 		f.endRoundTrip(q)
 		if !f.finish(b, out) {
-			f.undoLate(b, &out)
+			f.undo(b.route, b.claims, b.calls, &out)
 		}
 	}()
 }

@@ -73,6 +73,8 @@ type fleet struct {
 	node
 	topology atomic.Pointer[topology] // nil unless it is a cluster
 	roster   roster
+	receipts receipts
+	refunds  refunds
 	holding  time.Time // since when Hold has worked
 	addrs    []string  // a cluster's, as last seen; only the watcher uses them
 
@@ -127,6 +129,7 @@ func (f *fleet) Close() error {
 			f.stop()
 			f.watching.Wait()
 			f.drain()
+			f.undoUnheard(context.Background())
 			f.leave()
 		}
 		f.disconnect(errClosed)

@@ -5,7 +5,8 @@
 --
 -- ARGV[1] is the rules and ARGV[2] the claims; wire.go has their layout and the reply's.
 -- ARGV[3], if given, is when the callers stop waiting. A later run charges none of them.
--- Only a test gives ARGV[4], the time, and ARGV[5], the seconds added to each TTL.
+-- ARGV[4], if given, names the run's receipt, ARGV[5] is the run's ID and ARGV[6] the receipt's seconds; see receipts.go.
+-- Only a test gives ARGV[7], the time, and ARGV[8], the seconds added to each TTL.
 --
 -- Instants are microseconds since the epoch, which a double holds exactly.
 -- Waits are nanoseconds.
@@ -17,14 +18,21 @@ local TAKE, PEEK, GIVE_BACK, ADJUST, WRITE_BACK, USAGE, READ_TIER, RESET = 0, 1,
 local DRY_RUN, CHECK, HAS_ID = 1, 2, 4
 local REFUSED, FITS, WRONG_TYPE = 0, 1, 2
 local FOREVER = 2 ^ 62
-local LONG_PERIOD = 900e6 -- admission.LongPeriod
+local LONG_PERIOD = 900e6 -- limit.LongPeriod
 
-local now, ttlMargin = ARGV[4] and tonumber(ARGV[4]), ARGV[5] or 1
+local now, ttlMargin = ARGV[7] and tonumber(ARGV[7]), ARGV[8] or 1
 if not now then
   local time = call('TIME')
   now = time[1] * 1e6 + time[2]
 end
 local inTime = now <= (ARGV[3] and tonumber(ARGV[3]) or now)
+
+-- finish returns the reply. The receipt is not among the KEYS, and may fail, since a slot that is being moved must not fail the calls.
+local function finish(reply, took)
+  reply = table.concat(reply)
+  if took and ARGV[4] and ARGV[4] ~= '' then redis.pcall('SETEX', ARGV[4], ARGV[6], ARGV[5] .. reply) end
+  return reply
+end
 
 -- MGET reads a key of another type as missing, so those must be looked for.
 local values, missing = call('MGET', unpack(KEYS)), nil
@@ -78,16 +86,17 @@ do
   end
 
   if plain then
-    local life, seconds
+    local life, seconds, took
     for i = 1, #KEYS do
       local needed = ceil(debts[i] / drain / 1e9) + ttlMargin
       if needed ~= life then life, seconds = needed, string.format('%d', min(needed, FOREVER / 1e9)) end
       if charged[i] then
         call('SETEX', KEYS[i], seconds, pack(FIVE, now, debts[i], permit, drain, burst))
+        took = true
       elseif call('TTL', KEYS[i]) == -1 then
         call('EXPIRE', KEYS[i], seconds)
       end
     end
-    return table.concat(reply)
+    return finish(reply, took)
   end
 end

@@ -13,8 +13,7 @@ import (
 // maxClaims keeps a run's keys well within what Lua can pass to one command.
 const maxClaims = 1000
 
-// Take implements [store.Fleet]. If ctx ends first, its error is returned and
-// the call may still be charged.
+// Take implements [store.Fleet]. If ctx ends first, its error is returned.
 func (f *fleet) Take(ctx context.Context, wanted []store.Claim) ([]store.Verdict, error) {
 	if err := ctx.Err(); err != nil || len(wanted) == 0 {
 		return nil, err
@@ -93,63 +92,12 @@ func (f *fleet) takeSequentially(caller context.Context, wanted []store.Claim) (
 	return verdicts, nil
 }
 
-// GiveBack implements [store.Fleet].
-func (f *fleet) GiveBack(claims []store.Claim, verdicts []store.Verdict) {
-	f.giveBack(claims, verdicts)
-}
-
-// giveBack returns the batches that carry the refunds.
-func (f *fleet) giveBack(claims []store.Claim, verdicts []store.Verdict) (batches []*batch) {
-	for i, v := range verdicts {
-		cl := newClaim(claims[i])
-		if r, err := f.routeTo(cl.caller); err == nil {
-			if b := f.refund(r, cl, v); b != nil {
-				batches = append(batches, b)
-			}
-		}
-	}
-	return batches
-}
-
-// refund undoes a claim of a call that was granted. It returns the batch that does so, or nil.
-func (f *fleet) refund(r route, cl claim, v store.Verdict) *batch {
-	if !v.Fits || cl.Check {
-		return nil
-	}
-	cl.chargedAt, cl.MaxWait = v.At/1000, v.Reset
-	if cl.Spec.IsWindow() {
-		cl.MaxWait = v.Wait
-	}
-	r.queue.mu.Lock()
-	defer r.queue.mu.Unlock()
-	b, _ := f.join(r, giveBack, []claim{cl})
-	return b
-}
-
-// undoLate refunds what Redis granted after its callers had timed out. They
-// have followed on_store_error since, and those that a share admitted are charged through that.
-func (f *fleet) undoLate(b *batch, late *outcome) {
-	for _, c := range b.calls {
-		verdicts, err := late.of(c)
-		claims, granted := b.claims[c.from:c.to], err == nil && c.mode == take
-		for i, v := range verdicts {
-			granted = granted && (v.Fits || claims[i].DryRun)
-		}
-		for i := 0; granted && i < len(claims); i++ {
-			f.refund(b.route, claims[i], verdicts[i])
-		}
-	}
-}
-
-// roundTrip decides calls in one run of the script or, on a cluster, one run for each key.
-func (f *fleet) roundTrip(ctx context.Context, l *link, claims []claim, calls []call, by cutoff) outcome {
-	groups := [][]call{calls}
-	if l.cluster {
-		groups = groupBy(calls, func(c call) fingerprint.Sum { return claims[c.from].caller })
-	}
+// roundTrip decides calls in one run of the script or, on a cluster, one run for each slot.
+func (f *fleet) roundTrip(ctx context.Context, l *link, claims []claim, calls []call, t terms) outcome {
+	groups := l.runsOf(claims, calls)
 	runs := make([]run, len(groups))
 	for i, group := range groups {
-		runs[i] = by.addTo(f.encode(claims, group))
+		runs[i] = f.request(l, claims, group, t)
 	}
 	out := outcome{verdicts: make([]store.Verdict, len(claims))}
 	for i, result := range l.eval(ctx, takeScript, runs...) {
@@ -158,15 +106,24 @@ func (f *fleet) roundTrip(ctx context.Context, l *link, claims []claim, calls []
 	return out
 }
 
-// groupBy splits items by caller, and keeps their order.
-func groupBy[T any](items []T, caller func(T) fingerprint.Sum) [][]T {
+// runsOf splits calls into those that can share a run.
+func (l *link) runsOf(claims []claim, calls []call) [][]call {
+	if !l.cluster {
+		return [][]call{calls}
+	}
+	return groupBy(calls, func(c call) uint16 { return l.slotOf(claims[c.from].caller) })
+}
+
+// groupBy splits items by key, and keeps their order.
+func groupBy[T any, K comparable](items []T, keyOf func(T) K) [][]T {
 	var groups [][]T
-	places := map[fingerprint.Sum]int{}
+	places := map[K]int{}
 	for _, item := range items {
-		i, ok := places[caller(item)]
+		key := keyOf(item)
+		i, ok := places[key]
 		if !ok {
 			i, groups = len(groups), append(groups, nil)
-			places[caller(item)] = i
+			places[key] = i
 		}
 		groups[i] = append(groups[i], item)
 	}

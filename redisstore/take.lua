@@ -206,13 +206,13 @@ local function correct(c, mode, permits, bound, chargedAt)
   end
 end
 
--- isFirst reports whether an adjustment that may be repeated has yet to be made, and notes that it has been.
+-- isFirst reports whether a correction that may be repeated has yet to be made, and notes that it has been.
 local function isFirst(c, id)
   local seconds = '90' -- store.RepeatableFor, and time for the last repeat to arrive
   return call('SET', string.format('%s settled %.0f', c.key, id), '1', 'NX', 'EX', seconds)
 end
 
-local reply, replies = { pack('<d', now) }, 1
+local reply, replies, took = { pack('<d', now) }, 1, false
 local state, cost, bound, flags, waits = {}, {}, {}, {}, {}
 
 -- decide handles one call of n claims, and reports whether it charged them.
@@ -232,7 +232,7 @@ local function decide(n, charge)
     local left, reset = kind.describe(c)
     reply[replies + j] = verdict(fits and FITS or REFUSED, totalWait, left, reset > 0 and reset + ahead or 0, c)
   end
-  replies = replies + n
+  replies, took = replies + n, took or charge
   return charge
 end
 
@@ -306,4 +306,4 @@ for i = 1, #KEYS do
   -- A full Redis takes a run's writes only once one has removed something. So the trace follows a count that it took.
   if hasTrace then traces.save(c.key) end
 end
-return table.concat(reply)
+return finish(reply, took)

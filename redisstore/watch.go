@@ -48,6 +48,7 @@ func (f *fleet) round(ctx context.Context) error {
 				f.watching.Go(func() { f.probe(ctx, route{l, n}) })
 			}
 		}
+		f.undoUnheard(ctx)
 	}
 	switch {
 	case ctx.Err() != nil:

@@ -65,7 +65,7 @@ type claim struct {
 	chargedAt int64
 	// count makes the claim a write-back, whatever its call's mode.
 	count *store.Count
-	// id is that of an adjustment which may be repeated.
+	// id is that of an adjustment or a refund which may be repeated.
 	id int64
 }
 
@@ -90,7 +90,7 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 			if cl.count != nil {
 				m, more = writeBack, false
 			}
-			once := m == adjust && cl.id != 0
+			once := (m == adjust || m == giveBack) && cl.id != 0
 			packed = append(packed, flag(more), flag(cl.DryRun)|flag(cl.Check)<<1|flag(once)*hasID, byte(m))
 			if cl.Spec.Tier != 0 && m != giveBack && cl.Cost >= 0 {
 				cl.chargedAt = int64(indexOf(&counters, counter{cl.caller, cl.limit, true}))
@@ -116,9 +116,27 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 	for _, s := range specs {
 		packed = appendRule(packed, s, now)
 	}
-	args := make([]string, 2, 3) // with room for a cutoff
+	args := make([]string, 2, 6) // with room for the terms
 	args[0], args[1] = rueidis.BinaryString(packed[size:]), rueidis.BinaryString(packed[:size])
 	return run{f.keys.counters(counters), append(args, f.clock.args()...)}
+}
+
+// terms are the optional arguments of a run that calls wait for.
+type terms struct {
+	by      cutoff
+	receipt receipt
+}
+
+// request is encode with terms.
+func (f *fleet) request(l *link, claims []claim, calls []call, t terms) run {
+	r := f.encode(claims, calls)
+	if t != (terms{}) {
+		r.args = append(r.args, t.by.String())
+	}
+	if t.receipt.id != 0 {
+		r.args = append(r.args, f.receiptKey(l, t.receipt, claims[calls[0].from].caller), t.receipt.prefix(), receiptSeconds)
+	}
+	return r
 }
 
 func appendCount(packed []byte, c *store.Count) []byte {
@@ -184,6 +202,10 @@ func flag(set bool) byte {
 // decode unpacks the reply to a run into out.
 func (f *fleet) decode(result rueidis.RedisResult, claims []claim, calls []call, out *outcome) {
 	reply, err := result.AsBytes()
+	f.decodeBytes(reply, err, claims, calls, out)
+}
+
+func (f *fleet) decodeBytes(reply []byte, err error, claims []claim, calls []call, out *outcome) {
 	wanted := 0
 	for _, c := range calls {
 		wanted += c.to - c.from
@@ -251,5 +273,5 @@ func (c clock) args() []string {
 		return nil
 	}
 	// TTLs still run on Redis's clock, and must not end while this one stands still.
-	return []string{"", fmt.Sprint(c() / 1000), "3600"}
+	return []string{"", "", "", "", fmt.Sprint(c() / 1000), "3600"}
 }

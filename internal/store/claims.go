@@ -11,7 +11,7 @@ import (
 // A Counter counts fleet limits.
 type Counter interface {
 	// Take charges every claim or none, and returns a verdict for each. If the
-	// store is unavailable, it fails within the store timeout and never charges twice.
+	// store is unavailable, it fails within the store timeout. What a failed Take turns out to have charged is given back.
 	Take(ctx context.Context, claims []Claim) ([]Verdict, error)
 	// GiveBack undoes a Take that was granted, as far as it can, without waiting.
 	GiveBack(claims []Claim, verdicts []Verdict)

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/fusebox/fusebox"
-	"github.com/fusebox/fusebox/internal/engine/admission"
+	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/problem"
 )
 
@@ -15,7 +15,7 @@ func ChangeWarnings(before, next fusebox.Rules) problem.List {
 	for _, name := range slices.Sorted(maps.Keys(next.Limits)) {
 		was, is := before.Limits[name], next.Limits[name]
 		warn := func(at problem.Path, was, is fusebox.Rate) {
-			if was.N > 0 && is.N > 0 && was.Per >= admission.LongPeriod && is.Per < was.Per {
+			if was.N > 0 && is.N > 0 && was.Per >= limit.LongPeriod && is.Per < was.Per {
 				warnings.Addf(at, "the period is shorter than that of %s, so a key that has spent its quota gets calls again; "+
 					"to keep that quota too, give this rate a limit of its own", was)
 			}

@@ -5,16 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
 	"github.com/fusebox/fusebox/internal/engine/schedule"
 	"github.com/fusebox/fusebox/internal/fingerprint"
 	"github.com/fusebox/fusebox/internal/store"
 )
-
-// LongPeriod is the shortest period whose counts are worth keeping through a restart.
-const LongPeriod = 15 * time.Minute
 
 // An account is one limit's dealings with one [Keeper]. It lasts through reloads.
 type account struct {
@@ -47,9 +43,9 @@ func (r *Rule) allRates() []Rate {
 	return all
 }
 
-// Long reports whether any of the rule's rates has a [LongPeriod] or more.
+// Long reports whether any of the rule's rates has a [limit.LongPeriod] or more.
 func (r *Rule) Long() bool {
-	return slices.ContainsFunc(r.allRates(), func(rate Rate) bool { return !rate.Unlimited && rate.Per >= LongPeriod })
+	return slices.ContainsFunc(r.allRates(), func(rate Rate) bool { return !rate.Unlimited && rate.Per >= limit.LongPeriod })
 }
 
 // openAccount joins a limit that is being compiled to its keeper, and loads its counts if they were saved.

@@ -132,7 +132,7 @@ func (f *Fleet) correct(ctx context.Context, due []debt) (paid int) {
 			continue
 		}
 		f.known.adjust(countID{d.state, d.key}, d.Permits, sent, now)
-		if d.share != nil && d.Permits > 0 && isLong(d.Spec) {
+		if d.share != nil && d.Permits > 0 && d.Spec.IsLong() {
 			// The next outage starts from Redis's count, which has these permits.
 			d.state.table.Adjust(d.key, "", limit.Adjustment{Spec: d.share, Permits: -d.Permits, At: d.At}, now)
 		}
@@ -150,7 +150,7 @@ func (f *Fleet) reset(ctx context.Context, l *Limit, public string, k limit.Key,
 	f.arrears.forgive(l.State, k)
 	id := countID{l.State, k}
 	f.known.forget(id)
-	if spec != nil && isLong(spec) && !l.DryRun {
+	if spec != nil && spec.IsLong() && !l.DryRun {
 		// It learns the empty count, so that it can write the reset back if Redis loses that.
 		f.restore(ctx, []countID{id}, []store.Count{{Limit: l.storeName(), Caller: fingerprint.Of(public), Spec: spec}})
 	}

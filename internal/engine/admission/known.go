@@ -52,17 +52,6 @@ type knownCount struct {
 	relearning bool
 }
 
-// isLong reports whether a rule's counts last long enough to be worth restoring.
-func isLong(s *limit.Spec) bool { return periodOf(s) >= float64(LongPeriod) }
-
-// periodOf returns a window's length, or the time that a bucket takes to refill, in nanoseconds.
-func periodOf(s *limit.Spec) float64 {
-	if s.IsWindow() {
-		return float64(s.Per)
-	}
-	return float64(s.Burst) * s.Permit / s.Drain
-}
-
 func slides(s *limit.Spec) bool { return s.IsWindow() && s.Kind != limit.FixedWindow }
 
 // spentIn returns the permits that a verdict says are out.
@@ -89,7 +78,7 @@ func (k *knownCount) contradicts(r *reply) bool {
 	s := r.Spec
 	sameRule := k.spec == s || k.spec.Rule == s.Rule
 	isLater := k.learnt <= r.sent || k.at < r.At
-	if !sameRule || !isLater || !isLong(s) {
+	if !sameRule || !isLater || !s.IsLong() {
 		return false
 	}
 	// Another instance has restored the count, from a memory that may have been older than this one.
@@ -184,7 +173,7 @@ func (all *knownCounts) adjust(id countID, permits, sent, now int64) {
 	if k == nil {
 		return
 	}
-	if isLong(k.spec) {
+	if k.spec.IsLong() {
 		// This count may be written back, so it must never be higher or later than one that Redis gave.
 		if permits < 0 {
 			k.spent = max(k.spent+float64(permits), 0)
@@ -225,7 +214,7 @@ func (all *knownCounts) forget(id countID) {
 func (k *knownCount) keptFor() float64 {
 	kept := float64(max(k.lasts, forgetEvery))
 	if k.lowered > 0 {
-		return max(kept, periodOf(k.spec))
+		return max(kept, k.spec.Period())
 	}
 	return kept
 }

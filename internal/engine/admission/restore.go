@@ -23,7 +23,7 @@ const (
 // hear takes in Redis's reply to a claim on a key. If that shows Redis to have lost the key's count, it
 // restores the count and reports false: the claim was decided on a wrong count.
 func (f *Fleet) hear(ctx context.Context, l *Limit, key limit.Key, public string, r *reply) (sound bool) {
-	worthIt := r.Reset > worthKnowing || isLong(r.Spec)
+	worthIt := r.Reset > worthKnowing || r.Spec.IsLong()
 	queued := r.Fits && r.Wait > 0 && r.Spec.IsWindow() // its verdict is about a later period
 	if !worthIt || queued || l.DryRun {
 		return true
@@ -87,7 +87,7 @@ func (f *Fleet) remembered(id countID) (store.Count, bool) {
 	s := f.known.lock(id)
 	defer s.Unlock()
 	k := s.counts[id]
-	if k == nil || !isLong(k.spec) {
+	if k == nil || !k.spec.IsLong() {
 		return store.Count{}, false
 	}
 	return f.countOf(k), true
@@ -140,7 +140,7 @@ func (f *Fleet) relearnSoon(id countID) {
 	s := f.known.lock(id)
 	defer s.Unlock()
 	k := s.counts[id]
-	if k == nil || k.relearning || !isLong(k.spec) {
+	if k == nil || k.relearning || !k.spec.IsLong() {
 		return
 	}
 	k.relearning = true
@@ -161,7 +161,7 @@ func (f *Fleet) restoreDebtors(ctx context.Context, debts []debt) (ready, waitin
 	var counts []store.Count
 	var long []debt
 	for _, d := range debts {
-		if d.dryRun || !isLong(d.Spec) {
+		if d.dryRun || !d.Spec.IsLong() {
 			ready = append(ready, d)
 			continue
 		}
@@ -263,7 +263,7 @@ func (f *Fleet) runWriteBack() {
 // writeBackShard reports whether Redis answered for all of the shard's counts that were learnt in a span.
 func (f *Fleet) writeBackShard(s *knownShard, from, until int64) (done bool) {
 	due := func(k *knownCount) bool {
-		worthIt := k != nil && isLong(k.spec) && (k.spent > 0 || k.lowered > 0)
+		worthIt := k != nil && k.spec.IsLong() && (k.spent > 0 || k.lowered > 0)
 		return worthIt && from <= k.learnt && k.learnt < until
 	}
 	var all []countID

@@ -24,7 +24,7 @@ type settlement struct {
 // settle corrects a charge that Redis made. If Redis is unavailable, it learns of that when it returns.
 func (f *Fleet) settle(l *Limit, key string, k limit.Key, a limit.Adjustment, now int64) {
 	s := settlement{Correction: l.correction(key, a), limit: l, count: countID{l.State, k}, sent: f.Clock.Now()}
-	if isLong(a.Spec) && !l.DryRun { // a shorter period is over a lost one too soon to be worth a key in Redis
+	if a.Spec.IsLong() && !l.DryRun { // a shorter period is over a lost one too soon to be worth a key in Redis
 		s.ID = 1 + rand.Int64N(store.MaxCorrectionID) //nolint:gosec // it need only differ from the key's others
 	}
 	switch err := f.sendSettlement(s); {

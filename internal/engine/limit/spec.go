@@ -105,6 +105,20 @@ func (s *Spec) Since() int64 {
 	return s.since
 }
 
+// LongPeriod is the shortest period whose counts are worth keeping through a restart, or a loss of Redis's data.
+const LongPeriod = 15 * time.Minute
+
+// Period returns a window's length, or the time that a bucket takes to refill, in nanoseconds.
+func (s *Spec) Period() float64 {
+	if s.IsWindow() {
+		return float64(s.Per)
+	}
+	return float64(s.Burst) * s.Permit / s.Drain
+}
+
+// IsLong reports whether the rule has a [LongPeriod] or more.
+func (s *Spec) IsLong() bool { return s.Period() >= float64(LongPeriod) }
+
 func gcd(a, b int64) int64 {
 	for b != 0 {
 		a, b = b, a%b
