@@ -399,7 +399,11 @@ func (j *eventLog) catchUp(life context.Context, started time.Time, switches []S
 	journalled := switchStatesAt(started, events)
 	for _, s := range switches {
 		last := cmp.Or(journalled[s.Name], On)
-		if s.State == last || s.Overridden { // an override has an entry of its own
+		// The time of such a change does not tell whether it came before or after the switches were read.
+		changedAtStart := func(e Event) bool {
+			return e.Kind == KindSwitch && e.Name == s.Name && e.Instance == j.instance && e.Time.Equal(started)
+		}
+		if s.State == last || s.Overridden || slices.ContainsFunc(events, changedAtStart) { // those have entries of their own
 			continue
 		}
 		cause := "at start: " + cmp.Or(s.Cause, "nothing holds it off any more")

@@ -169,6 +169,17 @@ func TestWhatHappenedWhileNothingRanIsJournalledOnce(t *testing.T) {
 	})
 }
 
+func TestASwitchThatChangesAtTheInstantOfTheStartIsJournalledOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 100 { // the start reads the journal before or after the change is written
+			r := onDisk(t, t.TempDir(), "switches: {a: {}}")
+			r.hold(fusebox.Override{Kind: fusebox.KindSwitch, Name: "a", State: fusebox.Off})
+			equal(t, outline(r.entries("a", 9)), "off ")
+			must(t, r.Close())
+		}
+	})
+}
+
 func TestAProcessThatDiedIsJournalledByTheNext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir, crashed := t.TempDir(), t.TempDir()
