@@ -89,6 +89,7 @@ func TestASilentHTTP2ConnectionIsLeftWithinSeconds(t *testing.T) {
 			network, client := newPipeNetwork(t, true)
 			webtest.Get(client, "http://a.test").Want(t, 200, "conn 1")
 			webtest.Get(client, "http://b.test").Want(t, 200, "conn 2")
+			synctest.Wait() // for the last frames of the handshake, without which the connection would fail outright
 			network.silent.Store(1)
 			client.Timeout = timeout
 			var lost sync.WaitGroup
