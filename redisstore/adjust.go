@@ -20,16 +20,21 @@ func (f *fleet) Adjust(ctx context.Context, c store.Correction, known *store.Cou
 		claims = []claim{restoration(known), adjustment(c)}
 	}
 	verdicts, err := f.send(ctx, adjust, claims)
-	if isRefusal(err) || errors.Is(err, errQueueFull) {
-		return store.Verdict{}, err
-	}
 	if err != nil {
-		return store.Verdict{}, fmt.Errorf("%w: %w", store.ErrUnconfirmed, err)
+		return store.Verdict{}, markUnconfirmed(err)
 	}
 	if known != nil {
 		f.noteRestored(known, verdicts[0])
 	}
 	return verdicts[len(verdicts)-1], nil
+}
+
+// markUnconfirmed takes the error of a correction that was sent, and marks it unless it shows that nothing was changed.
+func markUnconfirmed(err error) error {
+	if err == nil || isRefusal(err) || errors.Is(err, errQueueFull) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", store.ErrUnconfirmed, err)
 }
 
 func adjustment(c store.Correction) claim {
@@ -42,21 +47,22 @@ func adjustment(c store.Correction) claim {
 }
 
 // Correct implements [store.Fleet].
-func (f *fleet) Correct(ctx context.Context, corrections []store.Correction) (unmade []int) {
+func (f *fleet) Correct(ctx context.Context, corrections []store.Correction) []error {
 	jobs := make([]job, len(corrections))
 	for i, c := range corrections {
 		jobs[i] = job{mode: adjust, claim: adjustment(c)}
 		if deferred, ok := c.Deferred(); ok {
-			jobs[i] = job{mode: take, claim: claim{counter: jobs[i].claim.counter, Claim: deferred}}
+			jobs[i] = job{mode: take, claim: claim{counter: jobs[i].claim.counter, Claim: deferred, id: c.ID}}
 		}
 	}
 	f.runJobs(ctx, jobs)
+	errs := make([]error, len(jobs))
 	for i, j := range jobs {
-		if !j.sent || isRefusal(j.err) {
-			unmade = append(unmade, i)
+		if errs[i] = j.err; j.sent {
+			errs[i] = markUnconfirmed(j.err)
 		}
 	}
-	return unmade
+	return errs
 }
 
 // Restore implements [store.Fleet].
@@ -111,7 +117,8 @@ func (f *fleet) runJobs(ctx context.Context, jobs []job) {
 	var sent []*job
 	for i := range jobs {
 		j := &jobs[i]
-		if r, err := f.routeTo(j.claim.caller); err == nil {
+		var r route
+		if r, j.err = f.routeTo(j.claim.caller); j.err == nil {
 			l = r.link
 			calls = append(calls, call{len(claims), len(claims) + 1, j.mode})
 			claims = append(claims, j.claim)
@@ -160,7 +167,7 @@ func placeholder() *limit.Spec {
 }
 
 func claimOn(limitName, key string, spec *limit.Spec) claim {
-	return newClaim(store.Claim{Limit: limitName, Key: key, Claim: limit.Claim{Spec: spec}})
+	return newClaim(&store.Claim{Limit: limitName, Key: key, Claim: limit.Claim{Spec: spec}})
 }
 
 func (f *fleet) sendOne(ctx context.Context, m mode, cl claim) (store.Verdict, error) {

@@ -39,17 +39,12 @@ type topology struct {
 // nodeOf returns the node that has a caller's keys. The fleet's own stands for a single server, and for one that is not known.
 func (f *fleet) nodeOf(l *link, caller fingerprint.Sum) *node {
 	if t := f.topology.Load(); l.cluster && t != nil {
-		if n := t.bySlot[l.slotOf(caller)]; n != nil {
+		command := l.client.B().Get().Key(hashTag(caller)).Build() // only to hash the text between a key's braces
+		if n := t.bySlot[command.Slot()%clusterSlots]; n != nil {
 			return n
 		}
 	}
 	return &f.node
-}
-
-// slotOf returns the cluster slot of a caller's keys.
-func (l *link) slotOf(caller fingerprint.Sum) uint16 {
-	command := l.client.B().Get().Key(hashTag(caller)).Build() // only to hash the text between a key's braces
-	return command.Slot() % clusterSlots
 }
 
 func hashTag(caller fingerprint.Sum) string {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -108,7 +109,7 @@ func TestANodeThatHangsHoldsUpOnlyItsKeys(t *testing.T) {
 	c := newClusterRig(t, 3*time.Second)
 	c.nodes[1].Do("CLIENT", "PAUSE", "600000", "WRITE")
 	c.failsAlone(t, c.claims[1:2], []store.Claim{c.claims[0], c.claims[2]}, func(in instance) bool {
-		_, err := in.routeTo(newClaim(c.claims[1]).caller)
+		_, err := in.routeTo(newClaim(&c.claims[1]).caller)
 		return err != nil
 	})
 	c.nodes[1].Do("CLIENT", "UNPAUSE")
@@ -159,7 +160,7 @@ func TestACallThatTimedOutIsNotCharged(t *testing.T) {
 	}
 	resume := relay.Stall("late")
 	r.queue.mu.Lock()
-	b, _ := in.join(r, take, []claim{newClaim(hourly("late"))})
+	b, _ := in.join(r, take, []claim{newClaim(new(hourly("late")))})
 	b.timeoutTimer.Reset(0)
 	r.queue.mu.Unlock()
 	<-b.done
@@ -171,40 +172,37 @@ func TestACallThatTimedOutIsNotCharged(t *testing.T) {
 	})
 }
 
-func TestALostReplyIsRefundedInEverySlotOfACluster(t *testing.T) {
+// An owner counts the permits that it is told of as unheard.
+type owner struct {
+	store.Owner
+	unheard atomic.Int64
+}
+
+func (o *owner) Unheard(cl store.Claim, _ store.Verdict) { o.unheard.Add(cl.Cost) }
+
+func TestALostReplyIsFoundOutOnEveryNodeOfACluster(t *testing.T) {
 	t.Parallel()
-	c := newClusterRig(t, 10*time.Second)
-	in := c.instances[0]
+	in := newClusterRig(t, 10*time.Second).instances[0]
 	l, err := in.connected()
 	if err != nil {
 		t.Fatal(err)
 	}
-	// So many keys that some share a slot.
+	const keys = 50
+	var o owner
 	var claims []claim
 	var calls []call
-	for i := range 500 {
-		claims = append(claims, newClaim(one("l", fmt.Sprint("k", i), spec(limit.SlidingLog, 5, time.Hour))))
+	for i := range keys {
+		cl := one("l", fmt.Sprint("k", i), spec(limit.SlidingLog, 5, time.Hour))
+		cl.Owner = &o
+		claims = append(claims, newClaim(&cl))
 		calls = append(calls, call{i, i + 1, take})
 	}
-	if len(l.runsOf(claims, calls)) == len(calls) {
-		t.Fatal("no two keys share a slot")
-	}
-	wantSpent := func(want int64) bool {
-		return !slices.ContainsFunc(claims, func(cl claim) bool {
-			v, err := in.sendOne(t.Context(), usage, cl)
-			return err != nil || v.Remaining != want
-		})
-	}
-	for _, lost := range []bool{false, true} {
-		in.ask(route{l, &in.node}, claims, calls, func(tm terms) outcome {
-			out := in.roundTrip(t.Context(), l, claims, calls, tm)
-			for _, each := range calls {
-				if lost {
-					out.fail(each, claims[each.from], in.describeError(errTimeout))
-				}
-			}
-			return out
-		})
-	}
-	redistest.Eventually(t, "each key has paid only for the call that got its reply", func() bool { return wantSpent(1) })
+	in.ask(route{l, &in.node}, claims, calls, func(tm terms) outcome {
+		out := in.roundTrip(t.Context(), l, claims, calls, tm)
+		for _, c := range calls {
+			out.fail(c, claims[c.from], in.describeError(errTimeout))
+		}
+		return out
+	})
+	redistest.Eventually(t, "the owner has heard of every charge", func() bool { return o.unheard.Load() == keys })
 }

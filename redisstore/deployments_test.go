@@ -64,11 +64,11 @@ func exerciseQuotas(t *testing.T, in instance) {
 		at := in.take(one(name, "k", s))[0].At
 		err := errors.Join(in.adjust(name, "k", limit.Adjustment{Spec: s, Permits: 4}), in.adjust(name, "k", limit.Adjustment{Spec: s, Permits: -2, At: at}))
 		wantSpent(3)
-		unmade := in.Correct(ctx, []store.Correction{{Limit: name, Caller: fingerprint.Of("k"), Adjustment: limit.Adjustment{Spec: s, Permits: 5}}})
+		errs := in.Correct(ctx, []store.Correction{{Limit: name, Caller: fingerprint.Of("k"), Adjustment: limit.Adjustment{Spec: s, Permits: 5}}})
 		wantSpent(8)
 		tier, tierErr := in.Tier(ctx, name, "k")
-		if err := errors.Join(err, tierErr, in.Reset(ctx, name, "k")); err != nil || tier != 7 || len(unmade) > 0 {
-			t.Errorf("%s: tier %d, unmade %v, %v", name, tier, unmade, err)
+		if err := errors.Join(err, errs[0], tierErr, in.Reset(ctx, name, "k")); err != nil || tier != 7 {
+			t.Errorf("%s: tier %d, %v", name, tier, err)
 		}
 		wantSpent(0)
 	}

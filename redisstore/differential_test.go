@@ -88,7 +88,7 @@ func (c *comparison) takeBatch(t *rapid.T) {
 		for range rapid.IntRange(1, 4).Draw(t, "times") {
 			calls = append(calls, call{len(claims), len(claims) + len(c.remote), take})
 			for _, a := range c.remote {
-				claims = append(claims, newClaim(a))
+				claims = append(claims, newClaim(&a))
 			}
 			locals = append(locals, append([]limit.Reservation(nil), c.local...))
 		}

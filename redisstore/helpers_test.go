@@ -176,7 +176,7 @@ func (in instance) awaitIdle() {
 }
 
 func (in instance) key(a store.Claim) string {
-	return in.keys.counters([]counter{newClaim(a).counter})[0]
+	return in.keys.counters([]counter{newClaim(&a).counter})[0]
 }
 
 // awaitHealth waits for a reported error that holds text, or for none if that is "<nil>".

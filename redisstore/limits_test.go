@@ -21,7 +21,7 @@ func TestAwkwardRatesHoldWhenSaturated(t *testing.T) {
 	const step, seconds = 25 * time.Millisecond, 10
 	for _, rate := range []int64{1001, 1500, 65535, 80000} {
 		burst := rate / 20
-		a := newClaim(one(fmt.Sprint(rate), "", limit.NewSpec(limit.Rule{N: rate, Per: time.Second, Burst: burst}, 0)))
+		a := newClaim(new(one(fmt.Sprint(rate), "", limit.NewSpec(limit.Rule{N: rate, Per: time.Second, Burst: burst}, 0))))
 		calls := make([]call, burst+1)
 		for i := range calls {
 			calls[i] = call{0, 1, take}

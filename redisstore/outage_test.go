@@ -129,7 +129,7 @@ func TestWaitingCallsAreBounded(t *testing.T) {
 	in.awaitService()
 }
 
-func TestALostReplyIsNotSentAgainAndIsRefunded(t *testing.T) {
+func TestALostReplyIsChargedOnce(t *testing.T) {
 	t.Parallel()
 	relay := redistest.NewRelay(t, redistest.Start(t))
 	in := start(t, relay.URL())
@@ -142,11 +142,7 @@ func TestALostReplyIsNotSentAgainAndIsRefunded(t *testing.T) {
 		relay.LoseReply(name)
 		in.fails("redis at", hourly(name))
 		in.awaitHealth("<nil>")
-		redistest.Eventually(t, "nothing is spent", func() bool {
-			u, err := in.Usage(t.Context(), name, hourly(name).Key, hourly(name).Spec)
-			return err == nil && u.Spent == 0
-		})
-		in.admits(5, 8, hourly(name))
+		in.admits(4, 8, hourly(name))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -120,10 +121,10 @@ func (f *fleet) sendOnce(ctx context.Context, m mode, claims []claim) ([]store.V
 	case <-b.done:
 		return b.of(c)
 	case <-ctx.Done():
-		go func() {
+		f.undoSoon(func() {
 			<-b.done
-			f.undo(b.route, b.claims, []call{c}, &b.outcome)
-		}()
+			f.undo(b.claims, []call{c}, &b.outcome)
+		})
 		return nil, ctx.Err()
 	}
 }
@@ -238,9 +239,11 @@ func (f *fleet) dispatch(q *queue) {
 			return f.roundTrip(ctx, b.route.link, b.claims, b.calls, t)
 		})
 		b.timeoutTimer.Stop()
+		f.undoing.Add(1) // before the round trip ends, so that drain sees one or the other
+		defer f.undoing.Add(-1)
 		f.endRoundTrip(q)
 		if !f.finish(b, out) {
-			f.undo(b.route, b.claims, b.calls, &out)
+			f.undo(b.claims, b.calls, &out)
 		}
 	}()
 }
@@ -267,10 +270,9 @@ func (f *fleet) finish(b *batch, out outcome) (first bool) {
 // drain waits, for at most the timeout, until nothing is on its way to Redis.
 func (f *fleet) drain() {
 	deadline := time.Now().Add(f.timeout)
-	for _, n := range f.allNodes() {
-		for n.queue.busy() && time.Now().Before(deadline) {
-			time.Sleep(time.Millisecond)
-		}
+	busy := func(n *node) bool { return n.queue.busy() }
+	for (slices.ContainsFunc(f.allNodes(), busy) || f.undoing.Load() > 0) && time.Now().Before(deadline) {
+		time.Sleep(time.Millisecond)
 	}
 }
 

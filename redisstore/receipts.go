@@ -15,22 +15,28 @@ import (
 )
 
 // When a connection breaks during a round trip, Redis may or may not have charged its calls. So a run that charges
-// a long-period limit leaves a receipt: a copy of its reply, which is kept or lost along with the charges.
-// A shorter period is over a lost reply too soon for that to be worth a write.
+// a claim which has an owner leaves a receipt: a copy of its reply, which is kept or lost along with the charges.
 
 const (
 	// receiptLasts is the longest outage after which a receipt is still read.
 	receiptLasts = time.Hour
+	// On a cluster each key has receipts of its own, in its slot, so they only outlast a failover.
+	clusterReceiptLasts = 90 * time.Second
 	// maxUnread bounds the runs whose receipts are yet to be read. One outage leaves at most maxInFlight round trips.
 	maxUnread = 4096
 )
 
-var receiptSeconds = strconv.Itoa(int(receiptLasts.Seconds()))
+func (l *link) receiptSeconds() string {
+	if l.cluster {
+		return strconv.Itoa(int(clusterReceiptLasts.Seconds()))
+	}
+	return strconv.Itoa(int(receiptLasts.Seconds()))
+}
 
 // A receipt belongs to one round trip. The zero one is none.
 type receipt struct {
 	id int64
-	// number is in its key's name. It is used again once the reply has come, so an instance has few such keys.
+	// number is in its key's name. It is used again once the reply has come, so that receipts do not pile up.
 	number int
 }
 
@@ -43,9 +49,7 @@ type receipts struct {
 	lastID  int64
 	numbers int
 	free    []int
-	// tags has a caller for each cluster slot, whose hash puts all of that slot's receipts there.
-	tags   map[uint16]fingerprint.Sum
-	unread []unanswered
+	unread  []unanswered
 }
 
 // An unanswered run has had no reply.
@@ -58,10 +62,10 @@ type unanswered struct {
 
 // receiptFor returns a new receipt, if the calls need one. It must be given to fileReceipt.
 func (f *fleet) receiptFor(claims []claim, calls []call) receipt {
-	chargesLong := func(c call) bool {
-		return c.mode == take && slices.ContainsFunc(claims[c.from:c.to], func(cl claim) bool { return cl.Spec.IsLong() })
+	chargesOwned := func(c call) bool {
+		return c.mode == take && slices.ContainsFunc(claims[c.from:c.to], func(cl claim) bool { return cl.owned != nil })
 	}
-	if f.clock != nil || !slices.ContainsFunc(calls, chargesLong) {
+	if !slices.ContainsFunc(calls, chargesOwned) {
 		return receipt{}
 	}
 	rs := &f.receipts
@@ -81,23 +85,9 @@ func (f *fleet) receiptFor(claims []claim, calls []call) receipt {
 func (f *fleet) receiptKey(l *link, r receipt, caller fingerprint.Sum) string {
 	tag := f.namespace
 	if l.cluster {
-		tag = hashTag(f.receipts.firstIn(l.slotOf(caller), caller))
+		tag = hashTag(caller)
 	}
 	return f.keys.prefix + "receipt:{" + tag + "}:" + f.roster.run + ":" + strconv.Itoa(r.number)
-}
-
-// firstIn returns the first caller that was seen in a slot.
-func (rs *receipts) firstIn(slot uint16, caller fingerprint.Sum) fingerprint.Sum {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	if first, ok := rs.tags[slot]; ok {
-		return first
-	}
-	if rs.tags == nil {
-		rs.tags = map[uint16]fingerprint.Sum{}
-	}
-	rs.tags[slot] = caller
-	return caller
 }
 
 // fileReceipt notes the runs of a round trip that had no reply. If there are none, the receipt's number is free again.
@@ -139,25 +129,23 @@ func (rs *receipts) takeUnread() []unanswered {
 	return slices.DeleteFunc(runs, func(u unanswered) bool { return time.Since(u.since) > receiptLasts })
 }
 
-// readReceipts undoes what unanswered runs turn out to have charged. It leaves those of a node that is down for later.
-func (f *fleet) readReceipts(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, f.backgroundTimeout())
-	defer cancel()
-	var later []unanswered
-	for _, u := range f.receipts.takeUnread() {
-		if !f.readReceipt(ctx, u) {
-			later = append(later, u)
-		}
+// readReceipts undoes, in the background, what unanswered runs turn out to have charged. It leaves those of a node that is down for later.
+func (f *fleet) readReceipts() {
+	unread := f.receipts.takeUnread()
+	if len(unread) == 0 {
+		return
 	}
-	f.receipts.readLater(later)
+	f.undoSoon(func() { f.receipts.readLater(slices.DeleteFunc(unread, f.readReceipt)) })
 }
 
 // readReceipt reports whether the run is dealt with.
-func (f *fleet) readReceipt(ctx context.Context, u unanswered) bool {
+func (f *fleet) readReceipt(u unanswered) bool {
 	r, err := f.routeTo(u.claims[u.calls[0].from].caller)
 	if err != nil {
 		return false
 	}
+	ctx, cancel := context.WithTimeout(context.Background(), f.backgroundTimeout())
+	defer cancel()
 	pastCutoff := time.Since(u.since) > f.backgroundTimeout() // before which the run may still be on its way
 	value, err := r.client.Do(ctx, r.client.B().Get().Key(u.key).Build().ToPipe()).AsBytes()
 	if err != nil && !rueidis.IsRedisNil(err) {
@@ -167,7 +155,7 @@ func (f *fleet) readReceipt(ctx context.Context, u unanswered) bool {
 	if charged {
 		out := outcome{verdicts: make([]store.Verdict, len(u.claims))}
 		f.decodeBytes(reply, nil, u.claims, u.calls, &out)
-		f.undo(r, u.claims, u.calls, &out)
+		f.undo(u.claims, u.calls, &out)
 	}
 	return charged || pastCutoff
 }

@@ -74,9 +74,9 @@ type fleet struct {
 	topology atomic.Pointer[topology] // nil unless it is a cluster
 	roster   roster
 	receipts receipts
-	refunds  refunds
-	holding  time.Time // since when Hold has worked
-	addrs    []string  // a cluster's, as last seen; only the watcher uses them
+	undoing  atomic.Int64 // goroutines that may yet send a refund
+	holding  time.Time    // since when Hold has worked
+	addrs    []string     // a cluster's, as last seen; only the watcher uses them
 
 	refreshMu sync.Mutex
 	read      bookmark // of the overrides that the host has
@@ -128,8 +128,8 @@ func (f *fleet) Close() error {
 		if f.stop != nil {
 			f.stop()
 			f.watching.Wait()
+			f.readReceipts()
 			f.drain()
-			f.undoUnheard(context.Background())
 			f.leave()
 		}
 		f.disconnect(errClosed)

@@ -26,8 +26,8 @@ func (f *fleet) Take(ctx context.Context, wanted []store.Claim) ([]store.Verdict
 		return nil, err
 	}
 	claims := make([]claim, 0, 4)
-	for _, cl := range wanted {
-		claims = append(claims, newClaim(cl))
+	for i := range wanted {
+		claims = append(claims, newClaim(&wanted[i]))
 	}
 	if l.cluster && slices.ContainsFunc(claims, func(cl claim) bool { return cl.caller != claims[0].caller }) {
 		return f.takeSequentially(ctx, wanted)
@@ -35,8 +35,12 @@ func (f *fleet) Take(ctx context.Context, wanted []store.Claim) ([]store.Verdict
 	return f.send(ctx, take, claims)
 }
 
-func newClaim(cl store.Claim) claim {
-	return claim{counter: counter{caller: fingerprint.Of(cl.Key), limit: cl.Limit}, Claim: cl.Claim}
+func newClaim(given *store.Claim) claim {
+	cl := claim{counter: counter{caller: fingerprint.Of(given.Key), limit: given.Limit}, Claim: given.Claim}
+	if given.Owner != nil {
+		cl.owned = given
+	}
+	return cl
 }
 
 // takeSequentially charges claims that lie in different slots of a cluster, and gives
@@ -60,7 +64,7 @@ func (f *fleet) takeSequentially(caller context.Context, wanted []store.Claim) (
 	for _, group := range groupBy(append(keyed, shared...), func(i int) fingerprint.Sum { return fingerprint.Of(wanted[i].Key) }) {
 		claims := make([]claim, len(group))
 		for j, i := range group {
-			claims[j] = newClaim(wanted[i])
+			claims[j] = newClaim(&wanted[i])
 		}
 		got, err := f.send(ctx, m, claims)
 		if err != nil {
@@ -92,7 +96,7 @@ func (f *fleet) takeSequentially(caller context.Context, wanted []store.Claim) (
 	return verdicts, nil
 }
 
-// roundTrip decides calls in one run of the script or, on a cluster, one run for each slot.
+// roundTrip decides calls in one run of the script or, on a cluster, one run for each key.
 func (f *fleet) roundTrip(ctx context.Context, l *link, claims []claim, calls []call, t terms) outcome {
 	groups := l.runsOf(claims, calls)
 	runs := make([]run, len(groups))
@@ -111,7 +115,7 @@ func (l *link) runsOf(claims []claim, calls []call) [][]call {
 	if !l.cluster {
 		return [][]call{calls}
 	}
-	return groupBy(calls, func(c call) uint16 { return l.slotOf(claims[c.from].caller) })
+	return groupBy(calls, func(c call) fingerprint.Sum { return claims[c.from].caller })
 }
 
 // groupBy splits items by key, and keeps their order.

@@ -193,6 +193,8 @@ end
 local function correct(c, mode, permits, bound, chargedAt)
   local rule, kind = c.rule, c.rule.kind
   local before = kind.permits(c)
+  local refunds = mode == GIVE_BACK or permits < 0
+  if refunds and rule.long and chargedAt > 0 and chargedAt < traceOf(c.key).resetAt then return end -- the reset has refunded it
   if mode == ADJUST then
     kind.adjust(c, permits, bound, chargedAt + (c.offset or 0))
   elseif not c.adopted then
@@ -252,6 +254,13 @@ while at <= #claims do
     state[n], ours = c, ours and c
   until more == 0
 
+  local due = ours
+  if flags[1] >= HAS_ID then
+    local id
+    id, at = decode('<d', claims, at)
+    flags[1], due = flags[1] - HAS_ID, ours and isFirst(state[1], id)
+  end
+
   if mode >= USAGE then
     reply[replies + 1] = operate(mode, key, rule, chargedAt)
     replies, times = replies + 1, times - 1
@@ -259,14 +268,11 @@ while at <= #claims do
     reply[replies + 1], at = restore(state[1], at)
     replies, times = replies + 1, 0
   elseif not ours or mode > PEEK then
-    local id
-    if flags[1] >= HAS_ID then id, at = decode('<d', claims, at) end
-    local due = ours and (not id or isFirst(state[1], id))
     for _ = 1, due and times or 0 do correct(state[1], mode, cost[1], bound[1], chargedAt) end
     for j = 1, n do reply[replies + j] = describe(REFUSED, state[j]) end
     replies, times = replies + n, times - 1
   else
-    repeat times = times - 1 until not decide(n, mode == TAKE and inTime) or times == 0
+    repeat times = times - 1 until not decide(n, mode == TAKE and inTime and due) or times == 0
   end
   -- A refusal changes nothing, so the identical calls behind it get the same verdict.
   for j = replies + 1, replies + times * n do reply[j] = reply[j - n] end

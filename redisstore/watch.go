@@ -48,7 +48,9 @@ func (f *fleet) round(ctx context.Context) error {
 				f.watching.Go(func() { f.probe(ctx, route{l, n}) })
 			}
 		}
-		f.undoUnheard(ctx)
+		if err == nil {
+			f.readReceipts()
+		}
 	}
 	switch {
 	case ctx.Err() != nil:

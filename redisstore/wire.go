@@ -65,8 +65,10 @@ type claim struct {
 	chargedAt int64
 	// count makes the claim a write-back, whatever its call's mode.
 	count *store.Count
-	// id is that of an adjustment or a refund which may be repeated.
+	// id is that of a correction which may be repeated.
 	id int64
+	// owned is the claim as it was given, if it has an owner.
+	owned *store.Claim
 }
 
 // A call is claims[from:to] of its batch.
@@ -90,7 +92,7 @@ func (f *fleet) encode(claims []claim, calls []call) run {
 			if cl.count != nil {
 				m, more = writeBack, false
 			}
-			once := (m == adjust || m == giveBack) && cl.id != 0
+			once := m != peek && m != writeBack && cl.id != 0
 			packed = append(packed, flag(more), flag(cl.DryRun)|flag(cl.Check)<<1|flag(once)*hasID, byte(m))
 			if cl.Spec.Tier != 0 && m != giveBack && cl.Cost >= 0 {
 				cl.chargedAt = int64(indexOf(&counters, counter{cl.caller, cl.limit, true}))
@@ -134,7 +136,7 @@ func (f *fleet) request(l *link, claims []claim, calls []call, t terms) run {
 		r.args = append(r.args, t.by.String())
 	}
 	if t.receipt.id != 0 {
-		r.args = append(r.args, f.receiptKey(l, t.receipt, claims[calls[0].from].caller), t.receipt.prefix(), receiptSeconds)
+		r.args = append(r.args, f.receiptKey(l, t.receipt, claims[calls[0].from].caller), t.receipt.prefix(), l.receiptSeconds())
 	}
 	return r
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
@@ -11,16 +12,16 @@ import (
 // A Counter counts fleet limits.
 type Counter interface {
 	// Take charges every claim or none, and returns a verdict for each. If the
-	// store is unavailable, it fails within the store timeout. What a failed Take turns out to have charged is given back.
+	// store is unavailable, it fails within the store timeout.
+	// What a failed Take turns out to have charged goes to its claims' [Owner], or else is given back.
 	Take(ctx context.Context, claims []Claim) ([]Verdict, error)
 	// GiveBack undoes a Take that was granted, as far as it can, without waiting.
 	GiveBack(claims []Claim, verdicts []Verdict)
 	// Adjust charges or refunds a key, whether or not there is room, and returns what the store has then. Unless
 	// known is nil, it restores that first. Its error is an [ErrUnconfirmed] unless the adjustment was certainly not made.
 	Adjust(ctx context.Context, c Correction, known *Count) (Verdict, error)
-	// Correct is Adjust for many keys, with no call waiting for it. It returns the indexes of
-	// the corrections that were certainly not made. One whose reply was lost counts as made.
-	Correct(ctx context.Context, corrections []Correction) (unmade []int)
+	// Correct is Adjust for many keys, with no call waiting for it. It returns an error, or nil, for each.
+	Correct(ctx context.Context, corrections []Correction) []error
 	// Restore puts right each count that the store has lost, and returns what it has then. A verdict
 	// Fits if its count was lost, and is zero if the store did not answer. Repeating it does no harm.
 	Restore(ctx context.Context, counts []Count) []Verdict
@@ -30,6 +31,34 @@ type Counter interface {
 	Tier(ctx context.Context, limitName, key string) (int64, error)
 	// Reset forgets what a key has spent.
 	Reset(ctx context.Context, limitName, key string) error
+}
+
+// An Origin is where a [Claim] comes from. Only one whose count is worth keeping exact has an Owner.
+type Origin struct {
+	Owner Owner
+	// Local and Name are the key as the Owner knows it.
+	Local limit.Key
+	Name  string
+}
+
+// An Owner sees to the refunds that a [Counter] could not make at once. Its methods may call the Counter.
+type Owner interface {
+	// Unheard takes a claim that was charged, though its Take failed.
+	Unheard(cl Claim, v Verdict)
+	// Unrefunded takes what GiveBack failed to undo, with an error like Adjust's.
+	Unrefunded(cl Claim, refund Correction, err error)
+}
+
+// NewCorrectionID returns an ID for a [Correction].
+func NewCorrectionID() int64 {
+	const most = 1 << 52         // which Lua holds exactly
+	return 1 + rand.Int64N(most) //nolint:gosec // it need only differ from the key's others
+}
+
+// Refund returns the correction that undoes a claim which was charged.
+func (cl *Claim) Refund(v Verdict) Correction {
+	a := limit.Adjustment{Spec: cl.Spec, Permits: -cl.Cost, At: v.At + int64(v.Wait)}
+	return Correction{Limit: cl.Limit, Caller: fingerprint.Of(cl.Key), Adjustment: a}
 }
 
 // A Verdict is the store's answer about one key, with what an instance needs to restore its count.
@@ -52,12 +81,8 @@ type Correction struct {
 	ID int64
 }
 
-const (
-	// MaxCorrectionID is the largest ID of a [Correction].
-	MaxCorrectionID = 1 << 52
-	// RepeatableFor is how long after it was first sent a [Correction] with an ID may be sent again.
-	RepeatableFor = time.Minute
-)
+// RepeatableFor is how long after it was first sent a [Correction] with an ID may be sent again.
+const RepeatableFor = time.Minute
 
 // Deferred reports whether the correction is to be charged as a claim that waits, and returns that claim.
 // A window's debt would expire unpaid, so permits that it has no room for queue for its next periods.
@@ -97,4 +122,5 @@ type Claim struct {
 	// and empty for the shared counter.
 	Limit, Key string
 	limit.Claim
+	Origin
 }

@@ -54,8 +54,8 @@ type Label struct {
 	Name string
 }
 
-// Spent is what the key is billed for.
-func (t Tally) Spent() int64 { return max(t.Charged-t.Refunded, t.Highest) }
+// Spent is what the key is billed for. Highest may have been seen before any of the refunds.
+func (t Tally) Spent() int64 { return max(max(t.Charged, t.Highest)-t.Refunded, 0) }
 
 // A Mark is a share of a quota, in the window that ends at Until, in Unix seconds.
 type Mark struct {

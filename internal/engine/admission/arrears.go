@@ -1,7 +1,9 @@
 package admission
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -24,6 +26,7 @@ const (
 type arrears struct {
 	mu              sync.Mutex
 	debts           map[debtor]debt
+	unconfirmed     []debt // which Redis may have been paid, and so are sent again as they are
 	planned, closed bool
 }
 
@@ -43,6 +46,7 @@ type debt struct {
 	// wasFull is set if Redis was rejecting the key when the debt began.
 	wasFull bool
 	dryRun  bool
+	sent    int64 // for the first time, if it has an ID
 }
 
 // newDebt describes permits that were taken from a share at the given time.
@@ -79,10 +83,21 @@ func (f *Fleet) owe(d debt) {
 	f.planPayment()
 }
 
+// oweAgain keeps a debt that Redis may have been paid.
+func (f *Fleet) oweAgain(d debt) {
+	a := &f.arrears
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.unconfirmed) < maxDebts {
+		a.unconfirmed = append(a.unconfirmed, d)
+		f.planPayment()
+	}
+}
+
 // planPayment needs the lock.
 func (f *Fleet) planPayment() {
 	a := &f.arrears
-	if a.planned || a.closed || len(a.debts) == 0 {
+	if a.planned || a.closed || len(a.debts)+len(a.unconfirmed) == 0 {
 		return
 	}
 	a.planned = true
@@ -99,6 +114,11 @@ func (f *Fleet) planPayment() {
 
 // pay charges Redis the arrears, for as long as it takes any.
 func (f *Fleet) pay(ctx context.Context) {
+	for some := range slices.Chunk(f.arrears.takeUnconfirmed(f.Clock.Now()), debtsPerTrip) {
+		if f.correct(ctx, some) > 0 {
+			f.restoreDebtors(ctx, some)
+		}
+	}
 	for more := true; more && ctx.Err() == nil; {
 		debts := f.arrears.takeSome()
 		ready, waiting := f.restoreDebtors(ctx, debts)
@@ -120,24 +140,36 @@ func (f *Fleet) pay(ctx context.Context) {
 // correct sends debts to Redis, keeps those that it did not take, and returns how many it took.
 func (f *Fleet) correct(ctx context.Context, due []debt) (paid int) {
 	corrections := make([]store.Correction, len(due))
-	for i, d := range due {
+	sent := f.Clock.Now()
+	for i := range due {
+		d := &due[i]
+		if d.ID == 0 && d.Spec.IsLong() && !d.dryRun {
+			d.ID = store.NewCorrectionID()
+		}
 		corrections[i] = d.Correction
 	}
-	sent := f.Clock.Now()
-	unmade := f.Store.Correct(ctx, corrections)
+	errs := f.Store.Correct(ctx, corrections)
 	now := f.Clock.Now()
 	for i, d := range due {
-		if slices.Contains(unmade, i) {
+		switch unconfirmed := errors.Is(errs[i], store.ErrUnconfirmed); {
+		case errs[i] == nil, unconfirmed && d.ID == 0: // it cannot be repeated, so it counts as made
+		case unconfirmed, d.sent != 0:
+			d.sent = cmp.Or(d.sent, sent)
+			f.oweAgain(d)
+			continue
+		default:
+			d.ID = 0 // arrears are added up
 			f.owe(d)
 			continue
 		}
+		paid++
 		f.known.adjust(countID{d.state, d.key}, d.Permits, sent, now)
 		if d.share != nil && d.Permits > 0 && d.Spec.IsLong() {
 			// The next outage starts from Redis's count, which has these permits.
 			d.state.table.Adjust(d.key, "", limit.Adjustment{Spec: d.share, Permits: -d.Permits, At: d.At}, now)
 		}
 	}
-	return len(due) - len(unmade)
+	return paid
 }
 
 // reset forgets what a key has spent, in Redis and here. The spec is its rate, and may be nil.
@@ -155,6 +187,15 @@ func (f *Fleet) reset(ctx context.Context, l *Limit, public string, k limit.Key,
 		f.restore(ctx, []countID{id}, []store.Count{{Limit: l.storeName(), Caller: fingerprint.Of(public), Spec: spec}})
 	}
 	return nil
+}
+
+// takeUnconfirmed leaves out the debts of which Redis may no longer know whether it was paid.
+func (a *arrears) takeUnconfirmed(now int64) []debt {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	all := a.unconfirmed
+	a.unconfirmed = nil
+	return slices.DeleteFunc(all, func(d debt) bool { return now-d.sent > int64(store.RepeatableFor) })
 }
 
 func (a *arrears) takeSome() (some []debt) {
@@ -213,4 +254,5 @@ func (a *arrears) forgive(state *State, key limit.Key) {
 	defer a.mu.Unlock()
 	delete(a.debts, debtor{state, key, false})
 	delete(a.debts, debtor{state, key, true})
+	a.unconfirmed = slices.DeleteFunc(a.unconfirmed, func(d debt) bool { return d.state == state && d.key == key })
 }

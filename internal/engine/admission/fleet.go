@@ -94,8 +94,7 @@ func (f *Fleet) charge(ctx context.Context, requests []Request, parts []limit.Re
 			}
 		}
 		if q.needsRedis(p) {
-			l := q.Limit
-			c.claims = append(c.claims, store.Claim{Limit: l.storeName(), Key: l.PublicKey(q.Key), Claim: p.Claim})
+			c.claims = append(c.claims, q.Limit.claim(q.Key, p.Key, p.Claim))
 		}
 	}
 	if len(c.claims) == 0 {
@@ -176,6 +175,19 @@ func (l *Limit) storeName() string {
 	}
 	return l.Name
 }
+
+// claim returns a claim on a key, as the store takes it.
+func (l *Limit) claim(key string, k limit.Key, c limit.Claim) store.Claim {
+	cl := store.Claim{Limit: l.storeName(), Key: l.PublicKey(key), Claim: c}
+	if l.keepsExact(c.Spec) && !c.Check {
+		cl.Origin = store.Origin{Owner: l, Local: k, Name: key}
+	}
+	return cl
+}
+
+// keepsExact reports whether a count is worth the keys in Redis that it takes to repeat a correction, or to
+// find out about a lost reply. A shorter period is over either too soon.
+func (l *Limit) keepsExact(spec *limit.Spec) bool { return spec.IsLong() && !l.DryRun }
 
 // needsRedis reports whether p is a fleet limit's, and nothing has decided it yet.
 func (q *Request) needsRedis(p *limit.Reservation) bool {

@@ -62,18 +62,19 @@ func (s *tableStore) Adjust(_ context.Context, c store.Correction, _ *store.Coun
 	return s.look(c.Caller, c.Spec), nil
 }
 
-func (s *tableStore) Correct(_ context.Context, all []store.Correction) (unmade []int) {
+func (s *tableStore) Correct(_ context.Context, all []store.Correction) []error {
+	errs := make([]error, len(all))
 	for i, c := range all {
 		k := s.table.Key(c.Caller.String())
 		if deferred, ok := c.Deferred(); s.down.Load() {
-			unmade = append(unmade, i)
+			errs[i] = errors.New("down")
 		} else if ok {
 			limit.Take([]limit.Reservation{{Table: s.table, Key: k, Claim: deferred}}, time.Now().UnixNano())
 		} else {
 			s.table.Adjust(k, "", c.Adjustment, time.Now().UnixNano())
 		}
 	}
-	return unmade
+	return errs
 }
 
 // Restore has nothing to raise, since this store loses no data.

@@ -24,9 +24,9 @@ const (
 // A batch is permits that Redis has charged, for this instance to hand out until they expire.
 type batch struct {
 	reply
-	id         countID
-	limit, key string // as the store knows them
-	expires    int64
+	id      countID
+	claim   store.Claim
+	expires int64
 
 	_    [64]byte // the fields above are only read, and every core writes left
 	left atomic.Int64
@@ -71,7 +71,8 @@ func (b *batch) putBack(f *Fleet, permits int64) {
 }
 
 func (b *batch) giveBack(f *Fleet, permits int64) {
-	claim := store.Claim{Limit: b.limit, Key: b.key, Claim: limit.Claim{Spec: b.Spec, Cost: permits}}
+	claim := b.claim
+	claim.Cost = permits
 	f.Store.GiveBack([]store.Claim{claim}, []store.Verdict{b.Verdict})
 	f.relearnSoon(b.id)
 }
@@ -157,7 +158,7 @@ func (f *Fleet) nextFetch(l *Limit, key string, k limit.Key, call limit.Claim) *
 	slot.keepUntil.Store(now + quietAfter)
 	next := &fetch{done: make(chan struct{})}
 	pf.fetching = next
-	claim := store.Claim{Limit: l.storeName(), Key: l.PublicKey(key), Claim: limit.Claim{Spec: call.Spec, Cost: min(wanted, largest)}}
+	claim := l.claim(key, k, limit.Claim{Spec: call.Spec, Cost: min(wanted, largest)})
 	go func() {
 		defer close(next.done)
 		r, err := f.takeUpTo(l, k, claim, call.Cost)
@@ -167,7 +168,7 @@ func (f *Fleet) nextFetch(l *Limit, key string, k limit.Key, call limit.Claim) *
 			return
 		}
 		if r.Fits {
-			pf.hold(f, &batch{reply: r, id: countID{l.State, k}, limit: claim.Limit, key: claim.Key})
+			pf.hold(f, &batch{reply: r, id: countID{l.State, k}, claim: claim})
 		}
 		if !r.Fits || r.Cost < claim.Cost {
 			pf.shortAt = r.received

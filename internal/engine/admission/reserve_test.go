@@ -99,7 +99,9 @@ func TestQuotasAreOrderedByHowMuchTheyHoldACallerBack(t *testing.T) {
 // A silentStore never responds.
 type silentStore struct{ store.Fleet }
 
-func (silentStore) Correct(context.Context, []store.Correction) []int { return nil }
+func (silentStore) Correct(_ context.Context, all []store.Correction) []error {
+	return make([]error, len(all))
+}
 
 func (silentStore) Restore(_ context.Context, counts []store.Count) []store.Verdict {
 	return make([]store.Verdict, len(counts))

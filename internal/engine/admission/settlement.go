@@ -3,7 +3,6 @@ package admission
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"github.com/fusebox/fusebox/internal/engine/limit"
@@ -24,14 +23,38 @@ type settlement struct {
 // settle corrects a charge that Redis made. If Redis is unavailable, it learns of that when it returns.
 func (f *Fleet) settle(l *Limit, key string, k limit.Key, a limit.Adjustment, now int64) {
 	s := settlement{Correction: l.correction(key, a), limit: l, count: countID{l.State, k}, sent: f.Clock.Now()}
-	if a.Spec.IsLong() && !l.DryRun { // a shorter period is over a lost one too soon to be worth a key in Redis
-		s.ID = 1 + rand.Int64N(store.MaxCorrectionID) //nolint:gosec // it need only differ from the key's others
+	if l.keepsExact(a.Spec) {
+		s.ID = store.NewCorrectionID()
 	}
-	switch err := f.sendSettlement(s); {
+	f.followUp(s, f.sendSettlement(s), now)
+}
+
+// Unheard implements [store.Owner]. The call is settled at nothing.
+func (l *Limit) Unheard(cl store.Claim, v store.Verdict) {
+	f := l.Fleet
+	now := f.Clock.Now()
+	// If Redis loses the charge, it must be written back, or the refund would come off other calls.
+	f.hear(context.Background(), l, cl.Local, cl.Key, &reply{Claim: cl.Claim, Verdict: v, received: now, charged: true})
+	refund := cl.Refund(v).Adjustment
+	// Other calls may have seen the count with this charge, so usage must have its refund too.
+	l.meterCorrection(cl.Local, cl.Name, nil, cl.Cost, refund.At)
+	l.meterCorrection(cl.Local, cl.Name, nil, -cl.Cost, refund.At)
+	f.settle(l, cl.Name, cl.Local, refund, now)
+}
+
+// Unrefunded implements [store.Owner].
+func (l *Limit) Unrefunded(cl store.Claim, refund store.Correction, err error) {
+	now := l.Fleet.Clock.Now()
+	l.Fleet.followUp(settlement{Correction: refund, limit: l, count: countID{l.State, cl.Local}, sent: now}, err, now)
+}
+
+// followUp takes the outcome of a settlement's first attempt.
+func (f *Fleet) followUp(s settlement, err error, now int64) {
+	switch {
 	case err == nil:
 	case !errors.Is(err, store.ErrUnconfirmed):
 		s.ID = 0 // arrears are added up
-		f.owe(debt{debtor: debtor{l.State, k, true}, Correction: s.Correction, since: now, dryRun: l.DryRun})
+		f.owe(debt{debtor: debtor{s.count.state, s.count.key, true}, Correction: s.Correction, since: now, dryRun: s.limit.DryRun})
 	case s.ID != 0:
 		f.resendSoon(s)
 	default:
