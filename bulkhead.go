@@ -90,7 +90,8 @@ func (c *compiler) addBulkhead(r *compiledGuard) {
 	rule := r.policy.Bulkhead
 	config := bulkhead.Config{
 		Max: max(int(rule.Max), 0), Auto: rule.Max == Auto, Fair: rule.By != "", Visits: r.policy.WaitingRoom != nil,
-		Queue: rule.Queue, MaxWait: rule.MaxWait, Timeout: r.policy.Timeout, OnChange: c.box.bulkheadChanged(r.ref.name),
+		Behind: len(r.policy.InheritFrom) > 0,
+		Queue:  rule.Queue, MaxWait: rule.MaxWait, Timeout: r.policy.Timeout, OnChange: c.box.bulkheadChanged(r.ref.name),
 	}
 	r.bulkhead = c.box.states.bulkheads.Get(r.ref.name, c.now, func() *bulkhead.Bulkhead {
 		return bulkhead.New(config, c.box.clock.Now)

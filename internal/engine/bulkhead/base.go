@@ -59,6 +59,15 @@ func (b *base) beatenBy(calls sample, now int64) bool {
 	return calls.faster(b.sample, sameWithin*b.mean, sameKind, now) >= min(beyondChance, 1+0.3*float64(len(b.sample)))
 }
 
+// tooNarrowFor reports whether the base's few calls were alike by chance. A queue would widen the spread only upwards.
+func (b *base) tooNarrowFor(calls sample, now int64) bool {
+	if !b.even() || len(b.sample) >= baseSize/2 || len(calls) < sampleSize/2 {
+		return false
+	}
+	_, spread := calls.moments(now)
+	return spread > 2*b.spread && calls.quantile(0.1, now) < b.quantile(0.1, now)
+}
+
 // tolerance is the wait to allow, as a share of the mean. Uneven latency needs more, or workers would idle.
 // A small limit gets more too, so that the instances tend to equal shares.
 func (b *base) tolerance(limit float64) float64 {

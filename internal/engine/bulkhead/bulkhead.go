@@ -36,6 +36,7 @@ type Config struct {
 	Auto    bool
 	Fair    bool // calls have keys, which share the slots
 	Visits  bool // calls are steps of visits, which chance alone must not break
+	Behind  bool // calls come from services that may have automatic limits of their own
 	Queue   *int
 	MaxWait *time.Duration
 	Timeout time.Duration // of a call; 0 for none
@@ -141,6 +142,7 @@ func (b *Bulkhead) Configure(cfg Config) {
 		}
 		b.auto = b.learnt
 		b.auto.steering.keepsShare = cfg.Visits
+		b.auto.steering.cutsGently = cfg.Behind
 	}
 	b.timeout = cfg.Timeout
 	b.reports.to = cfg.OnChange

@@ -162,6 +162,7 @@ func (c *controller) succeeded(e ending, now int64) {
 	c.mean += (latency - c.mean) / 64
 	c.longest = max(time.Duration(latency), c.longest-c.longest/256)
 	c.watch.served.add(now)
+	c.watch.jitter.take(latency, now)
 	if c.phase == holding {
 		c.hold.served(e, c.watch.served.now, now)
 	}
@@ -200,6 +201,9 @@ func (c *controller) update(now, paused int64) {
 	if c.hang.on {
 		return
 	}
+	if c.testsPauses(now) {
+		c.acquit(now)
+	}
 	switch c.phase {
 	case watching:
 		c.updateTrial(now)
@@ -208,6 +212,13 @@ func (c *controller) update(now, paused int64) {
 	case steered:
 		c.updateSteering(now)
 	}
+}
+
+// testsPauses reports whether a test that has proved nothing yet began on a latency that pauses have since explained.
+func (c *controller) testsPauses(now int64) bool {
+	p := &c.steering.proof
+	testing := c.phase == holding || c.phase == steered && !p.proven && !p.lapsed
+	return testing && c.watch.jitter.explains(c.hold.first, now)
 }
 
 func (c *controller) enter(next phase, why reason, now int64) {

@@ -78,6 +78,20 @@ func TestABusyMachineShedsNothingFromAFastDependencyWithRoom(t *testing.T) {
 	}
 }
 
+func TestPausesAreNotTakenForAQueueHoweverLongTheyGoOn(t *testing.T) {
+	for seed := *fleetSeed; seed < *fleetSeed+6; seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			s := withRoom(2*time.Millisecond, seed)
+			busyMachines()["mostly paused"](s)
+			end := s.millis(15_000)
+			s.offer(0, 3/s.millis(1), end, randomly)
+			s.run(end + s.millis(2000))
+			atMost(t, "the share shed", s.statsOf(everyCall, 0, end).refused, 0)
+		})
+	}
+}
+
 func TestAMachineThatTurnsBusyShedsNothingOfTheUsualTraffic(t *testing.T) {
 	for machine, disturb := range busyMachines() {
 		t.Run(machine, func(t *testing.T) {

@@ -146,8 +146,12 @@ func (p *proof) afterDip(s *steering, now int64) {
 	p.dip.calls.clear()
 }
 
-// lookForBase renews the proof if latency is even, and a call was as fast as the base. One such call is enough.
+// lookForBase renews the proof if latency is even, and a call was as fast as the base. One such call is enough, unless
+// the limit has halved and calls can be quick by chance. They would keep a base that is too low for ever.
 func (p *proof) lookForBase(calls sample, s *steering, now int64) {
+	if 2*s.limit < s.share && s.callsDiffer {
+		return
+	}
 	mean, _ := calls.moments(now)
 	if len(calls) > 0 && s.base.even() && mean < s.target() && calls.fastest(now) < (1+sameWithin)*s.base.quick(now) {
 		p.renewed, p.calls = now, 0

@@ -29,8 +29,14 @@ type steering struct {
 	// latency rises with no queue when a costly step is due, and the room holds a real overload back.
 	keepsShare bool
 
+	// Behind other services, it is cut gently in a lull. They would take the wait for a queue, cut their
+	// own limits and so cause more lulls, until most of the capacity is idle.
+	cutsGently bool
+
 	// Beside a slow key, a change of the limit takes as long to show as one of that key's calls.
 	lag float64
+
+	callsDiffer bool // one has overtaken another, so some are quick by chance
 
 	base   base
 	window window
@@ -57,6 +63,7 @@ func (s *steering) begin(calls sample, throughput float64, now int64) {
 	s.base.set(calls, now)
 	s.limit = max(throughput*s.base.mean, leastLimit)
 	s.headroom, s.share, s.trend, s.idle = s.limit/4, s.limit, 0, 0
+	s.callsDiffer = false
 	s.window = window{sample: s.window.sample[:0]}
 	s.recent.clear()
 	s.proof.restart(now)
@@ -219,6 +226,10 @@ func (s *steering) read(now int64) (excess, compared float64) {
 		// The base holds only the quick calls of a mix.
 		s.rebase(s.recent, now)
 	}
+	s.callsDiffer = s.callsDiffer || s.lag == 0 && s.recent.mixed(overtaking*s.base.mean, now)
+	if s.callsDiffer && s.base.tooNarrowFor(s.recent, now) {
+		s.base.addUpTo(baseSize, s.recent...)
+	}
 	s.base.refresh(now)
 	target := s.target()
 	clip := float64(unevenClip)
@@ -273,8 +284,17 @@ func (s *steering) steerLimit(excess, compared float64, now int64) {
 	case excess > 0 && s.window.aheadPassed && s.base.even() && s.window.fastest(now) < (1+sameWithin)*s.base.mean:
 		// The queue came and went with the calls that passed the limit, so a cut would only leave workers idle.
 	case excess > 0:
-		s.limit = max(min(s.limit, s.window.inFlight)/(1+weight*excess), s.floor())
+		s.cut(weight * excess)
 	case s.window.blocked:
 		s.limit *= 1 - weight*excess
 	}
+}
+
+// cut lowers the limit by a step from what was in flight. A gentle cut goes at most two more steps towards that.
+func (s *steering) cut(step float64) {
+	from := min(s.limit, s.window.inFlight)
+	if s.cutsGently {
+		from = max(from, s.limit/(1+2*step))
+	}
+	s.limit = max(from/(1+step), s.floor())
 }

@@ -33,6 +33,7 @@ type watch struct {
 	sent, newest uint32 // numbers of calls: the last one, and the last of those that have ended
 	surge        surge
 	pile         pile
+	jitter       jitter
 	recent       sample // the calls sent last, while it is wary
 
 	served          meter
@@ -123,7 +124,8 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 		w.since, w.last = rise{at: now - int64(e.latency), served: w.served.older, latency: w.ordinary}, this
 		return slowKey
 	}
-	if front && !e.lost && w.surge.take(this, float64(behind), float64(inFlight-behind)) && !w.jumped() {
+	surged := front && !e.lost && w.surge.take(this, float64(behind), float64(inFlight-behind))
+	if surged && !w.jumped() && !w.jitter.explains(e.latency, now) {
 		w.since, w.last = w.surge.first, this
 		return surging
 	}
@@ -142,7 +144,7 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 		w.since, w.last, w.pile = w.pile.first(), this, pile{}
 		return latencyRose
 	}
-	if rose && w.risesInAnyOrder() {
+	if rose && w.risesInAnyOrder() && !w.jitter.explains(this.latency, now) {
 		middle := w.rises[2]
 		if this.inFlight-middle.inFlight < pileUp*(this.served.calls-middle.served.calls) {
 			return noCause
@@ -156,7 +158,8 @@ func (w *watch) end(e ending, inFlight, paused, now int64) cause {
 // overdue looks for a surge as a call is sent, since responses come ever more rarely in one.
 func (w *watch) overdue(inFlight, now int64) bool {
 	behind := min(int64(w.sent-w.newest), inFlight)
-	if w.lost >= 0.5 || w.jumped() || !w.surge.overdue(now, float64(behind), float64(inFlight-behind)) {
+	unclear := w.lost >= 0.5 || w.jumped() || w.jitter.explains(float64(now-w.surge.front), now)
+	if unclear || !w.surge.overdue(now, float64(behind), float64(inFlight-behind)) {
 		return false
 	}
 	w.since, w.last = w.surge.first, rise{latency: float64(now - w.surge.front)}
@@ -178,7 +181,7 @@ func (w *watch) read(inFlight, now int64) float64 {
 	}
 	// A power of two, so that instances whose ordinaries differ make their trials together.
 	threshold := float64(roundPeriod(raisedFactor * w.ordinary))
-	w.raised = orderly && latency > threshold && inFlight >= minQueue
+	w.raised = orderly && latency > threshold && !w.jitter.explains(latency, now) && inFlight >= minQueue
 	w.disturbed = !calm || orderly && latency >= moved*w.ordinary
 	if now-w.borneSince.at > int64(longestHold) && w.served.now.calls-w.borneSince.calls >= 2*batchSize {
 		w.borne, w.borneSince = w.served.now.rate(w.borneSince), w.served.now

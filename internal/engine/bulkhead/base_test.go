@@ -1,0 +1,59 @@
+package bulkhead
+
+import (
+	"fmt"
+	"math"
+	"testing"
+	"time"
+)
+
+// overloadedAndFairlyEven returns 10 workers, whose latency varies by 30%, after 60 latencies of overload.
+// Calls at 40% of the capacity go on for 600 latencies more.
+func overloadedAndFairlyEven(seed uint64) *sim {
+	const spread = 0.3
+	s := cell{instances: 1, workers: 10, latency: 100 * time.Millisecond, skew: maxSkew}.sim(seed)
+	s.work = func() float64 { return math.Exp(spread*s.rand.NormFloat64() - spread*spread/2) }
+	s.offer(low, 0.4, 710, randomly)
+	s.run(50)
+	s.offer(low, 2.6, 60, randomly)
+	s.run(60)
+	return s
+}
+
+func TestADependencyThatTurnsALittleSlowerIsNotStarvedAfterASurge(t *testing.T) {
+	for seed := *fleetSeed; seed < *fleetSeed+20; seed++ {
+		s := overloadedAndFairlyEven(seed)
+		before := s.work
+		s.work = func() float64 { return 1.25 * before() }
+		s.offer(low, 2.6, 100, randomly)
+		s.run(700)
+		atMost(t, fmt.Sprint("seed ", seed, ": the share shed from 30 s after it turned slower"), s.statsOf(everyCall, 410, 710).refused, 0)
+	}
+}
+
+func TestABaseOfCallsThatWereQuickByChanceIsPutRight(t *testing.T) {
+	const seeds, calls = 20, 24
+	var used float64
+	for seed := *fleetSeed; seed < *fleetSeed+seeds; seed++ {
+		s := overloadedAndFairlyEven(seed)
+		var lucky sample
+		for i := range calls {
+			lucky.add(timing{kind: kind{class: anyClass}, latency: float64(s.unit) * (0.72 + 0.2*float64(i)/calls)})
+		}
+		s.b.auto.steering.rebase(lucky, 0)
+		s.offer(low, 2.6, 200, randomly)
+		s.run(250)
+		used += s.statsOf(everyCall, 160, 310).rate / seeds
+	}
+	atLeast(t, "the share of capacity used", used, 0.9)
+}
+
+func TestALullCutsTheLimitOfAServiceBehindOthersOnlyAsFarAsItsLatencyWarrants(t *testing.T) {
+	for behind, want := range map[bool]float64{false: 3 / 1.05, true: 11 / 1.1 / 1.05} {
+		s := &New(Config{Auto: true, Behind: behind}, func() int64 { return 0 }).auto.steering
+		s.limit, s.window.inFlight = 11, 3
+		if s.cut(0.05); math.Abs(s.limit-want) > 1e-9 {
+			t.Errorf("behind others: %v: the limit is %.2f, want %.2f", behind, s.limit, want)
+		}
+	}
+}
