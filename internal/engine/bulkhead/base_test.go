@@ -31,6 +31,27 @@ func TestADependencyThatTurnsALittleSlowerIsNotStarvedAfterASurge(t *testing.T) 
 	}
 }
 
+func TestAQuickDependencyThatTurnsALittleSlowerKeepsWorkingThroughASurge(t *testing.T) {
+	const seeds, slower = 8, 1.25
+	var used float64
+	for seed := *fleetSeed; seed < *fleetSeed+seeds; seed++ {
+		s := cell{instances: 1, workers: 4, latency: 8 * time.Millisecond}.sim(seed)
+		s.deadline = s.millis(60_000)
+		factor := 1.0
+		s.work = func() float64 { return factor * max(1+0.3*s.rand.NormFloat64(), 0.1) }
+		s.offer(low, 0.3, s.millis(30_000), randomly)
+		s.run(s.millis(5000))
+		s.offer(low, 2.6, s.millis(25_000), randomly)
+		s.run(s.millis(5000))
+		factor = slower
+		s.run(s.millis(80_000))
+		calls := s.statsOf(everyCall, s.millis(14_000), s.millis(22_000))
+		used += calls.rate * slower / seeds
+		atMost(t, fmt.Sprint("seed ", seed, ": the p99, in seconds"), calls.p99/s.millis(1000), 5)
+	}
+	atLeast(t, "the share of capacity used, from 4 s after it turned slower", used, 0.85)
+}
+
 func TestABaseOfCallsThatWereQuickByChanceIsPutRight(t *testing.T) {
 	const seeds, calls = 20, 24
 	var used float64

@@ -214,11 +214,11 @@ func (c *controller) update(now, paused int64) {
 	}
 }
 
-// testsPauses reports whether a test that has proved nothing yet began on a latency that pauses have since explained.
+// testsPauses reports whether a test that has proved nothing yet began on a surge that pauses have since explained.
 func (c *controller) testsPauses(now int64) bool {
 	p := &c.steering.proof
 	testing := c.phase == holding || c.phase == steered && !p.proven && !p.lapsed
-	return testing && c.watch.jitter.explains(c.hold.first, now)
+	return testing && c.why.cause == surging && c.watch.jitter.explains(c.hold.first, now)
 }
 
 func (c *controller) enter(next phase, why reason, now int64) {

@@ -40,8 +40,12 @@ func (j *jitter) take(latency float64, now int64) {
 	}
 	j.clump++
 	sentLate := intoClump < latency && 2*latency < j.silence
-	if sentLate && j.clump >= minClump && (j.silence > j.longest || !j.remembers(now)) {
+	switch {
+	case !sentLate || j.clump < minClump:
+	case j.silence > j.longest || !j.remembers(now):
 		j.longest, j.longestAt = j.silence, now
+	case 2*j.silence > j.longest:
+		j.longestAt = now
 	}
 }
 

@@ -51,6 +51,10 @@ type proof struct {
 	low      sample  // those calls
 	lapsed   bool    // there was proof before, or another base
 
+	// A limit that has halved may rest on a base that is too low, which calls that are quick by chance would
+	// keep for ever. Until a dip shows a queue they renew nothing, and the base goes when the proof does.
+	baseInDoubt bool
+
 	dip    dip
 	doubts int // dips that are to follow soon
 	dips   int
@@ -63,6 +67,7 @@ type proof struct {
 // restart drops all evidence.
 func (p *proof) restart(now int64) {
 	p.proven, p.fell, p.sudden = false, false, false
+	p.baseInDoubt = false
 	p.since, p.leeway, p.peak = now, unprovenLeeway, 0
 	p.low.clear()
 	p.renew(now)
@@ -129,6 +134,7 @@ func (p *proof) afterDip(s *steering, now int64) {
 	p.dips++
 	if p.falls >= renewal {
 		p.renewed, p.calls = now, 0
+		p.baseInDoubt = false
 	}
 	switch {
 	case p.proven && p.falls >= renewal:
@@ -146,10 +152,9 @@ func (p *proof) afterDip(s *steering, now int64) {
 	p.dip.calls.clear()
 }
 
-// lookForBase renews the proof if latency is even, and a call was as fast as the base. One such call is enough, unless
-// the limit has halved and calls can be quick by chance. They would keep a base that is too low for ever.
+// lookForBase renews the proof if latency is even, and a call was as fast as the base. One such call is enough.
 func (p *proof) lookForBase(calls sample, s *steering, now int64) {
-	if 2*s.limit < s.share && s.callsDiffer {
+	if p.baseInDoubt {
 		return
 	}
 	mean, _ := calls.moments(now)
@@ -172,6 +177,7 @@ func (p *proof) age(s *steering, now int64) float64 {
 
 // afterWindow takes a window and its excess. It returns the reason why the proof has lapsed, if it has.
 func (p *proof) afterWindow(s *steering, excess float64, now int64) (why cause) {
+	p.baseInDoubt = p.baseInDoubt || s.callsDiffer && 2*s.limit < s.share
 	p.lookForBase(s.window.sample, s, now)
 	age := p.age(s, now)
 	if p.proven && age > 1 {
@@ -191,6 +197,8 @@ func (p *proof) afterWindow(s *steering, excess float64, now int64) (why cause) 
 	since := s.recent.sentAfter(p.renewed + int64(s.target()))
 	switch {
 	case !p.proven && (age > lapseAge && s.aboveTarget(since, now) || age > lastAge && len(since) >= sampleSize/2):
+		s.raiseBase(since, now)
+	case p.baseInDoubt && s.base.even() && age > 1 && len(since) >= sampleSize/2:
 		s.raiseBase(since, now)
 	case p.spell.cutInVain(s, excess, now):
 		s.raiseBase(p.spell.later, now)
