@@ -33,7 +33,7 @@ func TestADependencyThatTurnsALittleSlowerIsNotStarvedAfterASurge(t *testing.T) 
 
 func TestAQuickDependencyThatTurnsALittleSlowerKeepsWorkingThroughASurge(t *testing.T) {
 	const seeds, slower = 8, 1.25
-	var used float64
+	var used, raised float64
 	for seed := *fleetSeed; seed < *fleetSeed+seeds; seed++ {
 		s := cell{instances: 1, workers: 4, latency: 8 * time.Millisecond}.sim(seed)
 		s.deadline = s.millis(60_000)
@@ -44,11 +44,16 @@ func TestAQuickDependencyThatTurnsALittleSlowerKeepsWorkingThroughASurge(t *test
 		s.offer(low, 2.6, s.millis(25_000), randomly)
 		s.run(s.millis(5000))
 		factor = slower
+		s.run(s.millis(2 * evenProofLasts.Seconds() * 1000))
+		if s.b.auto.steering.base.mean > (1+noticeable)*float64(s.unit) {
+			raised += 1.0 / seeds
+		}
 		s.run(s.millis(80_000))
 		calls := s.statsOf(everyCall, s.millis(14_000), s.millis(22_000))
 		used += calls.rate * slower / seeds
 		atMost(t, fmt.Sprint("seed ", seed, ": the p99, in seconds"), calls.p99/s.millis(1000), 5)
 	}
+	atLeast(t, "the share of runs with a new base after twice the proof's time", raised, 0.5)
 	atLeast(t, "the share of capacity used, from 4 s after it turned slower", used, 0.85)
 }
 
