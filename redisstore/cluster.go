@@ -2,8 +2,6 @@ package redisstore
 
 import (
 	"context"
-	"encoding/binary"
-	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -45,12 +43,6 @@ func (f *fleet) nodeOf(l *link, caller fingerprint.Sum) *node {
 		}
 	}
 	return &f.node
-}
-
-func hashTag(caller fingerprint.Sum) string {
-	var sum [8]byte
-	binary.BigEndian.PutUint64(sum[:], uint64(caller))
-	return hex.EncodeToString(sum[:])
 }
 
 func (f *fleet) allNodes() []*node {

@@ -49,15 +49,24 @@ func (k *keyspace) counters(counters []counter) []string {
 	}
 	text, names := make([]byte, 0, size), make([]string, len(counters))
 	for i, c := range counters {
-		var sum [8]byte
-		binary.BigEndian.PutUint64(sum[:], uint64(c.caller))
 		start := len(text)
 		if text = append(text, k.prefix...); c.tier {
 			text = append(text, "tier:"...)
 		}
 		text = append(text, '{')
-		text = append(append(hex.AppendEncode(text, sum[:]), "}:"...), c.limit...)
+		text = append(append(appendHashTag(text, c.caller), "}:"...), c.limit...)
 		names[i] = rueidis.BinaryString(text[start:])
 	}
 	return names
+}
+
+// appendHashTag adds the text between the braces of a caller's keys.
+func appendHashTag(text []byte, caller fingerprint.Sum) []byte {
+	var sum [8]byte
+	binary.BigEndian.PutUint64(sum[:], uint64(caller))
+	return hex.AppendEncode(text, sum[:])
+}
+
+func hashTag(caller fingerprint.Sum) string {
+	return string(appendHashTag(make([]byte, 0, 16), caller))
 }

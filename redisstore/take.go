@@ -118,12 +118,12 @@ func (l *link) runsOf(claims []claim, calls []call) [][]call {
 	return groupBy(calls, func(c call) fingerprint.Sum { return claims[c.from].caller })
 }
 
-// groupBy splits items by key, and keeps their order.
-func groupBy[T any, K comparable](items []T, keyOf func(T) K) [][]T {
+// groupBy splits items by caller, and keeps their order.
+func groupBy[T any](items []T, caller func(T) fingerprint.Sum) [][]T {
 	var groups [][]T
-	places := map[K]int{}
+	places := map[fingerprint.Sum]int{}
 	for _, item := range items {
-		key := keyOf(item)
+		key := caller(item)
 		i, ok := places[key]
 		if !ok {
 			i, groups = len(groups), append(groups, nil)
